@@ -1,0 +1,119 @@
+// Moving a tile of elements between a tensor of any dtype and strides and a kernel's buffer.
+#pragma once
+
+#include <type_traits>
+
+#include "cpu/lanes.h"
+#include "cpu/runtime.h"
+#include "tensors.h"
+
+namespace tmx {
+
+template <class To, class T>
+TMX_INLINE To convert(T x) {
+  if constexpr (std::is_floating_point_v<To>) {
+    return to_real<To>(x);
+  } else {
+    return To(value_of(x));
+  }
+}
+
+template <class To, class T>
+TMX_INLINE void convert_run(const T* __restrict from, int64_t stride, int64_t n,
+                            To* __restrict to) {
+  int64_t i = 0;
+  if (stride == 1) {
+#ifdef __AVX2__
+    if constexpr (std::is_same_v<T, Half> && std::is_same_v<To, float>) {
+      for (; i + LANES <= n; i += LANES) {
+        store(to + i, _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from + i))));
+      }
+    }
+#endif
+    for (; i < n; ++i) to[i] = convert<To>(from[i]);
+  } else {
+    for (; i < n; ++i) to[i] = convert<To>(from[i * stride]);
+  }
+}
+
+// Copies the `n` elements from row-major index `start`.
+template <class To>
+inline void read_into(const Strided* tensor, int64_t start, int64_t n, To* to) {
+  const int64_t length = tensor->sizes[0], stride = tensor->strides[0];
+  with_type(tensor->dtype, [&](auto type) {
+    const auto* data = static_cast<const decltype(type)*>(tensor->data);
+    while (n > 0) {
+      // Dividing is slow, so do it once for all the runs along the next dimension.
+      int64_t column = start % length, at = tensor->offset(start - column), runs = 1, step = 0;
+      if (tensor->dims > 1) {
+        runs = tensor->sizes[1] - start / length % tensor->sizes[1];
+        step = tensor->strides[1];
+      }
+      for (; runs > 0 && n > 0; --runs, at += step, column = 0) {
+        const int64_t count = least(n, length - column);
+        convert_run(data + at + column * stride, stride, count, to);
+        start += count, to += count, n -= count;
+      }
+    }
+  });
+}
+
+// The same elements followed by zeros up to `padded`: in place if they already lie so, else copied.
+template <class To>
+TMX_INLINE const To* read_tile(const Strided* tensor, int64_t start, int64_t n, int64_t padded,
+                               To* buffer) {
+  constexpr int dtype = std::is_same_v<To, float> ? F32 : std::is_same_v<To, double> ? F64 : I64;
+  if (tensor->dtype == dtype && tensor->strides[0] == 1 && n == padded) {
+    const To* data = static_cast<const To*>(tensor->data);
+    if (tensor->dims == 1) return data + start;
+    if (start % tensor->sizes[0] + n <= tensor->sizes[0]) return data + tensor->offset(start);
+  }
+  read_into(tensor, start, n, buffer);
+  for (int64_t i = n; i < padded; ++i) buffer[i] = 0;
+  return buffer;
+}
+
+// A tile of weights in the narrowest type that holds them exactly, read as float64.
+struct Weights {
+  const float* narrow;
+  const double* wide;
+
+  TMX_INLINE void read(const Strided* tensor, int64_t start, int64_t n, int64_t padded,
+                       double* buffer) {
+    narrow = nullptr, wide = nullptr;
+    if (fits_float(tensor->dtype)) {
+      narrow = read_tile(tensor, start, n, padded, reinterpret_cast<float*>(buffer));
+    } else {
+      wide = read_tile(tensor, start, n, padded, buffer);
+    }
+  }
+
+  TMX_INLINE double at(int64_t i) const { return narrow ? narrow[i] : wide[i]; }
+  TMX_INLINE vdouble lanes(int64_t i) const {
+    return narrow ? load_wide(narrow + i) : load_wide(wide + i);
+  }
+
+  // Asks for the 16 weights that lie a tile further on, as the hardware stops at a page's end.
+  TMX_INLINE void prefetch_beyond(int64_t i) const {
+    if (narrow) {
+      prefetch(narrow + i + 1024);
+    } else {
+      prefetch(wide + i + 512), prefetch(wide + i + 520);
+    }
+  }
+};
+
+inline void prepare_output(const Samples* out) {
+  const int64_t width = with_type(out->dtype, [](auto type) { return sizeof type; });
+  prefer_huge_pages(out->data, out->count * width);
+}
+
+inline void write_tile(const Samples* out, int64_t start, int64_t n,
+                       const int32_t* __restrict samples) {
+  with_type(out->dtype, [&](auto type) {
+    auto* __restrict to = static_cast<decltype(type)*>(out->data) + start;
+    for (int64_t i = 0; i < n; ++i) to[i] = encode(samples[i], type);
+  });
+}
+
+}  // namespace tmx

@@ -1,0 +1,59 @@
+// The operations of lanes.h for any processor.
+#pragma once
+
+TMX_INLINE vfloat mul_add(vfloat a, vfloat b, vfloat c) { return a * b + c; }
+
+TMX_INLINE vfloat square_root(vfloat x) {
+  return vfloat{sqrtf(x[0]), sqrtf(x[1]), sqrtf(x[2]), sqrtf(x[3])};
+}
+
+// For |x| < 2^31.
+TMX_INLINE vfloat round_down(vfloat x) {
+  const vint truncated = to_int(x);
+  return to_float(truncated + (to_float(truncated) > x));
+}
+
+TMX_INLINE vdouble load_wide(const float* from) { return vdouble{from[0], from[1]}; }
+TMX_INLINE bool all_negative(vint x) { return (x[0] & x[1] & x[2] & x[3]) < 0; }
+
+TMX_INLINE int count_negative(vint x) {
+  x >>= 31;
+  return -(x[0] + x[1] + x[2] + x[3]);
+}
+
+TMX_INLINE double sum_of_lanes(vdouble x) { return x[0] + x[1]; }
+
+// In each lane, the sum of the lanes up to it.
+TMX_INLINE vdouble running_sum(vdouble x) { return x + vdouble{0, x[0]}; }
+
+// The last lane, in every lane.
+TMX_INLINE vdouble last_lane(vdouble x) { return doubles(x[1]); }
+
+// Stores the nearest integers, which must fit.
+TMX_INLINE void store_rounded(int32_t* to, vdouble x) {
+  const vword bits = vword(x + 0x1.8p52);
+  to[0] = int32_t(bits[0]);
+  to[1] = int32_t(bits[1]);
+}
+
+// Stores `first + lane` for each chosen lane and returns their number. It may write LANES entries.
+TMX_INLINE int append_lanes(int32_t* to, vint chosen, vint first) {
+  int count = 0;
+  for (int lane = 0; lane < LANES; ++lane) {
+    to[count] = first[0] + lane;
+    count -= chosen[lane];
+  }
+  return count;
+}
+
+// Four columns of LANES rows, a row in each lane.
+TMX_INLINE void load_columns(const float* rows, int64_t stride, vfloat* columns) {
+  for (int c = 0; c < 4; ++c) {
+    columns[c] = vfloat{rows[c], rows[stride + c], rows[2 * stride + c], rows[3 * stride + c]};
+  }
+}
+
+// A bit for each of a bucket's four tags that equals `tag`.
+TMX_INLINE uint32_t matching_slots(const uint64_t* tags, uint64_t tag) {
+  return (tags[0] == tag) | (tags[1] == tag) << 1 | (tags[2] == tag) << 2 | (tags[3] == tag) << 3;
+}

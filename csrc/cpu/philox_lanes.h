@@ -1,0 +1,75 @@
+// Consecutive Philox blocks, several at a time.
+#pragma once
+
+#include "cpu/lanes.h"
+#include "philox.h"
+
+namespace tmx {
+
+#ifdef __AVX2__
+
+// Words sit in the low halves of 64-bit lanes; the high halves are ignored.
+template <>
+struct Product<vword> {
+  vword low, high;
+
+  TMX_INLINE Product(vword a, uint32_t b)
+      : low(vword(_mm256_mul_epu32(__m256i(a), _mm256_set1_epi64x(b)))), high(low >> 32) {}
+};
+
+// Three independent sets of four blocks hide the multiplier's latency and fit the registers.
+constexpr int BATCH_BLOCKS = 12;
+
+struct PhiloxBatch {
+  vword key0[PHILOX_ROUNDS], key1[PHILOX_ROUNDS], upper;
+
+  TMX_INLINE void open(Philox stream) {
+    for (int round = 0; round < PHILOX_ROUNDS; ++round) {
+      key0[round] = vword(ints(stream.key0(round)));
+      key1[round] = vword(ints(stream.key1(round)));
+    }
+    upper = stream.upper + vword{};
+  }
+
+  // Writes the words of blocks `first` to `first + BATCH_BLOCKS - 1`, in order.
+  TMX_INLINE void write(uint64_t first, int32_t* words) const {
+    Block<vword> sets[BATCH_BLOCKS / 4];
+    for (Block<vword>& set : sets) {
+      const vword index = first + vword{0, 2, 1, 3};  // The unpacking below restores the order.
+      set = {{index, index >> 32, upper, upper >> 32}};
+      first += 4;
+    }
+#pragma GCC unroll 10
+    for (int round = 0; round < PHILOX_ROUNDS; ++round) {
+      for (Block<vword>& set : sets) set = philox_round(set, key0[round], key1[round]);
+    }
+    for (const Block<vword>& set : sets) {
+      const auto pair = [&](int i) {
+        return _mm256_blend_epi32(__m256i(set.word[i]), __m256i(set.word[i + 1] << 32), 0xaa);
+      };
+      store(words, vint(_mm256_unpacklo_epi64(pair(0), pair(2))));
+      store(words + 8, vint(_mm256_unpackhi_epi64(pair(0), pair(2))));
+      words += 16;
+    }
+  }
+};
+
+#else
+
+// Without a wide multiply, scalar code beats vectors.
+constexpr int BATCH_BLOCKS = 2;
+
+struct PhiloxBatch {
+  Philox stream;
+
+  TMX_INLINE void open(Philox opened) { stream = opened; }
+
+  TMX_INLINE void write(uint64_t first, int32_t* words) const {
+    const Block<uint32_t> blocks[BATCH_BLOCKS] = {stream.block(first), stream.block(first + 1)};
+    memcpy(words, blocks, sizeof blocks);
+  }
+};
+
+#endif
+
+}  // namespace tmx

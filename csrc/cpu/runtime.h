@@ -1,0 +1,70 @@
+// Threads and memory for the CPU kernels.
+#pragma once
+
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "common.h"
+
+namespace tmx {
+
+using Task = void (*)(int64_t begin, int64_t end, void* context);
+
+// torch's own pool obeys torch.set_num_threads and survives a fork, which OpenMP's directives do
+// not. Its stable C entry points are looked up at run time, so that nothing links libtorch.
+struct TorchPool {
+  int32_t (*parallel_for)(int64_t, int64_t, int64_t, Task, void*);
+  int32_t (*get_num_threads)(uint32_t*);
+};
+
+inline TorchPool pool;
+
+inline bool find_pool() {
+  void* torch = dlopen("libtorch_cpu.so", RTLD_NOW | RTLD_NOLOAD);
+  if (!torch) return false;
+  pool.parallel_for = bit_cast<decltype(pool.parallel_for)>(dlsym(torch, "torch_parallel_for"));
+  pool.get_num_threads =
+      bit_cast<decltype(pool.get_num_threads)>(dlsym(torch, "torch_get_num_threads"));
+  return pool.parallel_for && pool.get_num_threads;
+}
+
+inline int64_t thread_count() {
+  uint32_t count = 1;
+  pool.get_num_threads(&count);
+  return count;
+}
+
+// Runs `task` over [0, n) in pieces of at least `grain`. Inside another task it runs on one thread.
+inline void parallel_for(int64_t n, int64_t grain, Task task, void* context) {
+  if (n <= grain) {
+    task(0, n, context);
+  } else {
+    pool.parallel_for(0, n, grain, task, context);
+  }
+}
+
+// Lowers `*shared` to `value`, from any thread.
+inline void report(int64_t* shared, int64_t value) {
+  int64_t seen = __atomic_load_n(shared, __ATOMIC_RELAXED);
+  while (value < seen && !__atomic_compare_exchange_n(shared, &seen, value, true, __ATOMIC_RELAXED,
+                                                      __ATOMIC_RELAXED)) {
+  }
+}
+
+// Large pages spare most page faults on first touch and most TLB misses after it.
+inline void prefer_huge_pages(void* data, int64_t bytes) {
+  constexpr uintptr_t PAGE = 4096;
+  if (bytes < (4 << 20)) return;
+  const uintptr_t first = (uintptr_t(data) + PAGE - 1) & -PAGE;
+  madvise(reinterpret_cast<void*>(first), (uintptr_t(data) + bytes - first) & -PAGE, MADV_HUGEPAGE);
+}
+
+// Null if there is no memory. Release it with `free`.
+inline void* allocate(int64_t bytes) {
+  void* data = malloc(bytes);
+  if (data) prefer_huge_pages(data, bytes);
+  return data;
+}
+
+}  // namespace tmx

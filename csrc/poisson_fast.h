@@ -1,0 +1,97 @@
+// Two float32 shortcuts to the count of poisson_rule.h, from a draw's head alone. Each carries a
+// bound on its own error, and answers UNDECIDED unless the draw is clear of the nearest boundary
+// between counts by that bound. A rate out of its range, a bad one included, is UNDECIDED too.
+#pragma once
+
+#include "float_math.h"
+
+namespace tmx {
+
+constexpr int32_t UNDECIDED = -1;
+
+// The ranges overlap, so that either can settle most of what the other leaves.
+constexpr float SUM_MAX_RATE = 12;
+constexpr float EXPANSION_MIN_RATE = 4;
+constexpr float EXPANSION_MAX_RATE = 0x1p30f;
+
+// After this many terms, the sum at SUM_MAX_RATE is within rounding of e^rate.
+constexpr int SUM_TERMS = 36;
+
+// Subtracts rate^k / k! from u e^rate until nothing is left, for k = 0, 1, 2, ...
+template <class F, class I, class U>
+struct PoissonSum {
+  F ratio, power, rest, slack;
+  U closest;  // Bits of the smallest non-negative `rest`: as unsigned, negatives are larger.
+  I overshoots;
+
+  // Rounding, in units of 2^-24 e^rate, is under 8 + 3.5 rate. `u` is raised by that bound, so
+  // that only a `rest` just above zero is in doubt.
+  TMX_INLINE void start(F rate, I head) {
+    const auto usable = (rate >= 0.0f) & (rate < SUM_MAX_RATE);
+    rate = usable ? rate : F{};
+    const F total = approximate_exp2(rate * 1.44269504f);
+    const F error = horner(rate, 8e-7f, 2.5e-7f);
+    slack = (error + error) * total;
+    ratio = rate * (1.0f / 16);
+    power = splat<F>(1);
+    rest = mul_add(approximate_uniform(head) + error, total, splat<F>(-1));
+    closest = usable ? bit_cast<U>(rest) : U{};
+    overshoots = bit_cast<I>(rest) >> 31;
+  }
+
+  // `factor` comes from `sum_factor`. The 1e-20 keeps `power` from turning subnormal, which is slow.
+  TMX_INLINE void step(float factor) {
+    power = mul_add(power, ratio, splat<F>(1e-20f));
+    rest = mul_add(power, splat<F>(factor), rest);
+    closest = least(closest, bit_cast<U>(rest));
+    overshoots += bit_cast<I>(rest) >> 31;
+  }
+
+  // A draw still unfinished after SUM_TERMS steps has a `rest` under the slack, so it is in doubt.
+  TMX_INLINE I count(int steps) const {
+    return closest > bit_cast<U>(slack) ? overshoots + (steps + 1) : I{} + UNDECIDED;
+  }
+};
+
+struct SumFactors {
+  float of_step[SUM_TERMS] = {};
+
+  constexpr SumFactors() {
+    double factor = -1;
+    int k = 0;
+    for (float& entry : of_step) entry = float(factor *= 16.0 / ++k);
+  }
+};
+
+// -16^k / k! for k = step + 1.
+TMX_INLINE float sum_factor(int step) {
+  static constexpr SumFactors factors;
+  return factors.of_step[step];
+}
+
+// The first terms of `poisson_by_expansion`. The true rate is `rate + residue`, and `w` comes from
+// `approximate_normal`.
+template <class F>
+TMX_INLINE auto poisson_expansion(F rate, F residue, F w) {
+  using I = decltype(to_int(w));
+  const auto usable = (rate >= EXPANSION_MIN_RATE) & (rate < EXPANSION_MAX_RATE);
+  rate = usable ? rate : splat<F>(EXPANSION_MIN_RATE);
+  const F root = square_root(rate), inverse = 1.0f / rate, v = w * w, whole = round_down(rate);
+  const F even = mul_add(inverse, horner(v, -8.f / 405, 7.f / 810, 1.f / 270),
+                         horner(v, 1.f / 3, 1.f / 6) + ((rate - whole) + residue));
+  const F odd = mul_add(inverse, horner(v, 671.f / 38880, -137.f / 38880, -23.f / 17280),
+                        horner(v, -1.f / 36, -1.f / 72));
+  const F spread = root * w;
+  const F x = mul_add(spread * inverse, odd, even) + spread;
+  // The terms left out, then the error of w and of rounding, which both grow with the root.
+  const F dropped = mul_add(horner(v * v, 0.02f, 0.002f), v, splat<F>(0.004f));
+  const F error = mul_add(dropped, inverse * inverse,
+                          root * horner(v, NORMAL_ERROR + 3e-7f, NORMAL_ERROR + 2e-7f));
+  const F low = round_down(x - error);
+  // Near count 0 the expansion converges too slowly for the bound.
+  const auto clear = usable & (x + error < low + 1.0f) & (v < NORMAL_LIMIT * NORMAL_LIMIT) &
+                     (spread + rate > 0.0f);
+  return clear ? to_int(whole) + to_int(low) : I{} + UNDECIDED;
+}
+
+}  // namespace tmx

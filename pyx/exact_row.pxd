@@ -1,0 +1,143 @@
+"""A row of weights under the integer rule of csrc/multinomial_rule.h, which also validates it."""
+from libc.stdint cimport int64_t, uint64_t
+
+from common cimport Uniform, ceil_div
+from jobs cimport MultinomialJob
+from runtime cimport Weights, parallel_for, report
+
+
+cdef extern from "multinomial_rule.h" namespace "tmx" nogil:
+    ctypedef unsigned long long uint128  # The C++ type is 128 bits wide.
+
+    cppclass FixedScale:
+        uint64_t apply(double weight)
+        bint sums_to_one(uint128 total)
+
+    bint is_valid_weight(double weight)
+    FixedScale fixed_scale(double largest_weight)
+    uint128 fixed_target(Uniform u, uint128 total)
+    int64_t bits_of_double "tmx::bit_cast<int64_t>"(double x)
+    double double_of_bits "tmx::bit_cast<double>"(int64_t bits)
+
+
+cdef enum:
+    # A row is summed in blocks, so that a draw need only revisit one of them.
+    BLOCK = 64
+    SPAN_BLOCKS = 16
+    SPAN = SPAN_BLOCKS * BLOCK
+    BLOCK_GRAIN = 512
+
+
+cdef enum Verdict:
+    UNKNOWN
+    GOOD
+    BAD
+
+
+cdef struct ExactRow:
+    const MultinomialJob* job
+    int64_t row, blocks
+    Verdict verdict
+    int64_t negated_largest  # Minus the bits of the largest weight, which order as the weights do.
+    FixedScale scale
+    uint128* sums  # The running sum at the end of each block.
+
+
+cdef inline void open_exact_row(
+    ExactRow* exact, const MultinomialJob* job, int64_t row, uint128* sums
+) noexcept nogil:
+    exact.job, exact.row, exact.sums = job, row, sums
+    exact.blocks = ceil_div(job.categories, BLOCK)
+    exact.verdict = UNKNOWN
+
+
+cdef inline int64_t read_blocks(
+    Weights* weights, const ExactRow* row, int64_t begin, int64_t end, double* buffer
+) noexcept nogil:
+    """Read up to a span of whole blocks from `begin`, and return how many.
+
+    A ragged last block comes alone, padded with zeros, so that the others need no copy.
+    """
+    cdef int64_t categories = row.job.categories
+    cdef int64_t count = max(1, min(min(end, categories // BLOCK) - begin, SPAN_BLOCKS))
+    weights.read(
+        &row.job.weights, row.row * categories + begin * BLOCK,
+        min(count * BLOCK, categories - begin * BLOCK), count * BLOCK, buffer,
+    )
+    return count
+
+
+cdef inline void find_largest(int64_t begin, int64_t end, void* context) noexcept nogil:
+    """Any bad weight counts as larger than every good one."""
+    cdef ExactRow* exact = <ExactRow*>context
+    cdef double buffer[SPAN]
+    cdef Weights weights
+    cdef int64_t i, count
+    cdef uint64_t largest = 0
+    while begin < end:
+        count = read_blocks(&weights, exact, begin, end, buffer)
+        for i in range(count * BLOCK):
+            largest = max(largest, <uint64_t>bits_of_double(weights.at(i) + 0.0))  # -0 + 0 is 0.
+        begin += count
+    report(&exact.negated_largest, -<int64_t>min(largest, (<uint64_t>1 << 63) - 1))
+
+
+cdef inline void sum_fixed(int64_t begin, int64_t end, void* context) noexcept nogil:
+    cdef ExactRow* exact = <ExactRow*>context
+    cdef FixedScale scale = exact.scale
+    cdef double buffer[SPAN]
+    cdef Weights weights
+    cdef int64_t block, i, count
+    cdef uint128 total
+    while begin < end:
+        count = read_blocks(&weights, exact, begin, end, buffer)
+        for block in range(count):
+            total = 0
+            for i in range(block * BLOCK, (block + 1) * BLOCK):
+                total += scale.apply(weights.at(i))
+            exact.sums[begin + block] = total
+        begin += count
+
+
+cdef inline bint is_good(ExactRow* exact) noexcept nogil:
+    """Whether the row can be drawn from. The first call does the work."""
+    cdef int64_t block
+    cdef double largest
+    if exact.verdict != UNKNOWN:
+        return exact.verdict == GOOD
+    exact.verdict = BAD
+    exact.negated_largest = 0
+    parallel_for(exact.blocks, BLOCK_GRAIN, find_largest, exact)
+    largest = double_of_bits(-exact.negated_largest)
+    if largest == 0 or not is_valid_weight(largest):
+        return False
+    exact.scale = fixed_scale(largest)
+    parallel_for(exact.blocks, BLOCK_GRAIN, sum_fixed, exact)
+    for block in range(1, exact.blocks):
+        exact.sums[block] += exact.sums[block - 1]
+    if exact.job.normalized and not exact.scale.sums_to_one(exact.sums[exact.blocks - 1]):
+        return False
+    exact.verdict = GOOD
+    return True
+
+
+cdef inline int64_t draw_exactly(ExactRow* exact, Uniform u) noexcept nogil:
+    """The category, or -1 if the row is bad."""
+    cdef double buffer[BLOCK]
+    cdef Weights weights
+    cdef int64_t block = 0, length = exact.blocks, half, i = 0
+    if not is_good(exact):
+        return -1
+    cdef uint128 target = fixed_target(u, exact.sums[exact.blocks - 1])
+    while length > 1:
+        half = length >> 1
+        block += half if exact.sums[block + half - 1] <= target else 0
+        length -= half
+    cdef uint128 total = exact.sums[block - 1] if block else 0
+    read_blocks(&weights, exact, block, block + 1, buffer)
+    # The bound only matters if another thread rewrites the row meanwhile.
+    for i in range(min(BLOCK, exact.job.categories - block * BLOCK)):
+        total += exact.scale.apply(weights.at(i))
+        if total > target:
+            break
+    return block * BLOCK + i

@@ -1,0 +1,177 @@
+"""The job of each kernel, filled in from Python arguments. The CPU and CUDA take the same jobs.
+
+A `view` is what torchmx._backend.views.view_of returns for a tensor that was checked already.
+"""
+from libc.stdint cimport int64_t, uint64_t, uintptr_t
+
+from common cimport FOLD_IN, MULTINOMIAL, POISSON, SPLIT, Keys, Samples, Strided
+
+
+cdef extern from "key_rule.h" namespace "tmx" nogil:
+    cppclass DeriveJob:
+        Strided parents, data
+        uint64_t* children
+        int stream
+        void derive(int64_t i)
+
+
+cdef extern from "poisson_rule.h" namespace "tmx" nogil:
+    cppclass PoissonJob:
+        Strided rates
+        Keys keys
+        Samples out
+        int64_t draws
+
+
+cdef extern from "multinomial_rule.h" namespace "tmx" nogil:
+    cppclass MultinomialJob:
+        Strided weights
+        Keys keys
+        Samples out
+        int64_t rows, categories, draws
+        bint normalized
+
+
+cdef extern from "table.h" namespace "tmx" nogil:
+    const uint64_t TABLE_LAYOUT, EMPTY, HEADER_TAGS, NO_ROW
+    const int64_t MAX_PROBES
+    enum:
+        SLOTS
+        PAYLOAD
+        ROW
+        PRESENCE
+
+    ctypedef struct Bucket:
+        uint64_t tag[SLOTS]
+        uint64_t payload[SLOTS]
+
+    ctypedef struct Header:
+        uint64_t layout, seed, size, crowded
+        uint64_t present[2]
+        uint64_t payload[2]
+
+    cppclass Table:
+        Header* header
+        Bucket* buckets
+        int64_t bucket_count
+        int64_t home(uint64_t tag)
+        int64_t after(int64_t bucket)
+
+    cppclass Values:
+        char* data
+        int64_t width, count
+        uint64_t load(int64_t i)
+        void store(int64_t i, uint64_t payload)
+
+    cppclass BuildJob:
+        Table table
+        Strided keys
+        Values values
+        uint64_t seed
+
+    cppclass LookupJob:
+        Table table
+        Strided keys
+        int answer
+        Values rows, fallback, out
+
+
+cdef inline char* address_of(tensor) except? NULL:
+    return <char*><uintptr_t>tensor.data_ptr()
+
+
+cdef inline int set_strided(Strided* strided, tuple view) except -1:
+    """Drop dimensions of length 1 and merge those that lie end to end."""
+    cdef int64_t size, stride
+    cdef int last = 0
+    tensor, strided.dtype = view
+    strided.data = address_of(tensor)
+    strided.count = strided.sizes[0] = strided.strides[0] = 1
+    sizes, strides = tensor.shape, tensor.stride()
+    for dim in range(len(strides) - 1, -1, -1):
+        size, stride = sizes[dim], strides[dim]
+        if size == 1:
+            continue
+        if strided.count == 1:
+            strided.sizes[0], strided.strides[0] = size, stride
+        elif stride == strided.sizes[last] * strided.strides[last]:
+            strided.sizes[last] *= size
+        else:
+            last += 1
+            strided.sizes[last], strided.strides[last] = size, stride
+        strided.count *= size
+    strided.dims = last + 1
+    return 0
+
+
+cdef inline int set_draws(Samples* out, Keys* keys, tuple view, key, int stream) except -1:
+    tensor, out.dtype = view
+    out.data = address_of(tensor)
+    out.count = tensor.numel()
+    keys.data = <uint64_t*>address_of(key)
+    keys.draws_per_key = out.count // (<int64_t>key.numel() // 2)
+    keys.stream = stream
+    return 0
+
+
+cdef inline int set_table(Table* table, slots) except -1:
+    table.header = <Header*>address_of(slots)
+    table.buckets = <Bucket*>table.header + 1
+    table.bucket_count = slots.shape[0] - 1
+    return 0
+
+
+cdef inline int set_values(Values* values, tensor, int64_t width) except -1:
+    values.width = width
+    values.data = NULL
+    values.count = 0
+    if tensor is not None:
+        values.data = address_of(tensor)
+        values.count = tensor.nbytes // width
+    return 0
+
+
+cdef inline int set_derive_job(DeriveJob* job, parents, data, children, bint split) except -1:
+    set_strided(&job.parents, parents)
+    set_strided(&job.data, data)
+    job.children = <uint64_t*>address_of(children)
+    job.stream = SPLIT if split else FOLD_IN
+    return 0
+
+
+cdef inline int set_poisson_job(PoissonJob* job, rates, key, out) except -1:
+    set_strided(&job.rates, rates)
+    set_draws(&job.out, &job.keys, out, key, POISSON)
+    job.draws = job.out.count // job.rates.count
+    return 0
+
+
+cdef inline int set_multinomial_job(
+    MultinomialJob* job, weights, key, out, int64_t categories, bint normalized
+) except -1:
+    set_strided(&job.weights, weights)
+    set_draws(&job.out, &job.keys, out, key, MULTINOMIAL)
+    job.categories = categories
+    job.rows = job.weights.count // categories
+    job.draws = job.out.count // job.rows
+    job.normalized = normalized
+    return 0
+
+
+cdef inline int set_build_job(BuildJob* job, slots, keys, values, int64_t seed) except -1:
+    set_table(&job.table, slots)
+    set_strided(&job.keys, keys)
+    set_values(&job.values, values, 8 if values is None else values.itemsize)
+    job.seed = <uint64_t>seed
+    return 0
+
+
+cdef inline int set_lookup_job(LookupJob* job, slots, keys, fallback, rows, out) except -1:
+    cdef int64_t width = 1 if fallback is None else fallback.nbytes
+    set_table(&job.table, slots)
+    set_strided(&job.keys, keys)
+    job.answer = PRESENCE if fallback is None else PAYLOAD if rows is None else ROW
+    set_values(&job.fallback, fallback, width)
+    set_values(&job.rows, rows, width)
+    set_values(&job.out, out, width)
+    return 0

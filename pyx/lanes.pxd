@@ -1,0 +1,58 @@
+"""The vector types of csrc/cpu/lanes.h. A comparison gives -1 in the lanes where it holds."""
+from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
+
+
+cdef extern from "cpu/lanes.h" namespace "tmx" nogil:
+    enum:
+        LANES
+        WIDE_LANES
+
+    cppclass vint:
+        vint operator+(vint)
+        vint operator-(vint)
+        vint operator&(vint)
+        vint operator|(vint)
+        vint operator~()
+        int32_t operator[](int)
+
+    cppclass vfloat:
+        vfloat operator+(vfloat)
+        vfloat operator-(vfloat)
+        vfloat operator*(vfloat)
+
+    cppclass vdouble:
+        vdouble operator+(vdouble)
+        vdouble operator-(vdouble)
+        vdouble operator*(vdouble)
+        double operator[](int)
+
+    vint ints(int32_t x)
+    vfloat floats(float x)
+    vdouble doubles(double x)
+    vint load_ints "tmx::load"(const int32_t* source)
+    vfloat load_floats "tmx::load"(const float* source)
+    vdouble load_wide(const double* source)
+    void store(int32_t* target, vint x)
+    void store(float* target, vfloat x)
+    void store(double* target, vdouble x)
+    void store_rounded(int32_t* target, vdouble x)
+    void load_columns(const float* rows, int64_t stride, vfloat* columns)
+
+    vint bits_of(vfloat x)
+    vint below(vint a, vint b)
+    vint below(vfloat a, vfloat b)
+    vint above_unsigned(vint a, vint b)
+    vfloat least(vfloat a, vfloat b)
+    vdouble least(vdouble a, vdouble b)
+    vdouble greatest(vdouble a, vdouble b)
+
+    bint all_negative(vint x)
+    int count_negative(vint x)
+    int append_lanes(int32_t* target, vint chosen, vint first)
+    double sum_of_lanes(vdouble x)
+    vdouble running_sum(vdouble x)
+    vdouble last_lane(vdouble x)
+
+    uint32_t matching_slots(const uint64_t* tags, uint64_t tag)
+    int lowest_bit(uint32_t mask)
+    void prefetch(const void* address)

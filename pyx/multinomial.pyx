@@ -1,0 +1,79 @@
+"""The CPU kernel of `sample_multinomial`: picks a method by the workload and deals out the rows."""
+from libc.stdint cimport int64_t
+from libc.stdlib cimport free
+
+from common cimport ALL_GOOD, ceil_div
+from exact_row cimport BLOCK, open_exact_row, uint128
+from guide cimport place_guide, plan_guide
+from jobs cimport MultinomialJob, set_multinomial_job
+from long_row cimport LongRow, draw_long_row, repays_guide
+from runtime cimport allocate, connect_to_torch, parallel_for, prepare_output, report, thread_count
+from short_rows cimport are_short, draw_short_tile, short_tile_rows
+
+connect_to_torch()
+
+
+cdef enum:
+    # Weights read plus draws made, below which another thread costs more than it saves.
+    GRAIN = 32768
+    OUT_OF_MEMORY = -1
+
+
+cdef struct Run:
+    MultinomialJob job
+    int64_t first_bad
+    bint stop_at_bad
+
+
+cdef void draw_short_rows(int64_t row, int64_t end, void* context) noexcept nogil:
+    cdef Run* run = <Run*>context
+    cdef int64_t rows
+    while row < end and not (run.stop_at_bad and run.first_bad < row):
+        rows = min(short_tile_rows(&run.job), end - row)
+        report(&run.first_bad, draw_short_tile(&run.job, row, rows))
+        row += rows
+
+
+cdef void draw_long_rows(int64_t index, int64_t end, void* context) noexcept nogil:
+    cdef Run* run = <Run*>context
+    cdef LongRow row
+    cdef int64_t blocks = ceil_div(run.job.categories, BLOCK)
+    cdef int64_t size = blocks * sizeof(uint128) + (blocks + 1) * sizeof(double)
+    cdef bint guided = repays_guide(&run.job)
+    if guided:
+        size += plan_guide(&row.guide, run.job.categories, run.job.draws)
+    cdef uint128* scratch = <uint128*>allocate(size)
+    if scratch == NULL:
+        report(&run.first_bad, OUT_OF_MEMORY)
+        return
+    row.sums = <double*>(scratch + blocks)
+    if guided:
+        place_guide(&row.guide, row.sums + blocks + 1)
+    while index < end and not (run.stop_at_bad and run.first_bad < index):
+        open_exact_row(&row.exact, &run.job, index, scratch)
+        if not draw_long_row(&row):
+            report(&run.first_bad, index)
+        index += 1
+    free(scratch)
+
+
+def sample(weights, key, out, int64_t categories, bint normalized, bint check):
+    """Fill `out`, and return the index of the first bad row, or None."""
+    cdef Run run
+    set_multinomial_job(&run.job, weights, key, out, categories, normalized)
+    run.first_bad = ALL_GOOD
+    run.stop_at_bad = check
+    cdef int64_t rows = run.job.rows, work = categories + run.job.draws
+    cdef int64_t grain = ceil_div(GRAIN, work), threads = thread_count()
+    with nogil:
+        prepare_output(&run.job.out)
+        if are_short(&run.job):
+            parallel_for(rows, grain, draw_short_rows, &run)
+        elif work > 4 * GRAIN and rows < 4 * threads and rows % threads:
+            # Too few rows to keep the threads evenly busy, so they share each row.
+            draw_long_rows(0, rows, &run)
+        else:
+            parallel_for(rows, grain, draw_long_rows, &run)
+    if run.first_bad == OUT_OF_MEMORY:
+        raise MemoryError(f"sample_multinomial: no memory for a row of {categories} categories.")
+    return None if run.first_bad == ALL_GOOD else run.first_bad

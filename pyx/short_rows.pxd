@@ -1,0 +1,113 @@
+"""Multinomial draws from short rows: a row in each lane, with float32 running sums."""
+from libc.stdint cimport int32_t, int64_t
+
+from common cimport ALL_GOOD
+from exact_row cimport BLOCK, ExactRow, draw_exactly, open_exact_row, uint128
+from heads cimport PADDED_TILE, TILE, fill_heads
+from jobs cimport MultinomialJob
+from lanes cimport (LANES, append_lanes, below, floats, ints, least, load_columns, load_ints,
+                    store, vfloat, vint)
+from runtime cimport read_tile, write_tile
+
+
+cdef extern from "multinomial_rule.h" namespace "tmx" nogil:
+    float float_margin(int64_t categories)
+    vint is_ordinary_lanes "tmx::is_ordinary_total"(vfloat total, bint normalized)
+
+
+cdef extern from "float_math.h" namespace "tmx" nogil:
+    vfloat approximate_uniform(vint head)
+
+
+cdef enum:
+    SHORT_BLOCKS = 4
+    SHORT_CATEGORIES = SHORT_BLOCKS * BLOCK
+    SHORT_DRAWS = 32
+
+
+cdef inline bint are_short(const MultinomialJob* job) noexcept nogil:
+    """Each draw here passes over its whole row, so this suits few draws only."""
+    return (
+        job.categories <= SHORT_CATEGORIES and job.draws <= SHORT_DRAWS
+        and job.categories * job.draws <= 2048
+    )
+
+
+cdef inline vint sum_rows(const MultinomialJob* job, int64_t row, vfloat* sums) noexcept nogil:
+    """Write the running sums of LANES rows, and return the lanes in which they can be trusted."""
+    cdef float buffer[LANES * SHORT_CATEGORIES + 4]
+    cdef vfloat columns[4]
+    cdef int64_t width = job.categories, column, c
+    cdef int64_t wanted = LANES * width + 3  # Columns come in fours.
+    cdef const float* weights = read_tile[float](
+        &job.weights, row * width, min(wanted, job.weights.count - row * width), wanted, buffer
+    )
+    cdef vfloat total = floats(0), lowest = floats(0)
+    for column in range(0, width, 4):
+        load_columns(weights + column, width, columns)
+        for c in range(4):
+            if column + c < width:
+                total = total + columns[c]
+                lowest = least(lowest, columns[c])
+                sums[column + c] = total
+    return is_ordinary_lanes(total, job.normalized) & ~below(lowest, floats(0))
+
+
+cdef inline vint search_rows(const vfloat* sums, int64_t width, vint heads) noexcept nogil:
+    """The category in each lane, or -1 where a running sum is within the margin of the target."""
+    cdef vfloat u = approximate_uniform(heads), margin = floats(float_margin(width))
+    cdef vfloat low = (u - margin) * sums[width - 1], high = (u + margin) * sums[width - 1]
+    cdef vint surely = ints(0), possibly = ints(0)
+    cdef int64_t column
+    for column in range(width):
+        surely = surely - below(sums[column], low)
+        possibly = possibly - below(sums[column], high)
+    return surely | below(surely, possibly)
+
+
+cdef inline int64_t draw_short_tile(
+    const MultinomialJob* job, int64_t first_row, int64_t rows
+) noexcept nogil:
+    """Draw from `rows` rows, at most TILE draws in all. Return the first bad row, or ALL_GOOD."""
+    cdef vfloat sums[SHORT_CATEGORIES]
+    cdef uint128 exact_sums[SHORT_BLOCKS]
+    cdef int32_t heads[PADDED_TILE]
+    cdef int32_t samples[PADDED_TILE]
+    cdef int32_t pending[PADDED_TILE]
+    cdef int32_t across[LANES]
+    cdef int64_t draws = job.draws, start = first_row * draws, n = rows * draws
+    cdef int64_t row, i, j, lane, doubts = 0, first_bad = ALL_GOOD
+    cdef vint trusted
+    cdef ExactRow exact
+    fill_heads(&job.keys, start, n, heads)
+    for row from 0 <= row < rows by LANES:
+        trusted = sum_rows(job, first_row + row, sums)
+        if draws == 1:
+            store(samples + row, search_rows(sums, job.categories, load_ints(heads + row)) | ~trusted)
+            continue
+        for j in range(draws):
+            for lane in range(LANES):
+                across[lane] = heads[min((row + lane) * draws + j, n)]
+            store(across, search_rows(sums, job.categories, load_ints(across)) | ~trusted)
+            for lane in range(LANES):
+                samples[(row + lane) * draws + j] = across[lane]
+    write_tile(&job.out, start, n, samples)
+
+    for i from 0 <= i < n by LANES:
+        doubts += append_lanes(pending + doubts, below(load_ints(samples + i), ints(0)), ints(i))
+    exact.row = -1
+    for i in range(doubts):
+        j = pending[i]
+        if j >= n:
+            break
+        if exact.row != first_row + j // draws:
+            open_exact_row(&exact, job, first_row + j // draws, exact_sums)
+        row = draw_exactly(&exact, job.keys.complete(start + j, heads[j]))
+        job.out.store(start + j, row)
+        if row < 0:
+            first_bad = min(first_bad, exact.row)
+    return first_bad
+
+
+cdef inline int64_t short_tile_rows(const MultinomialJob* job) noexcept nogil:
+    return TILE // (job.draws * LANES) * LANES

@@ -1,0 +1,151 @@
+"""The benchmark's rows. Each makes its inputs and returns the calls to time, ours first."""
+
+import importlib.util
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+
+import torchmx
+
+DRAWS = 2**21
+QUERIES = 2**21
+
+
+@dataclass(frozen=True)
+class Workload:
+    id: str
+    title: str
+    floor: float | None
+    aim: float | None
+    # Takes a device and a factor on the batch size. Returns (units of work, calls by name): ours,
+    # then the peer that the ratio is taken against, then other rivals and limits.
+    prepare: Callable
+
+
+def installed(module):
+    return importlib.util.find_spec(module) is not None
+
+
+def poisson(low, high, rates=DRAWS, draws=(), dtype=torch.float32):
+    def prepare(device, scale):
+        lam = torch.empty(rates * scale, device=device, dtype=dtype).uniform_(low, high)
+        expanded = lam.unsqueeze(-1).expand(-1, *draws) if draws else lam
+        calls = {
+            "torchmx": lambda: torchmx.sample_poisson(lam, draws, check=lam.is_cpu),
+            "torch.poisson": lambda: torch.poisson(expanded),
+        }
+        if lam.is_cpu:
+            array = expanded.double().numpy()
+            generator = np.random.default_rng(0)
+            calls["NumPy"] = lambda: generator.poisson(array)
+            if installed("mkl_random"):
+                import mkl_random
+
+                state = mkl_random.RandomState(0)
+                if draws:
+                    calls["MKL"] = lambda: [state.poisson(rate, draws) for rate in array[:, 0]]
+                else:
+                    calls["MKL"] = lambda: state.poisson(array)
+        return expanded.numel(), calls
+
+    return prepare
+
+
+def multinomial(rows, categories, draws, scaled=True):
+    def prepare(device, scale):
+        batch = rows * scale if scaled else rows
+        weights = torch.softmax(2 * torch.randn(batch, categories, device=device), -1)
+
+        def by_search():
+            sums = weights.cumsum(-1)
+            return torch.searchsorted(sums, torch.rand(batch, draws, device=device) * sums[:, -1:])
+
+        return 1, {
+            "torchmx": lambda: torchmx.sample_multinomial(weights, draws, check=weights.is_cpu),
+            "torch.multinomial": lambda: torch.multinomial(weights, draws, replacement=True),
+            "cumsum, searchsorted": by_search,
+            "limit: sum(-1)": lambda: weights.sum(-1),
+        }
+
+    return prepare
+
+
+def random_keys(count, device):
+    return torch.randint(-(2**63), 2**63 - 1, (count,), device=device)
+
+
+def table_of(keys, values):
+    return torchmx.HashTable(torchmx.TensorInitializer(keys, values), -1)
+
+
+def lookup(size):
+    def prepare(device, scale):
+        count = QUERIES * scale
+        keys = random_keys(size, device)
+        hits = keys[torch.randint(size, (count,), device=device)]
+        queries = torch.where(
+            torch.rand(count, device=device) < 0.9, hits, random_keys(count, device)
+        )
+        table = table_of(keys, torch.arange(size, device=device))
+        ordered = keys.sort().values
+        calls = {"torchmx": lambda: table.lookup(queries)}
+        if keys.is_cpu:
+            index = pd.Index(keys.numpy())
+            calls["pandas"] = lambda: index.get_indexer(queries.numpy())
+        calls["torch.searchsorted"] = lambda: torch.searchsorted(ordered, queries)
+        if keys.is_cpu and installed("tensorflow"):
+            calls["TensorFlow"] = tensorflow_lookup(keys.numpy(), queries.numpy())
+        return count, calls
+
+    return prepare
+
+
+def tensorflow_lookup(keys, queries):
+    import tensorflow as tf
+
+    tf.config.threading.set_intra_op_parallelism_threads(1)
+    initializer = tf.lookup.KeyValueTensorInitializer(keys, np.arange(len(keys)))
+    table, constant = tf.lookup.StaticHashTable(initializer, -1), tf.constant(queries)
+    return lambda: table.lookup(constant)
+
+
+def build(size):
+    def prepare(device, scale):
+        keys, values = random_keys(size, device), torch.arange(size, device=device)
+        return size, {
+            "torchmx": lambda: table_of(keys, values).lookup(keys[:1]),
+            "pandas": lambda: pd.Index(keys.numpy()).get_indexer(keys[:1].numpy()),
+        }
+
+    return prepare
+
+
+def per_call(prepare):
+    return lambda device, scale: (1, dict(list(prepare(device, scale)[1].items())[:2]))
+
+
+CPU = [
+    Workload("P1", "Poisson, 2^21 rates in U(0, 10)", 10, 20, poisson(0, 10)),
+    Workload("P2", "Poisson, U(0, 255)", 6, 12, poisson(0, 255)),
+    Workload("P3", "Poisson, U(1e3, 1e5)", 6, 10, poisson(1e3, 1e5)),
+    Workload("P4", "Poisson, U(0, 0.2)", 8, 14, poisson(0, 0.2)),
+    Workload("P5", "Poisson, 256 rates x 8,192 draws", 15, 30, poisson(0, 50, 256, (8192,))),
+    Workload("M1", "Multinomial, 64 x 128,256, one draw", 50, 100, multinomial(64, 128256, 1)),
+    Workload("M2", "Multinomial, 65,536 x 18, one draw", 20, 40, multinomial(65536, 18, 1)),
+    Workload("M3", "Multinomial, 1,024 x 1,000, 1,000 draws", 8, 16, multinomial(1024, 1000, 1000)),
+    Workload("M4", "Multinomial, 1 x 1e6, 1e6 draws", 8, 16, multinomial(1, 10**6, 10**6)),
+    Workload("T1", "Lookup in 1e4 keys", 2, 4, lookup(10**4)),
+    Workload("T2", "Lookup in 1e6 keys", 4, 7, lookup(10**6)),
+    Workload("T3", "Lookup in 1e7 keys", 5, 8, lookup(10**7)),
+    Workload("T4", "Building 1e7 keys", 1.5, 3, build(10**7)),
+    Workload("S1", "Multinomial, 1 x 8, one draw", 1, 2, per_call(multinomial(1, 8, 1))),
+    Workload("S2", "Poisson, 8 rates", 0.12, 0.33, per_call(poisson(0, 10, 8))),
+    Workload("X1", "Poisson, U(1e7, 1e8)", None, None, poisson(1e7, 1e8)),
+    Workload("X2", "Poisson, U(1e12, 1e13)", None, None, poisson(1e12, 1e13)),
+]
+
+LONG_ROW = Workload("M5", "Multinomial, 1 x 1e7, one draw", None, None, multinomial(1, 10**7, 1))
+THREADED = [workload for workload in CPU if workload.id in ("P2", "M4", "T2")] + [LONG_ROW]

@@ -1,0 +1,106 @@
+"""The documented streams and distributions, worked out without torchmx."""
+
+import bisect
+import itertools
+from fractions import Fraction
+
+import mpmath
+import numpy as np
+import scipy.stats
+
+SPLIT, FOLD_IN, POISSON, MULTINOMIAL = 0, 1, 2, 4
+LOW = np.uint64(2**32 - 1)
+
+# A correct sampler fails a test once in a million seeds: investigate, do not reseed.
+FALSE_ALARM = 1e-6
+
+
+def philox(counter, key):
+    """Philox4x32-10 on four and two 32-bit words, each a number or an array."""
+    c0, c1, c2, c3 = np.broadcast_arrays(*(np.asarray(word, np.uint64) for word in counter))
+    k0, k1 = (np.uint64(word) for word in key)
+    for _ in range(10):
+        p0, p1 = c0 * np.uint64(0xD2511F53), c2 * np.uint64(0xCD9E8D57)
+        c0, c1, c2, c3 = (p1 >> 32) ^ c1 ^ k0, p1 & LOW, (p0 >> 32) ^ c3 ^ k1, p0 & LOW
+        k0, k1 = (k0 + np.uint64(0x9E3779B9)) & LOW, (k1 + np.uint64(0xBB67AE85)) & LOW
+    return c0, c1, c2, c3
+
+
+def blocks(key, stream, indices):
+    first, second = (word % 2**64 for word in key.tolist())
+    upper = (second + stream * 0x9E3779B97F4A7C15) % 2**64
+    indices = np.asarray(indices, np.uint64)
+    counter = (indices & LOW, indices >> 32, upper % 2**32, upper >> 32)
+    return philox(counter, (first % 2**32, first >> 32))
+
+
+def heads_and_tails(key, stream, n):
+    heads = np.stack(blocks(key, stream, np.arange((n + 3) // 4)), axis=1).flatten()[:n]
+    low, high, _, _ = blocks(key, stream + 1, np.arange(n))
+    return heads, high << 32 | low
+
+
+def uniforms(key, stream, n):
+    heads, tails = heads_and_tails(key, stream, n)
+    return (heads + tails / 2.0**64) / 2.0**32
+
+
+def exact_uniforms(key, stream, n):
+    pairs = zip(*heads_and_tails(key, stream, n), strict=True)
+    return [Fraction(int(head) << 64 | int(tail), 2**96) for head, tail in pairs]
+
+
+def categories_for(weights, exact):
+    """Inverts one row's distribution at each uniform number, with no rounding at all."""
+    sums = list(itertools.accumulate(map(Fraction, weights)))
+    return [bisect.bisect_right(sums, u * sums[-1]) for u in exact]
+
+
+def poisson_cdf(k, rate):
+    """SciPy's, but its tails drift past rate 1e5. There Temme's uniform expansion takes over."""
+    if rate < 1e5:
+        return scipy.stats.poisson.cdf(k, rate)
+    return np.array([float(large_poisson_cdf(int(count), rate)) for count in k])
+
+
+def large_poisson_cdf(k, rate):
+    """To a relative error of about rate^-1.5 in either tail (DLMF 8.12)."""
+    with mpmath.workdps(80):
+        a = mpmath.mpf(k + 1) + mpmath.mpf(10) ** -12  # The formula is 0 / 0 at a = rate.
+        mu = rate / a - 1
+        eta = mpmath.sign(mu) * mpmath.sqrt(2 * (mu - mpmath.log1p(mu)))
+        z = eta * mpmath.sqrt(a)
+        return mpmath.ncdf(-z) + mpmath.npdf(z) / mpmath.sqrt(a) * (1 / mu - 1 / eta)
+
+
+def chi_square_pvalue(observed, probabilities):
+    """Bins that expect under 20 draws are merged with the next."""
+    expected = np.asarray(probabilities) * observed.sum()
+    starts, gathered = [0], 0
+    for i, amount in enumerate(expected):
+        gathered += amount
+        if gathered >= 20:
+            starts.append(i + 1)
+            gathered = 0
+    assert len(starts) > 2, "too few bins for a test"
+    observed, expected = (np.add.reduceat(x, starts[:-1]) for x in (observed, expected))
+    return scipy.stats.chi2.sf(((observed - expected) ** 2 / expected).sum(), len(observed) - 1)
+
+
+def poisson_pvalue(counts, rate):
+    """64 bins of about equal probability, and finer ones out to five deviations in each tail."""
+    tails = np.arange(2.5, 5.1, 0.25)
+    z = np.concatenate([-tails, scipy.stats.norm.ppf(np.arange(1, 64) / 64), tails])
+    offsets = np.round(z * rate**0.5 + z * z / 6).astype(np.int64)
+    edges = np.unique(np.maximum(int(rate) + offsets, 0))
+    observed = np.bincount(np.searchsorted(edges, counts), minlength=len(edges) + 1)
+    return chi_square_pvalue(observed, np.diff([0, *poisson_cdf(edges, rate), 1]))
+
+
+def mixed_poisson_pvalue(counts, rates):
+    """Spread evenly over its own step of the CDF, each count gives a uniform number."""
+    below, mass = scipy.stats.poisson.cdf(counts - 1, rates), scipy.stats.poisson.pmf(counts, rates)
+    spread = below + mass * np.random.default_rng(0).random(len(counts))
+    edges = scipy.stats.norm.cdf(np.linspace(-4.5, 4.5, 73))
+    observed = np.bincount(np.searchsorted(edges, spread), minlength=len(edges) + 1)
+    return chi_square_pvalue(observed, np.diff([0, *edges, 1]))

@@ -1,0 +1,43 @@
+"""Helpers that several test files use."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+
+ROOT = Path(__file__).parent.parent
+DATA = ROOT / "tests" / "data"
+
+FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
+SIGNED = [torch.int8, torch.int16, torch.int32, torch.int64]
+UNSIGNED = [torch.uint8, torch.uint16, torch.uint32, torch.uint64]
+
+
+def run_python(*arguments, cwd=ROOT, **environment):
+    """Run a new interpreter, which must succeed, and return what it printed."""
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        cwd=cwd,
+        env={**os.environ, "PYTHONPATH": str(ROOT), **environment},
+        capture_output=True,
+        text=True,
+        timeout=900,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def assert_same(actual, expected):
+    """Equal in dtype, shape and every value, with NaN equal to NaN, on whichever devices."""
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True, check_device=False)
+
+
+def layouts_of(tensor):
+    """Copies of a tensor with other strides and offsets."""
+    backwards = list(reversed(range(tensor.dim())))
+    yield tensor.permute(backwards).contiguous().permute(backwards)
+    yield torch.stack([tensor, tensor], dim=-1)[..., 1]
+    yield torch.cat([tensor[..., :1], tensor], dim=-1)[..., 1:]
+    yield torch.cat([tensor.flatten()[:1], tensor.flatten()])[1:].view(tensor.shape)

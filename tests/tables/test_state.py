@@ -1,0 +1,102 @@
+"""Tables in checkpoints, pickles, copies and casts."""
+
+import copy
+import io
+import pickle
+
+import pytest
+import torch
+from torch import nn
+
+from tests.support import assert_same
+from torchmx import HashTable, TensorInitializer
+
+
+def model_with(keys, values, device="cpu"):
+    table = HashTable(TensorInitializer(keys, values), default_value=0)
+    return nn.Sequential(table, nn.Embedding(10, 2)).to(device)
+
+
+def saved_and_loaded(state):
+    file = io.BytesIO()
+    torch.save(state, file)
+    file.seek(0)
+    return torch.load(file, weights_only=True)
+
+
+def test_the_state_is_the_sorted_entries_and_a_version(device):
+    state = model_with([9, -4], [1, 2], device)[0].state_dict()
+    assert {name: tensor.tolist() for name, tensor in state.items()} == {
+        "format_version": 1,
+        "keys": [-4, 9],
+        "values": [2, 1],
+    }
+
+
+@pytest.mark.parametrize("keys", [[], [5], [40, 30, 20, 10]])
+def test_a_checkpoint_brings_its_vocabulary_to_a_table_of_any_size_or_order(keys, device):
+    saved = model_with([10, 20, 30, 40], [1, 2, 3, 4])
+    model = model_with(keys, list(range(1, len(keys) + 1)), device)
+    model.load_state_dict(saved_and_loaded(saved.state_dict()))
+    ids = torch.tensor([40, 5, 10, 20])
+    assert_same(model(ids.to(device)), saved(ids))
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        ({"format_version": torch.tensor(99)}, "format_version is 99.*upgrade torchmx"),
+        ({"format_version": torch.ones(2)}, r"format_version is \[1.0, 1.0\]"),
+        ({"keys": torch.tensor([1.0, 2.0])}, "the state maps torch.float32 to torch.int64"),
+        ({"keys": torch.tensor([1, 1])}, "the key 1 is given two values"),
+        ({"keys": torch.tensor(1)}, r"they have \(\) and \(2,\)"),
+        ({"keys": [1, 2]}, "keys must be a dense tensor"),
+        ({"keys": torch.arange(2, device="meta")}, "keys must be a dense tensor with data"),
+        ({"values": torch.arange(3)}, r"they have \(2,\) and \(3,\)"),
+        ({"values": torch.ones(2, 2).long()}, r"they have \(2,\) and \(2, 2\)"),
+        ({"values": None}, "Missing key.*0.values"),
+    ],
+)
+def test_a_damaged_state_is_refused_and_the_table_stays(damage, message, device):
+    state = model_with([1, 2], [3, 4]).state_dict() | {f"0.{k}": v for k, v in damage.items()}
+    model = model_with([7], [8], device)
+    with pytest.raises((ValueError, TypeError, RuntimeError), match=message):
+        model.load_state_dict({k: v for k, v in state.items() if v is not None})
+    assert model[0]([7, 1]).tolist() == [8, 0]
+
+
+def test_missing_and_unexpected_keys_are_reported_as_for_any_module():
+    model = model_with([7], [8])
+    result = model.load_state_dict({"0.stray": torch.ones(1)}, strict=False)
+    assert result.missing_keys == ["0.format_version", "0.keys", "0.values", "1.weight"]
+    assert result.unexpected_keys == ["0.stray"]
+
+
+@pytest.mark.parametrize(
+    "clone", [copy.deepcopy, copy.copy, lambda x: pickle.loads(pickle.dumps(x))]
+)
+def test_a_copy_is_whole_and_its_own(clone, device):
+    table = HashTable(TensorInitializer([2**64 - 1, 3], [[1.5], [2.5]]), 9, name="ids").to(device)
+    other = clone(table)
+    table.load_state_dict(HashTable(TensorInitializer([2**63], [[0.0]]), 0).state_dict())
+    assert other([2**64 - 1, 3, 2**63]).tolist() == [[1.5], [2.5], [9]]
+    assert (other.name, other.default_value.device.type) == ("ids", device.type)
+
+
+def test_casts_and_averaging_leave_keys_and_values_alone(device):
+    table = HashTable(TensorInitializer([123456789], [123456789.5]), 0.1)
+    model = nn.Sequential(table, nn.Linear(1, 1)).to(device)
+    expected = table([123456789, 0])
+    averaged = torch.optim.swa_utils.AveragedModel(model, use_buffers=True)
+    for _ in range(2):
+        averaged.update_parameters(model)
+    assert_same(averaged.module[0]([123456789, 0]), expected)
+    for cast in (model.half, model.double, lambda: model.type(torch.float16), model.share_memory):
+        cast()
+        assert_same(table([123456789, 0]), expected)
+
+
+def test_a_table_follows_its_module_to_the_meta_device():
+    model = model_with([1], [2]).to("meta")
+    assert model(torch.zeros(3, dtype=torch.int64, device="meta")).shape == (3, 2)
+    assert model.state_dict()["0.keys"].shape == (1,)

@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+import torch
+
+from tests import oracles
+from tests.support import SIGNED, UNSIGNED, assert_same
+from torchmx.random import fold_in, key, split
+
+# From Random123: counter, key and output.
+KNOWN_ANSWERS = [
+    ("00000000 00000000 00000000 00000000", "00000000 00000000", "6627e8d5 e169c58d bc57ac4c 9b00dbd8"),
+    ("ffffffff ffffffff ffffffff ffffffff", "ffffffff ffffffff", "408f276d 41c83b0e a20bc7c6 6d5451fd"),
+    ("243f6a88 85a308d3 13198a2e 03707344", "a4093822 299f31d0", "d16cfe09 94fdcceb 5001e420 24126ea1"),
+]  # fmt: skip  # noqa: E501
+
+
+def words(text):
+    return np.array([int(word, 16) for word in text.split()], np.uint32)
+
+
+def as_key(*columns):
+    return torch.from_numpy(np.stack(columns, axis=-1).astype(np.uint32).view(np.int64))
+
+
+@pytest.mark.parametrize(("counter", "philox_key", "output"), KNOWN_ANSWERS)
+def test_philox_gives_the_known_answers(counter, philox_key, output, device):
+    assert list(oracles.philox(words(counter), words(philox_key))) == list(words(output))
+    lower, upper = torch.from_numpy(words(counter).view(np.int64)).to(device)
+    parent = torch.stack([as_key(*words(philox_key))[0].to(device), upper])
+    # The stream of `split` adds nothing to the counter, and this op takes any index in it.
+    child = torch.ops.torchmx._derive_keys(parent, lower, True)
+    assert_same(child, as_key(*words(output)))
+
+
+def test_split_and_fold_in_follow_the_documented_streams(device):
+    parent, indices = split(key(-3, device))[1], np.arange(5000)
+    assert_same(split(parent, 5000), as_key(*oracles.blocks(parent, oracles.SPLIT, indices)))
+    folded = fold_in(parent, torch.from_numpy(indices).to(device))
+    assert_same(folded, as_key(*oracles.blocks(parent, oracles.FOLD_IN, indices)))
+
+
+def test_a_batch_of_keys_is_treated_key_by_key(device):
+    keys = split(key(1, device), 6).view(3, 2, 2).transpose(0, 1)
+    data = torch.tensor([5, -1, 2**62], device=device)
+    children, folded = split(keys, 4), fold_in(keys, data)
+    assert children.shape == (2, 3, 4, 2)
+    for i, j in np.ndindex(2, 3):
+        assert_same(children[i, j], split(keys[i, j], 4))
+        assert_same(folded[i, j], fold_in(keys[i, j], data[j].item()))
+    assert split(keys, 0).shape == (2, 3, 0, 2)
+
+
+@pytest.mark.parametrize("dtype", SIGNED + UNSIGNED)
+def test_fold_in_takes_the_value_of_any_integer_dtype(dtype, device):
+    for value in (torch.iinfo(dtype).min, torch.iinfo(dtype).max):
+        data = torch.tensor(value, dtype=dtype, device=device)
+        assert_same(fold_in(key(1, device), data), fold_in(key(1, device), value))
+
+
+def test_seeds_use_all_64_bits():
+    assert key(2**64 - 1).tolist() == key(-1).tolist() == [-1, 0]
+    assert key(np.int32(5)).tolist() == [5, 0]
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda: key(2**64), ValueError, "seed is 18446744073709551616"),
+        (lambda: key(1.5), TypeError, "seed must be an integer, but is 1.5"),
+        (lambda: split(3), TypeError, "key must be a tensor"),
+        (lambda: split(key(1), -1), ValueError, "n must not be negative, but is -1"),
+        (lambda: split(key(1).int()), TypeError, "key must be int64"),
+        (lambda: split(torch.tensor(1)), ValueError, r"shape \(\.\.\., 2\), not \(\)"),
+        (lambda: fold_in(key(1), torch.ones(2)), TypeError, "data must hold integers"),
+        (lambda: fold_in(split(key(1), 3), torch.arange(2)), ValueError, "does not broadcast"),
+    ],
+)
+def test_bad_arguments_are_named(call, error, message):
+    with pytest.raises(error, match=message):
+        call()

@@ -1,0 +1,32 @@
+"""A key gives the same samples in every release, on every thread count, SIMD path and device."""
+
+import json
+
+import pytest
+
+from tests import streams
+from tests.support import DATA, run_python
+
+GOLDEN = json.loads((DATA / "golden_streams.json").read_text())
+
+
+def test_the_streams_are_the_golden_ones(device):
+    assert streams.digests(device) == GOLDEN
+
+
+@pytest.mark.parametrize("threads", [1, 2, 5])
+def test_the_thread_count_changes_nothing(threads, set_threads):
+    set_threads(threads)
+    assert streams.digests() == GOLDEN
+
+
+def test_the_portable_build_passes_the_tests_of_bits_and_boundaries():
+    assert "SIMD: portable" in run_python("-m", "torchmx", TORCHMX_SIMD="portable")
+    chosen = "cpu and (golden or boundary or inverts or bad or dtype or dict)"
+    files = ["tests/test_streams.py", "tests/sampling", "tests/tables/test_hash_table.py"]
+    assert " passed" in run_python("-m", "pytest", *files, "-k", chosen, TORCHMX_SIMD="portable")
+
+
+def test_an_unknown_simd_path_is_refused():
+    with pytest.raises(AssertionError, match="TORCHMX_SIMD is 'sse9', but this processor runs"):
+        run_python("-m", "torchmx", TORCHMX_SIMD="sse9")

@@ -1,0 +1,52 @@
+"""Turns what users pass into the types of the ops' schemas. `call` names the caller in errors."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchmx._dtypes import BY_NAME
+
+Shape = int | Sequence[int]
+Dtype = torch.dtype | str | None
+
+INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1
+
+
+def require_tensor(call: str, name: str, value: object) -> None:
+    if not isinstance(value, Tensor):
+        raise TypeError(f"{call}: {name} must be a tensor, but is a {type(value).__name__}.")
+
+
+def as_int(call: str, name: str, value: Any, largest: int = INT64_MAX) -> int:
+    if isinstance(value, torch.SymInt):
+        return value  # type: ignore[return-value]
+    if not isinstance(value, int) and hasattr(value, "__index__"):
+        value = operator.index(value)
+    if isinstance(value, bool) or not isinstance(value, int):
+        raise TypeError(f"{call}: {name} must be an integer, but is {value!r}.")
+    if not INT64_MIN <= value <= largest:
+        raise ValueError(f"{call}: {name} is {value}, which does not fit in 64 bits.")
+    return value
+
+
+def as_bits(call: str, name: str, value: Any) -> int:
+    """A signed or unsigned 64-bit integer, as the int64 with the same bits."""
+    value = as_int(call, name, value, 2**64 - 1)
+    return int(value - 2**64) if value > INT64_MAX else value  # type: ignore[no-any-return]
+
+
+def as_shape(call: str, shape: Shape) -> list[int]:
+    if isinstance(shape, (tuple, list)):
+        return [as_int(call, "each entry of shape", size) for size in shape]
+    return [as_int(call, "shape, if not a tuple,", shape)]
+
+
+def as_dtype(call: str, dtype: Dtype) -> torch.dtype | None:
+    if dtype is None or isinstance(dtype, torch.dtype):
+        return dtype
+    if isinstance(dtype, str) and dtype.removeprefix("torch.") in BY_NAME:
+        return BY_NAME[dtype.removeprefix("torch.")]
+    raise TypeError(f"{call}: dtype must be a torch.dtype or its name, but is {dtype!r}.")

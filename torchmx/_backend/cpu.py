@@ -1,0 +1,71 @@
+"""The CPU kernels, in the fastest build that this processor runs."""
+
+import importlib
+import os
+from types import ModuleType
+
+from torch import Tensor
+
+from torchmx._backend.views import backed, packed, view_of
+from torchmx._dtypes import CODES
+from torchmx._native.processor import runs_avx2
+
+
+def _choose_simd() -> str:
+    available = ["avx2", "portable"] if runs_avx2() else ["portable"]
+    chosen = os.environ.get("TORCHMX_SIMD") or available[0]
+    if chosen not in available:
+        raise ValueError(f"TORCHMX_SIMD is {chosen!r}, but this processor runs only {available}.")
+    return chosen
+
+
+SIMD = _choose_simd()
+
+
+def _load(name: str) -> ModuleType:
+    return importlib.import_module(f"torchmx._native.{SIMD}.{name}")
+
+
+_keys = _load("keys")
+_poisson = _load("poisson")
+_multinomial = _load("multinomial")
+_table_build = _load("table_build")
+_table_lookup = _load("table_lookup")
+
+
+def derive_keys(parents: Tensor, data: Tensor, children: Tensor, split: bool) -> None:
+    _keys.derive(view_of(parents), view_of(data), children, split)
+
+
+def poisson(rates: Tensor, key: Tensor, out: Tensor, check: bool) -> int | None:
+    """With `check`, return the index of the first bad element of `out`, if there is one."""
+    bad: int | None = _poisson.sample(view_of(rates), packed(key), (out, CODES[out.dtype]), check)
+    return bad if check else None
+
+
+def multinomial(
+    weights: Tensor, key: Tensor, out: Tensor, normalized: bool, check: bool
+) -> int | None:
+    """With `check`, return the index of the first bad row, if there is one."""
+    bad: int | None = _multinomial.sample(
+        view_of(weights), packed(key), (out, CODES[out.dtype]), weights.shape[-1], normalized, check
+    )
+    return bad if check else None
+
+
+def build_table(slots: Tensor, keys: Tensor, values: Tensor | None, seed: int) -> None:
+    _table_build.build(slots, view_of(keys), None if values is None else packed(values), seed)
+
+
+def look_up(
+    slots: Tensor, keys: Tensor, default: Tensor | None, rows: Tensor | None, out: Tensor
+) -> int | None:
+    """Return the index of a key whose probe shows that the table is damaged, if there is one."""
+    damaged: int | None = _table_lookup.look_up(
+        backed(slots),
+        view_of(keys),
+        None if default is None else packed(default),
+        None if rows is None else packed(rows),
+        out,
+    )
+    return damaged

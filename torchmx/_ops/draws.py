@@ -1,0 +1,85 @@
+"""What all samplers do alike: finding a key, and laying out the result."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchmx._arguments import INT64_MAX, INT64_MIN
+from torchmx._backend.views import backed
+from torchmx._ops.checks import check_key, check_same_device
+from torchmx._ops.library import batch_first
+
+
+def key_for(
+    call: str, data: Tensor, key: Tensor | None, generator: torch.Generator | None
+) -> Tensor:
+    """The caller's key, or a fresh one, on the device of `data`.
+
+    Kernels are pure functions of the key because compilers merge equal calls to a stateful op.
+    """
+    device = data.device
+    if key is None:
+        # Passing `generator`, even as None, stops inductor from using its own 32-bit seed.
+        source = device if generator is None else generator.device
+        key = torch.randint(INT64_MIN, INT64_MAX, (2,), generator=generator, device=source)
+    elif generator is not None:
+        raise ValueError(f"{call}: pass key or generator, not both.")
+    return key if key.device == device else key.to(device)
+
+
+def samples_shape(
+    call: str, name: str, data: Tensor, batch: Sequence[int], key: Tensor, shape: Sequence[int]
+) -> list[int]:
+    """Check the key and `shape` against the batch shape of `data`."""
+    check_key(call, key)
+    check_same_device(call, "key", key, name, data)
+    if key.dim() > 1 and tuple(key.shape[:-1]) != tuple(batch[: key.dim() - 1]):
+        raise ValueError(
+            f"{call}: key has shape {tuple(key.shape)}, but its leading dimensions must be the "
+            f"leading ones of the batch shape of {name}, {tuple(batch)}."
+        )
+    for size in shape:
+        if size < 0:
+            raise ValueError(f"{call}: shape must not be negative, but is {tuple(shape)}.")
+    return [*batch, *shape]
+
+
+def destination(
+    size: list[int], dtype: torch.dtype, data: Tensor, key: Tensor, out: Tensor | None
+) -> Tensor:
+    """`out` if a kernel can write straight into it, else a new tensor."""
+    if (
+        out is not None
+        and out.layout is torch.strided
+        and not out.is_nested
+        and (list(out.shape), out.dtype, out.device) == (size, dtype, data.device)
+        and out.is_contiguous()
+        and not out.requires_grad
+        and not out.is_inference()
+        and not _overlap(out, data)
+        and not _overlap(out, key)
+    ):
+        # Writes through a pointer do not tell autograd that the tensor changed.
+        torch.autograd.graph.increment_version(out)
+        return backed(out)
+    return data.new_empty(size, dtype=dtype)
+
+
+def _overlap(first: Tensor, second: Tensor) -> bool:
+    a, b = first.untyped_storage(), second.untyped_storage()
+    return a.data_ptr() < b.data_ptr() + b.nbytes() and b.data_ptr() < a.data_ptr() + a.nbytes()
+
+
+def vmap_rule(name: str) -> Callable[..., tuple[Tensor, int]]:
+    """For a kernel op that starts (data, key): the mapped dimension becomes one with per-row keys."""
+
+    def rule(
+        info: Any, dims: Sequence[int | None], data: Tensor, key: Tensor, *rest: Any
+    ) -> tuple[Tensor, int]:
+        data = batch_first(data, dims[0], info.batch_size)
+        key = batch_first(key, dims[1], info.batch_size)
+        return getattr(torch.ops.torchmx, name)(data, key, *rest), 0
+
+    return rule

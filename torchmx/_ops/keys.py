@@ -1,0 +1,67 @@
+"""The ops that derive keys from keys."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchmx._backend import backend_of
+from torchmx._ops.checks import check_integers, check_key, check_same_device
+from torchmx._ops.library import batch_first, define_composite, define_kernel
+
+
+def _allocate(key: Tensor, data: Tensor, split: bool) -> Tensor:
+    call = "split" if split else "fold_in"
+    check_key(call, key)
+    check_integers(call, "data", data)
+    check_same_device(call, "data", data, "key", key)
+    for keys, items in zip(reversed(key.shape[:-1]), reversed(data.shape), strict=False):
+        if keys != items and keys != 1 and items != 1:
+            raise ValueError(
+                f"{call}: data has shape {tuple(data.shape)}, which does not broadcast with "
+                f"the keys' {tuple(key.shape[:-1])}."
+            )
+    return key.new_empty(torch.broadcast_tensors(key, data.unsqueeze(-1))[0].shape)
+
+
+def _derive(key: Tensor, data: Tensor, split: bool) -> Tensor:
+    children = _allocate(key, data, split)
+    if children.numel():
+        parents, data = key.expand_as(children), data.expand(children.shape[:-1])
+        backend_of(key).derive_keys(parents, data, children, split)
+    return children
+
+
+def _vmap(
+    info: Any, dims: Sequence[int | None], key: Tensor, data: Tensor, split: bool
+) -> tuple[Tensor, int]:
+    key = batch_first(key, dims[0], info.batch_size)
+    data = batch_first(data, dims[1], info.batch_size)
+    while key.dim() - 1 < data.dim():
+        key = key.unsqueeze(1)
+    while data.dim() < key.dim() - 1:
+        data = data.unsqueeze(1)
+    return torch.ops.torchmx._derive_keys(key, data, split), 0
+
+
+def _split(key: Tensor, n: int = 2) -> Tensor:
+    check_key("split", key)
+    if n < 0:
+        raise ValueError(f"split: n must not be negative, but is {n}.")
+    indices = torch.arange(n, device=key.device)
+    children: Tensor = torch.ops.torchmx._derive_keys(key.unsqueeze(-2), indices, True)
+    return children
+
+
+def _fold_in(key: Tensor, data: Tensor) -> Tensor:
+    device = data.device if key.is_cpu else key.device
+    children: Tensor = torch.ops.torchmx._derive_keys(key.to(device), data.to(device), False)
+    return children
+
+
+define_kernel(
+    "_derive_keys(Tensor key, Tensor data, bool split) -> Tensor", _derive, _allocate, _vmap
+)
+define_composite("split(Tensor key, SymInt n=2) -> Tensor", _split)
+define_composite("fold_in(Tensor key, Tensor data) -> Tensor", _fold_in)

@@ -1,0 +1,57 @@
+"""How an op is registered, and when a call may go round the dispatcher."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_library = torch.library.Library("torchmx", "DEF")
+
+
+def define_kernel(
+    schema: str, run: Callable[..., Any], fake: Callable[..., Any], vmap: Callable[..., Any] | None
+) -> None:
+    """An op that runs native code. It must be a pure function of its arguments.
+
+    `fake` checks the arguments and allocates the result; `run` calls it first.
+    """
+    name = _library.define(schema)
+    _library.impl(name, run, "CPU")
+    # Without this, results would silently require gradients.
+    _library.impl(name, torch.library.fallthrough_kernel, "Autograd")
+    torch.library.register_fake(f"torchmx::{name}", fake, lib=_library)
+    if vmap is not None:
+        torch.library.register_vmap(f"torchmx::{name}", vmap, lib=_library)
+
+
+def define_composite(schema: str, body: Callable[..., Any]) -> None:
+    """An op made of other ops, which every transform and compiler sees through."""
+    name = _library.define(schema)
+    # Without FuncTorchVmapMode, vmap would silently ignore its `randomness` argument.
+    for key in ("CompositeImplicitAutograd", "FuncTorchBatchedDecomposition", "FuncTorchVmapMode"):
+        _library.impl(name, body, key)
+
+
+def batch_first(tensor: Tensor, dim: int | None, size: int) -> Tensor:
+    """For vmap rules: the tensor with the mapped dimension in front, repeated if it had none."""
+    return tensor.expand(size, *tensor.shape) if dim is None else tensor.movedim(dim, 0)
+
+
+def runs_directly(*tensors: Tensor | None) -> bool:
+    """Whether nothing could tell that a call skipped the dispatcher, which would triple its cost."""
+    if (
+        torch.compiler.is_compiling()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._is_torch_function_mode_enabled()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._is_tracing()
+        or torch.autograd.profiler._is_profiler_enabled
+    ):
+        return False
+    for tensor in tensors:
+        if tensor is not None and not (
+            type(tensor) is Tensor and tensor.is_cpu and not tensor.is_neg()
+        ):
+            return False
+    return True

@@ -1,0 +1,132 @@
+"""The ops of `sample_multinomial`."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from torchmx._backend import backend_of
+from torchmx._dtypes import LARGEST_EXACT
+from torchmx._ops.checks import check_numeric, check_sample_dtype, place_of, subscript
+from torchmx._ops.draws import destination, key_for, samples_shape, vmap_rule
+from torchmx._ops.library import define_composite, define_kernel
+
+CALL = "sample_multinomial"
+DEFAULT_DTYPE = torch.int32
+# The integer rule drops up to 2^-62 of the total for each category.
+MAX_CATEGORIES = 2**36
+
+
+def _check_data(data: Tensor, dtype: torch.dtype, normalized: bool, check: bool) -> None:
+    check_numeric(CALL, "data", data)
+    check_sample_dtype(CALL, dtype, check)
+    if normalized and not data.is_floating_point():
+        raise TypeError(f"{CALL}: get_prob needs float probabilities, but data is {data.dtype}.")
+    if data.dim() == 0 or not 0 < data.shape[-1] <= MAX_CATEGORIES:
+        raise ValueError(
+            f"{CALL}: the last dimension of data must hold from 1 to 2^36 categories, "
+            f"but its shape is {tuple(data.shape)}."
+        )
+    if LARGEST_EXACT[dtype] < MAX_CATEGORIES and data.shape[-1] - 1 > LARGEST_EXACT[dtype]:
+        raise ValueError(
+            f"{CALL}: dtype {dtype} holds indices up to {LARGEST_EXACT[dtype]}, but data has "
+            f"{data.shape[-1]} categories. Use a wider dtype, such as torch.int64."
+        )
+
+
+def _allocate(
+    data: Tensor,
+    key: Tensor,
+    shape: Sequence[int],
+    dtype: torch.dtype,
+    normalized: bool,
+    check: bool,
+    out: Tensor | None = None,
+) -> Tensor:
+    _check_data(data, dtype, normalized, check)
+    size = samples_shape(CALL, "data", data, data.shape[:-1], key, shape)
+    return destination(size, dtype, data, key, out)
+
+
+def draw(
+    data: Tensor,
+    key: Tensor,
+    shape: Sequence[int],
+    dtype: torch.dtype,
+    normalized: bool,
+    check: bool,
+    out: Tensor | None = None,
+) -> Tensor:
+    samples = _allocate(data, key, shape, dtype, normalized, check, out)
+    if samples.numel():
+        bad = backend_of(data).multinomial(data, key, samples, normalized, check)
+        if bad is not None:
+            raise _explain(data, place_of(bad, data.shape[:-1]))
+    elif check and data.numel():
+        draw(data, key, (), dtype, normalized, check)  # Bad rows are refused even for no draws.
+    return samples
+
+
+def _explain(data: Tensor, place: tuple[int, ...]) -> ValueError:
+    weights = data[place].detach().double()
+    row = f"row {subscript('data', place)}" if place else "data"
+    invalid = ~(weights.isfinite() & (weights >= 0))
+    if invalid.any():
+        column = int(invalid.byte().argmax())
+        return ValueError(
+            f"{CALL}: weights must be finite and not negative, but "
+            f"{subscript('data', (*place, column))} is {weights[column].item():.7g}."
+        )
+    if not weights.any():
+        return ValueError(f"{CALL}: {row} has no positive weight: all {len(weights)} are 0.")
+    return ValueError(
+        f"{CALL}: get_prob needs probabilities that sum to 1 within 0.01, but {row} sums to "
+        f"{weights.sum().item():.7g}. Normalize it, or pass logits to sample_categorical."
+    )
+
+
+def _log_probabilities(data: Tensor, indices: Tensor) -> Tensor:
+    """Made of torch's own ops, so that every kind of differentiation works on it."""
+    extra = indices.dim() - (data.dim() - 1)
+    flat = indices.flatten(data.dim() - 1) if extra else indices.unsqueeze(-1)
+    # Many draws add into one gradient, and a half-precision sum would stop growing.
+    source = data.float() if extra and data.requires_grad and data.itemsize < 4 else data
+    chosen = source.gather(-1, flat.clamp(min=0)).masked_fill(flat < 0, torch.nan)
+    return chosen.log().to(data.dtype).reshape(indices.shape)
+
+
+def _sample_multinomial(
+    data: Tensor,
+    shape: Sequence[int] = (),
+    get_prob: bool = False,
+    dtype: torch.dtype | None = None,
+    *,
+    key: Tensor | None = None,
+    generator: torch.Generator | None = None,
+    check: bool = True,
+) -> list[Tensor]:
+    dtype = dtype or DEFAULT_DTYPE
+    _check_data(data, dtype, get_prob, check)
+    key = key_for(CALL, data, key, generator)
+    if not get_prob:
+        return [torch.ops.torchmx._multinomial(data.detach(), key, shape, dtype, False, check)]
+    indices = torch.ops.torchmx._multinomial(data.detach(), key, shape, torch.int64, True, check)
+    samples = indices.to(dtype)
+    if dtype.is_floating_point:
+        samples = samples.masked_fill(indices < 0, torch.nan)
+    return [samples, _log_probabilities(data, indices)]
+
+
+define_kernel(
+    "_multinomial(Tensor data, Tensor key, SymInt[] shape, ScalarType dtype, bool normalized, "
+    "bool check) -> Tensor",
+    draw,
+    _allocate,
+    vmap_rule("_multinomial"),
+)
+define_composite(
+    "sample_multinomial(Tensor data, SymInt[] shape=[], bool get_prob=False, "
+    "ScalarType? dtype=None, *, Tensor? key=None, Generator? generator=None, bool check=True) "
+    "-> Tensor[]",
+    _sample_multinomial,
+)

@@ -1,0 +1,55 @@
+"""Keys: the explicit state from which samplers draw. The same key gives the same samples."""
+
+import torch
+from torch import Tensor
+
+from torchmx._arguments import as_bits, as_int, require_tensor
+
+__all__ = ["fold_in", "key", "split"]
+
+
+def key(seed: int, device: torch.device | str | None = None) -> Tensor:
+    """Return the key for a seed, an int64 tensor of shape ``(2,)``.
+
+    Args:
+        seed: Any signed or unsigned 64-bit integer. Only its bits count.
+        device: Where to put the key. It does not change the samples.
+
+    Example:
+        >>> key(7)
+        tensor([7, 0])
+    """
+    return torch.tensor([as_bits("key", "seed", seed), 0], dtype=torch.int64, device=device)
+
+
+def split(key: Tensor, n: int = 2) -> Tensor:
+    """Derive ``n`` independent keys from each key, in shape ``key.shape[:-1] + (n, 2)``.
+
+    Example:
+        >>> for_noise, for_actions = split(key(7))
+        >>> split(for_actions, 5).shape
+        torch.Size([5, 2])
+    """
+    require_tensor("split", "key", key)
+    children: Tensor = torch.ops.torchmx.split(key, as_int("split", "n", n))
+    return children
+
+
+def fold_in(key: Tensor, data: int | Tensor) -> Tensor:
+    """Derive a key from a key and an integer, such as a step number or a request's id.
+
+    Args:
+        key: One key, or a tensor of them.
+        data: A 64-bit integer, or an integer tensor that broadcasts with ``key.shape[:-1]``.
+
+    Example:
+        >>> keys = fold_in(key(7), torch.tensor([1001, 1002]))
+        >>> torch.equal(keys[1], fold_in(key(7), 1002))
+        True
+    """
+    require_tensor("fold_in", "key", key)
+    if not isinstance(data, Tensor):
+        bits = as_bits("fold_in", "data", data)
+        data = torch.full((), bits, dtype=torch.int64, device=key.device)
+    children: Tensor = torch.ops.torchmx.fold_in(key, data)
+    return children

@@ -1,0 +1,165 @@
+"""MXNet's batched samplers."""
+
+from collections.abc import Sequence
+from typing import Literal, overload
+
+import torch
+from torch import Tensor
+
+from torchmx._arguments import Dtype, Shape, as_dtype, as_shape, require_tensor
+from torchmx._ops import multinomial, poisson
+from torchmx._ops.draws import key_for
+from torchmx._ops.library import runs_directly
+from torchmx._out import Out, as_outs, deliver
+
+__all__ = ["sample_multinomial", "sample_poisson"]
+
+
+def _check_inputs(call: str, name: str, data: Tensor, key: Tensor | None) -> None:
+    require_tensor(call, name, data)
+    if key is not None:
+        require_tensor(call, "key", key)
+
+
+def sample_poisson(
+    lam: Tensor,
+    shape: Shape = (),
+    dtype: Dtype = None,
+    *,
+    out: Tensor | None = None,
+    key: Tensor | None = None,
+    generator: torch.Generator | None = None,
+    check: bool = True,
+) -> Tensor:
+    """Draw Poisson counts for each rate in ``lam``.
+
+    Args:
+        lam: Rates from 0 to 1e18: a float or integer tensor with any shape and strides.
+        shape: The draws for each rate, appended to ``lam.shape``.
+        dtype: A float or integer dtype, or its name. The default is that of ``out``, or float32.
+            A count is exact and then rounded: float32 holds every count to 2^24, int64 all.
+        out: A tensor with the result's shape, dtype and device, which is filled and returned.
+        key: A key from :mod:`torchmx.random`, or one for each leading index of ``lam``.
+        generator: Where a key comes from if none is given. The default is torch's own.
+        check: Whether a bad rate, or a count past the range of ``dtype``, raises ``ValueError``.
+            If not, its place in the result holds -1 or NaN, and CUDA is never waited for.
+
+    Returns:
+        Counts of shape ``lam.shape + shape``, with no gradient.
+
+    Example:
+        >>> import torchmx
+        >>> sample_poisson(torch.tensor([0.0, 4.0, 1e6]), 2, "int64", key=torchmx.random.key(0))
+        tensor([[      0,       0],
+                [      8,       3],
+                [ 999596, 1000833]])
+    """
+    call = poisson.CALL
+    _check_inputs(call, "lam", lam, key)
+    outs = as_outs(call, out, 1)
+    first = outs[0] if outs else None
+    shape = as_shape(call, shape)
+    dtype = as_dtype(call, dtype) or (poisson.DEFAULT_DTYPE if first is None else first.dtype)
+    if runs_directly(lam, key, first):
+        counts = poisson.draw(lam, key_for(call, lam, key, generator), shape, dtype, check, first)
+    else:
+        counts = torch.ops.torchmx.sample_poisson(
+            lam, shape, dtype, key=key, generator=generator, check=check
+        )
+    return deliver(call, [counts], outs)[0] if outs else counts
+
+
+@overload
+def sample_multinomial(
+    data: Tensor,
+    shape: Shape = (),
+    get_prob: Literal[False] = False,
+    dtype: Dtype = None,
+    *,
+    out: Tensor | None = None,
+    key: Tensor | None = None,
+    generator: torch.Generator | None = None,
+    check: bool = True,
+) -> Tensor: ...
+
+
+@overload
+def sample_multinomial(
+    data: Tensor,
+    shape: Shape = (),
+    get_prob: Literal[True] = ...,
+    dtype: Dtype = None,
+    *,
+    out: Tensor | Sequence[Tensor] | None = None,
+    key: Tensor | None = None,
+    generator: torch.Generator | None = None,
+    check: bool = True,
+) -> tuple[Tensor, Tensor]: ...
+
+
+@overload
+def sample_multinomial(
+    data: Tensor,
+    shape: Shape = (),
+    get_prob: bool = False,
+    dtype: Dtype = None,
+    *,
+    out: Out = None,
+    key: Tensor | None = None,
+    generator: torch.Generator | None = None,
+    check: bool = True,
+) -> Tensor | tuple[Tensor, Tensor]: ...
+
+
+def sample_multinomial(
+    data: Tensor,
+    shape: Shape = (),
+    get_prob: bool = False,
+    dtype: Dtype = None,
+    *,
+    out: Out = None,
+    key: Tensor | None = None,
+    generator: torch.Generator | None = None,
+    check: bool = True,
+) -> Tensor | tuple[Tensor, Tensor]:
+    """Draw category indices, with replacement, from each row of weights in ``data``.
+
+    Args:
+        data: Finite, non-negative weights along the last dimension, at least one of them positive
+            in each row: a float or integer tensor with any strides. They need not sum to one.
+        shape: The draws for each row, appended to ``data.shape[:-1]``.
+        get_prob: Whether to return ``log(data[sample])`` too, differentiable in ``data``.
+            The rows must then be floats that sum to one within 0.01.
+        dtype: A dtype that holds every index, or its name. The default is int32.
+        out: A tensor with the samples' shape, dtype and device, which is filled and returned.
+            With ``get_prob`` it may be a pair.
+        key: A key from :mod:`torchmx.random`, or one for each leading index of the batch.
+        generator: Where a key comes from if none is given. The default is torch's own.
+        check: Whether a bad row raises ``ValueError``. If not, its samples are -1 or NaN, its
+            log-probabilities NaN, and CUDA is never waited for.
+
+    Returns:
+        Indices of shape ``data.shape[:-1] + shape``; with ``get_prob``, those and their
+        log-probabilities in the dtype of ``data``.
+
+    Example:
+        >>> sample_multinomial(torch.tensor([[0.0, 1.0], [1.0, 0.0]]), 3)
+        tensor([[1, 1, 1],
+                [0, 0, 0]], dtype=torch.int32)
+    """
+    call = multinomial.CALL
+    _check_inputs(call, "data", data, key)
+    outs = as_outs(call, out, 2 if get_prob else 1)
+    first = outs[0] if outs else None
+    shape = as_shape(call, shape)
+    dtype = as_dtype(call, dtype) or multinomial.DEFAULT_DTYPE
+    if not get_prob and runs_directly(data, key, first):
+        key = key_for(call, data, key, generator)
+        results = [multinomial.draw(data, key, shape, dtype, False, check, first)]
+    else:
+        results = torch.ops.torchmx.sample_multinomial(
+            data, shape, get_prob, dtype, key=key, generator=generator, check=check
+        )
+    if outs:
+        results = deliver(call, results, outs)
+    return (results[0], results[1]) if get_prob else results[0]

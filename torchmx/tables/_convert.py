@@ -1,0 +1,119 @@
+"""Turns the keys, values and defaults that users pass into tensors."""
+
+import numbers
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchmx._dtypes import INTEGERS, SIGNED
+from torchmx._ops.checks import check_dense, check_integers
+
+KEY_DTYPES = (torch.int32, torch.int64, torch.uint64)
+
+
+def as_tensor(call: str, name: str, data: Any, dtype: torch.dtype | None = None) -> Tensor:
+    """A tensor, array, number or nested list as a tensor. `dtype` applies to Python's integers."""
+    if isinstance(data, Tensor):
+        check_dense(call, name, data)
+        return data.detach()
+    try:
+        if hasattr(data, "__array__"):
+            # torch takes neither read-only arrays nor negative strides.
+            return torch.from_numpy(np.require(data, requirements="CW"))
+        return _from_list(data, dtype)
+    except (TypeError, ValueError, RuntimeError, OverflowError) as error:
+        raise TypeError(
+            f"{call}: {name} must be a tensor, or an array or list of numbers that fit one dtype "
+            f"({error})."
+        ) from error
+
+
+def _from_list(data: Any, dtype: torch.dtype | None) -> Tensor:
+    try:
+        tensor = torch.tensor(data, device="cpu")
+    except (ValueError, RuntimeError, OverflowError):
+        if not all(isinstance(item, int) for item in np.array(data, dtype=object).flat):
+            raise
+        return torch.from_numpy(np.array(data, dtype=np.uint64))
+    if tensor.numel() == 0:
+        return tensor.to(dtype or torch.int64)
+    if dtype is torch.uint64 and tensor.dtype is torch.int64:
+        return torch.from_numpy(np.array(data, dtype=np.uint64))
+    return tensor
+
+
+def as_stored_keys(call: str, keys: Any) -> Tensor:
+    """Keys for a new table, widened to one of KEY_DTYPES."""
+    tensor = as_tensor(call, "keys", keys)
+    check_integers(call, "keys", tensor)
+    if tensor.dtype in KEY_DTYPES:
+        return tensor
+    return tensor.to(torch.int64 if tensor.dtype is torch.uint32 else torch.int32)
+
+
+def as_queries(call: str, keys: Any, key_dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Keys to look up. Integers of different widths are compared by value."""
+    if not isinstance(keys, Tensor):
+        keys = as_tensor(call, "keys", keys, key_dtype).to(device)
+    tensor: Tensor = keys
+    if tensor.dtype is not key_dtype:
+        if tensor.dtype not in INTEGERS:
+            raise TypeError(
+                f"{call}: the table's keys are {key_dtype}, but these are {keys.dtype}."
+            )
+        if tensor.itemsize == 8 and torch.uint64 in (tensor.dtype, key_dtype):
+            raise TypeError(
+                f"{call}: the table's keys are {key_dtype}, but these are {tensor.dtype}, and the "
+                f"two read the top bit differently. Convert them with .to({key_dtype})."
+            )
+    return tensor
+
+
+def never_stored(queries: Tensor, key_dtype: torch.dtype) -> Tensor | None:
+    """Which queries are negative, if widening them would make them equal a uint64 key."""
+    return queries < 0 if key_dtype is torch.uint64 and queries.dtype in SIGNED else None
+
+
+def as_values(call: str, name: str, data: Any, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Values in a table's dtype. Floats may be rounded; any other loss is an error."""
+    if isinstance(data, Tensor):
+        check_dense(call, name, data)
+        if data.dtype is not dtype and not _widens(data.dtype, dtype):
+            raise TypeError(f"{call}: the table's values are {dtype}, but {name} is {data.dtype}.")
+        return data.detach().to(device, dtype)
+    if isinstance(data, (bool, int, float, complex)):
+        _check_holds(call, name, dtype, data)
+        return torch.full((), data, dtype=dtype, device=device)
+    items = np.asarray(data, dtype=object)
+    for item in items.flat:
+        _check_holds(call, name, dtype, item)
+    return torch.tensor(items.tolist(), dtype=dtype, device=device)
+
+
+def _widens(source: torch.dtype, target: torch.dtype) -> bool:
+    if source in INTEGERS and target in INTEGERS:
+        wide, narrow = torch.iinfo(target), torch.iinfo(source)
+        return wide.min <= narrow.min and narrow.max <= wide.max
+    return target.is_complex or (target.is_floating_point and not source.is_complex)
+
+
+def _check_holds(call: str, name: str, dtype: torch.dtype, number: Any) -> None:
+    if not isinstance(number, (numbers.Number, np.bool_)):
+        raise TypeError(f"{call}: the table's values are {dtype}, but {name} holds {number!r}.")
+    if dtype.is_complex:
+        return
+    value: Any = number
+    if isinstance(value, complex):
+        holds = False
+    elif dtype.is_floating_point:
+        holds = not torch.finfo(dtype).max < abs(value) < float("inf")
+    elif dtype is torch.bool:
+        holds = value in (0, 1)
+    else:
+        holds = torch.iinfo(dtype).min <= value <= torch.iinfo(dtype).max and value == int(value)
+    if not holds:
+        raise ValueError(
+            f"{call}: the table's values are {dtype}, which cannot hold {name} {value}."
+        )

@@ -17,6 +17,7 @@ FLAGS = [
     "-std=c++17",
     "-O3",
     "-g0",
+    "-Wno-maybe-uninitialized",
     "-fvisibility=hidden",
     "-fno-strict-aliasing",
     "-fno-math-errno",

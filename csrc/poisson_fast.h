@@ -1,4 +1,4 @@
-// Two float32 shortcuts to the count of poisson_rule.h, from a draw's head alone. Each carries a
+// Float32 shortcuts to the count of poisson_rule.h, from a draw's head alone. Each carries a
 // bound on its own error, and answers UNDECIDED unless the draw is clear of the nearest boundary
 // between counts by that bound. A rate out of its range, a bad one included, is UNDECIDED too.
 #pragma once
@@ -9,13 +9,35 @@ namespace tmx {
 
 constexpr int32_t UNDECIDED = -1;
 
-// The ranges overlap, so that either can settle most of what the other leaves.
+// The ranges overlap, so that one can settle most of what another leaves.
+constexpr float SHORT_SUM_MAX_RATE = 0.5f;
 constexpr float SUM_MAX_RATE = 12;
 constexpr float EXPANSION_MIN_RATE = 4;
 constexpr float EXPANSION_MAX_RATE = 0x1p30f;
 
+// For rates so small that counts past 3 are rare, `PoissonSum` below with no loop.
+template <class F, class I>
+TMX_INLINE I poisson_short_sum(F rate, I head) {
+  const F square = rate * rate, one = rate + 1.0f;
+  const F two = mul_add(square, splat<F>(1.f / 2), one);
+  const F three = mul_add(square, rate * (1.f / 6), two);
+  const F rest = horner(rate, 1.f / 24, 1.f / 120, 1.f / 720, 1.f / 4725);
+  // The series is within 2e-8 of e^rate, and rounding adds under 1e-6 to either side of a compare.
+  const F target = approximate_uniform(head) * mul_add(square * square, rest, three);
+  const F low = target - 2e-6f, high = target + 2e-6f;
+  const F next = low < one ? (low < 1.0f ? splat<F>(1) : one) : (low < two ? two : three);
+  const I count = low < one ? (low < 1.0f ? I{} : I{} + 1) : (low < two ? I{} + 2 : I{} + 3);
+  return (high < next) & (rate >= 0.0f) & (rate < SHORT_SUM_MAX_RATE) ? count : I{} + UNDECIDED;
+}
+
 // After this many terms, the sum at SUM_MAX_RATE is within rounding of e^rate.
 constexpr int SUM_TERMS = 36;
+
+// e^rate, or 0 for a rate out of the sum's range.
+template <class F>
+TMX_INLINE F poisson_sum_total(F rate) {
+  return (rate >= 0.0f) & (rate < SUM_MAX_RATE) ? approximate_exp2(rate * 1.44269504f) : F{};
+}
 
 // Subtracts rate^k / k! from u e^rate until nothing is left, for k = 0, 1, 2, ...
 template <class F, class I, class U>
@@ -26,10 +48,9 @@ struct PoissonSum {
 
   // Rounding, in units of 2^-24 e^rate, is under 8 + 3.5 rate. `u` is raised by that bound, so
   // that only a `rest` just above zero is in doubt.
-  TMX_INLINE void start(F rate, I head) {
-    const auto usable = (rate >= 0.0f) & (rate < SUM_MAX_RATE);
+  TMX_INLINE void start(F rate, F total, I head) {
+    const auto usable = total > 0.0f;
     rate = usable ? rate : F{};
-    const F total = approximate_exp2(rate * 1.44269504f);
     const F error = horner(rate, 8e-7f, 2.5e-7f);
     slack = (error + error) * total;
     ratio = rate * (1.0f / 16);
@@ -39,7 +60,8 @@ struct PoissonSum {
     overshoots = bit_cast<I>(rest) >> 31;
   }
 
-  // `factor` comes from `sum_factor`. The 1e-20 keeps `power` from turning subnormal, which is slow.
+  // `factor` comes from `sum_factor`. The 1e-20 keeps `power` from turning subnormal, which is
+  // slow.
   TMX_INLINE void step(float factor) {
     power = mul_add(power, ratio, splat<F>(1e-20f));
     rest = mul_add(power, splat<F>(factor), rest);

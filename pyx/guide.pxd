@@ -2,19 +2,22 @@
 
 Threshold i is the cumulative probability of outcome i in units of 2^-32, less 2^31 so that signed
 compares order it, and right to within one unit. The top bits of a head pick a cell, which says how
-many thresholds lie below it; one vector compare then counts the rest. A head within a unit of a
-threshold is left to the exact rule.
+many thresholds lie below it; if it holds any, one vector compare counts the rest. A head within a
+unit of a threshold is left to the exact rule.
 """
 from libc.stdint cimport INT32_MAX, INT32_MIN, int32_t, int64_t, uint32_t
 from libc.string cimport memset
 
-from lanes cimport (LANES, below, count_negative, doubles, ints, least, load_ints, prefetch,
-                    store_rounded, vdouble)
+from heads cimport PADDED_TILE, list_negative
+from lanes cimport (LANES, below, count_negative, doubles, gather, greatest, ints, last_lane, least,
+                    load_ints, prefetch, running_max, shift_right, store, store_rounded, vdouble,
+                    vint)
 
 
 cdef struct Guide:
     int32_t* thresholds
-    int32_t* starts
+    # For each cell, the thresholds in or below it, and OPEN if any is in it. Entry -1 is 0.
+    int32_t* ends
     int64_t size, cells
     int shift
 
@@ -22,14 +25,16 @@ cdef struct Guide:
 cdef enum:
     # Past the last threshold: room for a writer's last block, and for a reader's window.
     GUIDE_PADDING = 80
+    CELL_GROUP = 8
+    OPEN = -0x7fffffff - 1
 
 
 cdef inline int64_t plan_guide(Guide* guide, int64_t size, int64_t draws) noexcept nogil:
     """Choose the number of cells, and return the bytes that `place_guide` needs."""
-    cdef int64_t wanted = max(size // 2, min(min(draws // 8, 16 * size), 4096))
+    cdef int64_t wanted = max(size // 2, min(draws // 2, 64 * size, 4096))
     guide.size = size
-    guide.shift = 31
-    guide.cells = 2
+    guide.shift = 29
+    guide.cells = CELL_GROUP
     while guide.cells < wanted:
         guide.cells *= 2
         guide.shift -= 1
@@ -38,7 +43,8 @@ cdef inline int64_t plan_guide(Guide* guide, int64_t size, int64_t draws) noexce
 
 cdef inline void place_guide(Guide* guide, void* memory) noexcept nogil:
     guide.thresholds = <int32_t*>memory
-    guide.starts = guide.thresholds + guide.size + GUIDE_PADDING
+    guide.ends = guide.thresholds + guide.size + GUIDE_PADDING + 1
+    (guide.ends - 1)[0] = 0
 
 
 cdef inline void store_thresholds(int32_t* target, vdouble sums, vdouble scale) noexcept nogil:
@@ -50,7 +56,6 @@ cdef inline void seal_thresholds(Guide* guide) noexcept nogil:
     cdef int64_t i
     for i in range(guide.size - 1, guide.size + LANES + 1):
         guide.thresholds[i] = INT32_MAX
-    guide.starts[guide.cells] = guide.size - 1
 
 
 cdef inline int64_t first_not_below(
@@ -64,26 +69,37 @@ cdef inline int64_t first_not_below(
     return low
 
 
-cdef inline void fill_cells(int64_t begin, int64_t end, void* context) noexcept nogil:
-    """Fill a range of cells from the sealed thresholds."""
+cdef inline int64_t thresholds_before(const Guide* guide, int64_t cell) noexcept nogil:
+    if cell == guide.cells:
+        return guide.size
+    return first_not_below(guide.thresholds, 0, guide.size - 1, (cell << guide.shift) + INT32_MIN)
+
+
+cdef inline void fill_cells(int64_t first, int64_t stop, void* context) noexcept nogil:
+    """Fill a range of groups of CELL_GROUP cells from the sealed thresholds."""
     cdef Guide* guide = <Guide*>context
-    cdef int32_t* starts = guide.starts
-    cdef const int32_t* thresholds = guide.thresholds
-    cdef int shift = guide.shift
-    cdef int64_t cell
-    cdef int32_t last = guide.size - 1
-    cdef int32_t i = first_not_below(thresholds, 0, last, <int32_t>((begin << shift) + INT32_MIN))
-    cdef int32_t passed = i
-    memset(starts + begin, 0, 4 * (end - begin))
-    while True:
-        cell = (<uint32_t>(thresholds[i] ^ INT32_MIN) >> shift) + 1
-        if cell >= end:
-            break
-        i += 1
-        starts[cell] = i
-    for cell in range(begin, end):
-        passed = max(passed, starts[cell])
-        starts[cell] = passed
+    cdef int32_t* ends = guide.ends
+    cdef int64_t begin = first * CELL_GROUP, end = stop * CELL_GROUP, cell
+    cdef int64_t i = thresholds_before(guide, begin), last = thresholds_before(guide, end) - 1
+    cdef int32_t cells[LANES]
+    cdef vint marks, passed = ints(i)
+    cdef int k
+    memset(ends + begin, 0, 4 * (end - begin))
+    while i <= last:
+        # Rounding can leave neighbours a unit out of order, so keep to this range's own cells.
+        marks = shift_right(load_ints(guide.thresholds + i) ^ ints(INT32_MIN), guide.shift)
+        store(cells, least(greatest(marks, ints(begin)), ints(end - 1)))
+        if last - i >= LANES:
+            for k in range(LANES):
+                ends[cells[k]] = i + k + 1
+        else:
+            for k in range(last - i + 1):
+                ends[cells[k]] = i + k + 1
+        i += LANES
+    for cell from begin <= cell < end by LANES:
+        marks = running_max(load_ints(ends + cell))
+        store(ends + cell, greatest(marks, passed) | -load_ints(ends + cell) & ints(OPEN))
+        passed = greatest(last_lane(marks), passed)
 
 
 cdef inline int64_t draw_guided(
@@ -91,19 +107,29 @@ cdef inline int64_t draw_guided(
 ) noexcept nogil:
     """Write an outcome for each head, and list and count the draws that are in doubt."""
     cdef const int32_t* thresholds = guide.thresholds
-    cdef const int32_t* starts = guide.starts
+    cdef const int32_t* ends = guide.ends
     cdef int shift = guide.shift
-    cdef int64_t j, i, doubts = 0
+    cdef vint low_bits = ints((1 << shift) - 1), edge = ints((1 << shift) - 3), head
+    cdef int32_t starts[PADDED_TILE]
+    cdef int64_t j, k, i, searches, doubts = 0
     cdef int32_t key
-    for j in range(n):
-        samples[j] = starts[<uint32_t>heads[j] >> shift]
-        prefetch(thresholds + samples[j])
-    for j in range(n):
+    for j from 0 <= j < n by LANES:
+        head = load_ints(heads + j)
+        # At the edge of a cell, the next one's first threshold may be within a unit.
+        store(
+            samples + j,
+            gather(ends, shift_right(head, shift)) | (edge - (head & low_bits)) & ints(OPEN),
+        )
+    searches = list_negative(samples, n, pending)
+    for k in range(searches):
+        starts[k] = ends[<int64_t>(<uint32_t>heads[pending[k]] >> shift) - 1] & ~OPEN
+        prefetch(thresholds + starts[k])
+    for k in range(searches):
+        j = pending[k]
         key = heads[j] ^ INT32_MIN
-        i = samples[j]
-        i += count_negative(below(load_ints(thresholds + i), ints(key)))
+        i = starts[k] + count_negative(below(load_ints(thresholds + starts[k]), ints(key)))
         if thresholds[i] <= <int64_t>key + 1:
-            i = first_not_below(thresholds, i, starts[(<uint32_t>heads[j] >> shift) + 1], key)
+            i = first_not_below(thresholds, i, samples[j] & ~OPEN, key)
             if thresholds[i] <= <int64_t>key + 1:
                 pending[doubts] = j
                 doubts += 1

@@ -1,8 +1,9 @@
-"""The first 32 random bits of consecutive draws."""
+"""A tile of consecutive draws: their first 32 random bits, and which of them need more work."""
 from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from common cimport Block, Keys, Philox
+from lanes cimport LANES, load_ints, lowest_bit, signs
 
 
 cdef extern from "cpu/philox_lanes.h" namespace "tmx" nogil:
@@ -17,8 +18,8 @@ cdef extern from "cpu/philox_lanes.h" namespace "tmx" nogil:
 cdef enum:
     # Draws handled at once: whole Philox batches, with all of a kernel's buffers in the L1 cache.
     TILE = 960
-    # Vector loops run past the end of a tile, by less than this.
-    PADDED_TILE = TILE + 64
+    # Vector loops run past the end of a tile. Buffers 4 KiB apart would alias in the store queue.
+    PADDED_TILE = TILE + 96
 
 
 cdef inline void fill_heads(
@@ -51,3 +52,19 @@ cdef inline void fill_heads(
         key += 1
         index = 0
     memset(heads, 0, 4 * 16)
+
+
+cdef inline int64_t list_negative(const int32_t* values, int64_t n, int32_t* places) noexcept nogil:
+    """List and count the places of the negative values in a padded tile."""
+    cdef int64_t i, k, found = 0
+    cdef uint64_t bits
+    for i from 0 <= i < n by 64:
+        bits = 0
+        for k from 0 <= k < 64 by LANES:
+            bits |= <uint64_t>signs(load_ints(values + i + k)) << k
+        bits &= ~<uint64_t>0 >> max(0, i + 64 - n)
+        while bits:
+            places[found] = i + lowest_bit(bits)
+            found += 1
+            bits &= bits - 1
+    return found

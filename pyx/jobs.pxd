@@ -1,6 +1,6 @@
 """The job of each kernel, filled in from Python arguments. The CPU and CUDA take the same jobs.
 
-A `view` is what torchmx._backend.views.view_of returns for a tensor that was checked already.
+A `view` comes from torchmx._backend.views. Other tensors are contiguous. Shapes are checked already.
 """
 from libc.stdint cimport int64_t, uint64_t, uintptr_t
 
@@ -76,16 +76,23 @@ cdef extern from "table.h" namespace "tmx" nogil:
         Values rows, fallback, out
 
 
-cdef inline char* address_of(tensor) except? NULL:
-    return <char*><uintptr_t>tensor.data_ptr()
+cdef inline char* address_of(tensor, int64_t extent) except? NULL:
+    """Refuse a storage that was freed or shrunk under its tensor, as FSDP does to parameters."""
+    cdef char* address = <char*><uintptr_t>tensor.data_ptr()
+    cdef int64_t needed = (<int64_t>tensor.storage_offset() + extent) * <int64_t>tensor.itemsize
+    if extent and (address == NULL or <int64_t>tensor.untyped_storage().nbytes() < needed):
+        raise ValueError(
+            f"torchmx: a tensor of shape {tuple(tensor.shape)} needs {needed} bytes of storage, "
+            "but its storage has been freed or resized."
+        )
+    return address
 
 
 cdef inline int set_strided(Strided* strided, tuple view) except -1:
     """Drop dimensions of length 1 and merge those that lie end to end."""
-    cdef int64_t size, stride
+    cdef int64_t size, stride, extent = 1
     cdef int last = 0
     tensor, strided.dtype = view
-    strided.data = address_of(tensor)
     strided.count = strided.sizes[0] = strided.strides[0] = 1
     sizes, strides = tensor.shape, tensor.stride()
     for dim in range(len(strides) - 1, -1, -1):
@@ -100,22 +107,25 @@ cdef inline int set_strided(Strided* strided, tuple view) except -1:
             last += 1
             strided.sizes[last], strided.strides[last] = size, stride
         strided.count *= size
+        extent += (size - 1) * stride
     strided.dims = last + 1
+    strided.data = address_of(tensor, extent if strided.count else 0)
     return 0
 
 
 cdef inline int set_draws(Samples* out, Keys* keys, tuple view, key, int stream) except -1:
     tensor, out.dtype = view
-    out.data = address_of(tensor)
     out.count = tensor.numel()
-    keys.data = <uint64_t*>address_of(key)
-    keys.draws_per_key = out.count // (<int64_t>key.numel() // 2)
+    out.data = address_of(tensor, out.count)
+    cdef int64_t words = key.numel()
+    keys.data = <uint64_t*>address_of(key, words)
+    keys.draws_per_key = out.count // (words // 2)
     keys.stream = stream
     return 0
 
 
 cdef inline int set_table(Table* table, slots) except -1:
-    table.header = <Header*>address_of(slots)
+    table.header = <Header*>address_of(slots, slots.numel())
     table.buckets = <Bucket*>table.header + 1
     table.bucket_count = slots.shape[0] - 1
     return 0
@@ -126,7 +136,7 @@ cdef inline int set_values(Values* values, tensor, int64_t width) except -1:
     values.data = NULL
     values.count = 0
     if tensor is not None:
-        values.data = address_of(tensor)
+        values.data = address_of(tensor, tensor.numel())
         values.count = tensor.nbytes // width
     return 0
 
@@ -134,7 +144,7 @@ cdef inline int set_values(Values* values, tensor, int64_t width) except -1:
 cdef inline int set_derive_job(DeriveJob* job, parents, data, children, bint split) except -1:
     set_strided(&job.parents, parents)
     set_strided(&job.data, data)
-    job.children = <uint64_t*>address_of(children)
+    job.children = <uint64_t*>address_of(children, 2 * job.data.count)
     job.stream = SPLIT if split else FOLD_IN
     return 0
 

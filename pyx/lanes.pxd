@@ -12,8 +12,9 @@ cdef extern from "cpu/lanes.h" namespace "tmx" nogil:
         vint operator-(vint)
         vint operator&(vint)
         vint operator|(vint)
+        vint operator^(vint)
         vint operator~()
-        int32_t operator[](int)
+        vint operator-()
 
     cppclass vfloat:
         vfloat operator+(vfloat)
@@ -32,6 +33,7 @@ cdef extern from "cpu/lanes.h" namespace "tmx" nogil:
     vint load_ints "tmx::load"(const int32_t* source)
     vfloat load_floats "tmx::load"(const float* source)
     vdouble load_wide(const double* source)
+    vint gather(const int32_t* source, vint places)
     void store(int32_t* target, vint x)
     void store(float* target, vfloat x)
     void store(double* target, vdouble x)
@@ -41,18 +43,25 @@ cdef extern from "cpu/lanes.h" namespace "tmx" nogil:
     vint bits_of(vfloat x)
     vint below(vint a, vint b)
     vint below(vfloat a, vfloat b)
-    vint above_unsigned(vint a, vint b)
+    vint shift_right(vint x, int bits)
+    vint least(vint a, vint b)
     vfloat least(vfloat a, vfloat b)
     vdouble least(vdouble a, vdouble b)
-    vdouble greatest(vdouble a, vdouble b)
+    vint greatest(vint a, vint b)
 
     bint all_negative(vint x)
     int count_negative(vint x)
-    int append_lanes(int32_t* target, vint chosen, vint first)
+    uint32_t signs(vint x)
     double sum_of_lanes(vdouble x)
     vdouble running_sum(vdouble x)
+    vint running_max(vint x)
     vdouble last_lane(vdouble x)
+    vint last_lane(vint x)
 
     uint32_t matching_slots(const uint64_t* tags, uint64_t tag)
-    int lowest_bit(uint32_t mask)
+    uint32_t match_four(
+        const uint64_t** buckets, const uint64_t* tags, uint64_t missing, bint presence,
+        uint64_t* payloads,
+    )
+    int lowest_bit(uint64_t mask)
     void prefetch(const void* address)

@@ -8,7 +8,7 @@ from libc.stdint cimport int32_t, int64_t
 
 from common cimport Uniform
 from exact_row cimport BLOCK, BLOCK_GRAIN, SPAN, ExactRow, draw_exactly, is_good, read_blocks
-from guide cimport Guide, draw_guided, fill_cells, seal_thresholds, store_thresholds
+from guide cimport CELL_GROUP, Guide, draw_guided, fill_cells, seal_thresholds, store_thresholds
 from heads cimport PADDED_TILE, TILE, fill_heads
 from jobs cimport MultinomialJob
 from lanes cimport (WIDE_LANES, doubles, last_lane, least, running_sum, store, sum_of_lanes,
@@ -86,8 +86,8 @@ cdef inline void draw_by_guide(int64_t begin, int64_t end, void* context) noexce
     cdef LongRow* row = <LongRow*>context
     cdef const MultinomialJob* job = row.exact.job
     cdef int32_t heads[PADDED_TILE]
-    cdef int32_t samples[TILE]
-    cdef int32_t pending[TILE]
+    cdef int32_t samples[PADDED_TILE]
+    cdef int32_t pending[PADDED_TILE]
     cdef int64_t start = row.exact.row * job.draws + begin, n, i, j
     while begin < end:
         n = min(TILE, end - begin)
@@ -160,7 +160,7 @@ cdef inline bint draw_long_row(LongRow* row) noexcept nogil:
     if guided:
         parallel_for(blocks, BLOCK_GRAIN, set_thresholds, row)
         seal_thresholds(&row.guide)
-        parallel_for(row.guide.cells, GUIDED_GRAIN, fill_cells, &row.guide)
+        parallel_for(row.guide.cells // CELL_GROUP, GUIDED_GRAIN // CELL_GROUP, fill_cells, &row.guide)
         parallel_for(job.draws, grain, draw_by_guide, row)
     else:
         parallel_for(job.draws, grain, draw_by_search, row)

@@ -1,7 +1,7 @@
 """The CPU kernel of `sample_poisson`.
 
 A tile of draws goes through the float32 shortcut that suits most of its rates. What that leaves
-goes through the other shortcut, and the rare rest to the float64 rule. A rate with many draws gets
+goes through the other shortcuts, and the rare rest to the float64 rule. A rate with many draws gets
 a guide table in place of the shortcuts. All give the count of csrc/poisson_rule.h.
 """
 from libc.math cimport sqrt
@@ -9,13 +9,13 @@ from libc.stdint cimport INT32_MAX, int32_t, int64_t
 from libc.stdlib cimport free
 
 from common cimport ALL_GOOD, Uniform, ceil_div, fits_float, largest_sample, to_float32
-from guide cimport (Guide, draw_guided, fill_cells, place_guide, plan_guide, seal_thresholds,
-                    store_thresholds)
-from heads cimport PADDED_TILE, TILE, fill_heads
+from guide cimport (CELL_GROUP, Guide, draw_guided, fill_cells, place_guide, plan_guide,
+                    seal_thresholds, store_thresholds)
+from heads cimport PADDED_TILE, TILE, fill_heads, list_negative
 from jobs cimport PoissonJob, set_poisson_job
-from lanes cimport (LANES, WIDE_LANES, above_unsigned, all_negative, append_lanes, below, bits_of,
+from lanes cimport (LANES, WIDE_LANES, all_negative, below, bits_of,
                     count_negative, doubles, floats, ints, load_floats, load_ints, load_wide,
-                    store, vfloat, vint)
+                    prefetch, store, vfloat, vint)
 from runtime cimport (allocate, connect_to_torch, parallel_for, prepare_output, read_tile, report,
                       write_tile)
 
@@ -32,17 +32,19 @@ cdef extern from "poisson_rule.h" namespace "tmx" nogil:
 
 
 cdef extern from "poisson_fast.h" namespace "tmx" nogil:
-    const float SUM_MAX_RATE, EXPANSION_MAX_RATE
+    const float SHORT_SUM_MAX_RATE, SUM_MAX_RATE, EXPANSION_MAX_RATE
     enum:
         SUM_TERMS
 
     cppclass PoissonSum "tmx::PoissonSum<tmx::vfloat, tmx::vint, tmx::vuint>":
         vfloat rest
-        void start(vfloat rate, vint head)
+        void start(vfloat rate, vfloat total, vint head)
         void step(float factor)
         vint count(int steps)
 
+    vfloat poisson_sum_total(vfloat rate)
     float sum_factor(int step)
+    vint poisson_short_sum(vfloat rate, vint head)
     vfloat normal_depth(vint head)
     vfloat approximate_normal(vint head, vfloat depth)
     vint poisson_expansion(vfloat rate, vfloat residue, vfloat w)
@@ -70,16 +72,26 @@ cdef struct Draws:
     int64_t n
 
 
+ctypedef void (*Shortcut)(const Draws* draws, int32_t* counts) noexcept nogil
+
 cdef float NO_RESIDUES[PADDED_TILE]
 
 
 cdef void by_sum(const Draws* draws, int32_t* counts) noexcept nogil:
     cdef PoissonSum a, b  # Two at once, since each step waits for the one before.
-    cdef int64_t i
+    cdef int64_t i, j, n = draws.n
     cdef int steps, k
-    for i from 0 <= i < draws.n by PAIR:
-        a.start(load_floats(draws.rates + i), load_ints(draws.heads + i))
-        b.start(load_floats(draws.rates + i + LANES), load_ints(draws.heads + i + LANES))
+    cdef float totals[PADDED_TILE]
+    cdef const float* rates = draws.rates
+    cdef const int32_t* heads = draws.heads
+    for i from 0 <= i < n by PAIR:
+        prefetch(rates + i + TILE)
+        store(totals + i, poisson_sum_total(load_floats(rates + i)))
+        store(totals + i + LANES, poisson_sum_total(load_floats(rates + i + LANES)))
+    for i from 0 <= i < n by PAIR:
+        j = i + LANES
+        a.start(load_floats(rates + i), load_floats(totals + i), load_ints(heads + i))
+        b.start(load_floats(rates + j), load_floats(totals + j), load_ints(heads + j))
         steps = 0
         while True:
             for k in range(4):
@@ -89,13 +101,23 @@ cdef void by_sum(const Draws* draws, int32_t* counts) noexcept nogil:
             if all_negative(bits_of(a.rest) & bits_of(b.rest)) or steps == SUM_TERMS:
                 break
         store(counts + i, a.count(steps))
-        store(counts + i + LANES, b.count(steps))
+        store(counts + j, b.count(steps))
+
+
+cdef void by_short_sum(const Draws* draws, int32_t* counts) noexcept nogil:
+    cdef const float* rates = draws.rates
+    cdef const int32_t* heads = draws.heads
+    cdef int64_t i, n = draws.n
+    for i from 0 <= i < n by LANES:
+        prefetch(rates + i + TILE)
+        store(counts + i, poisson_short_sum(load_floats(rates + i), load_ints(heads + i)))
 
 
 cdef void by_expansion(const Draws* draws, int32_t* counts) noexcept nogil:
     cdef float w[PADDED_TILE]
     cdef int64_t i
     for i from 0 <= i < draws.n by LANES:
+        prefetch(draws.rates + i + TILE)
         store(w + i, normal_depth(load_ints(draws.heads + i)))
     for i from 0 <= i < draws.n by LANES:
         store(w + i, approximate_normal(load_ints(draws.heads + i), load_floats(w + i)))
@@ -105,33 +127,32 @@ cdef void by_expansion(const Draws* draws, int32_t* counts) noexcept nogil:
         ))
 
 
-cdef bint mostly_small(const Draws* draws) noexcept nogil:
-    cdef int64_t i, balance = 0
-    for i from 0 <= i < draws.n by 4 * LANES:
-        balance += 2 * count_negative(below(load_floats(draws.rates + i), floats(SUM_MAX_RATE)))
-        balance -= LANES
-    return balance >= 0
+cdef Shortcut best_shortcut(const Draws* draws) noexcept nogil:
+    """Judged by a sample of the rates."""
+    cdef int64_t i, seen = 0, tiny = 0, small = 0
+    for i from 0 <= i < draws.n by 7 * LANES:
+        tiny += count_negative(below(load_floats(draws.rates + i), floats(SHORT_SUM_MAX_RATE)))
+        small += count_negative(below(load_floats(draws.rates + i), floats(SUM_MAX_RATE)))
+        seen += LANES
+    return by_short_sum if 8 * tiny >= 7 * seen else by_sum if 2 * small >= seen else by_expansion
 
 
 cdef int64_t list_unsettled(
-    const int32_t* counts, int64_t n, int64_t largest, int32_t* pending
+    int32_t* counts, int64_t n, int64_t largest, int32_t* pending
 ) noexcept nogil:
     """List the counts that are undecided, or too large for the output."""
-    cdef vint limit = ints(min(largest, INT32_MAX))
-    cdef int64_t i, found = 0
-    for i from 0 <= i < n by LANES:
-        found += append_lanes(
-            pending + found, above_unsigned(load_ints(counts + i), limit), ints(i)
-        )
-    while found and pending[found - 1] >= n:
-        found -= 1
-    return found
+    cdef int64_t i
+    if largest < INT32_MAX:
+        for i from 0 <= i < n by LANES:
+            store(counts + i, load_ints(counts + i) | below(ints(largest), load_ints(counts + i)))
+    return list_negative(counts, n, pending)
 
 
-cdef int64_t second_try(
-    const Draws* draws, bint small, int64_t largest, int32_t* counts, int32_t* pending, int64_t n
+cdef int64_t try_again(
+    Shortcut shortcut, const Draws* draws, int64_t largest, int32_t* counts, int32_t* pending,
+    int64_t n,
 ) noexcept nogil:
-    """Pack the `n` pending draws, give them to the other shortcut, and keep those it leaves."""
+    """Pack the `n` pending draws, give them to another shortcut, and keep those it leaves."""
     cdef float rates[PADDED_TILE]
     cdef float residues[PADDED_TILE]
     cdef int32_t heads[PADDED_TILE]
@@ -141,14 +162,12 @@ cdef int64_t second_try(
     for i in range(ceil_div(n, PAIR) * PAIR):
         at = pending[min(i, n - 1)]
         rates[i], residues[i], heads[i] = draws.rates[at], draws.residues[at], draws.heads[at]
-    if small:
-        by_expansion(&packed, results)
-    else:
-        by_sum(&packed, results)
+    shortcut(&packed, results)
     for i in range(n):
         counts[pending[i]] = results[i]
-        pending[left] = pending[i]
-        left += (results[i] < 0) | (results[i] > largest)
+        if not 0 <= results[i] <= largest:
+            pending[left] = pending[i]
+            left += 1
     return left
 
 
@@ -199,7 +218,7 @@ cdef void draw_tile(Run* run, int64_t start, int64_t n) noexcept nogil:
     cdef int64_t sources = (start + n - 1) // job.draws - first + 1
     cdef int64_t padded = ceil_div(sources, PAIR) * PAIR
     cdef const double* wide
-    cdef bint small
+    cdef Shortcut shortcut
     if fits_float(job.rates.dtype):
         draws.rates = read_tile[float](&job.rates, first, sources, padded, rates[0])
     else:
@@ -214,14 +233,13 @@ cdef void draw_tile(Run* run, int64_t start, int64_t n) noexcept nogil:
             draws.residues = repeated(residues[0], job.draws, start % job.draws, n, residues[1])
 
     fill_heads(&job.keys, start, n, heads)
-    small = mostly_small(&draws)
-    if small:
-        by_sum(&draws, counts)
-    else:
-        by_expansion(&draws, counts)
+    shortcut = best_shortcut(&draws)
+    shortcut(&draws, counts)
     doubts = list_unsettled(counts, n, run.largest, pending)
-    if doubts:
-        doubts = second_try(&draws, small, run.largest, counts, pending, doubts)
+    if doubts and shortcut != by_sum:
+        doubts = try_again(by_sum, &draws, run.largest, counts, pending, doubts)
+    if doubts and shortcut != by_expansion:
+        doubts = try_again(by_expansion, &draws, run.largest, counts, pending, doubts)
     finish_tile(run, start, n, heads, counts, pending, doubts)
 
 
@@ -242,8 +260,8 @@ cdef bint draw_shared_rate(Run* run, int64_t start, int64_t end) noexcept nogil:
     """Draw a range that has one rate through a guide table. False if that would not pay."""
     cdef double rate = run.job.rates.real_at(start // run.job.draws)
     cdef int32_t heads[PADDED_TILE]
-    cdef int32_t counts[TILE]
-    cdef int32_t pending[TILE]
+    cdef int32_t counts[PADDED_TILE]
+    cdef int32_t pending[PADDED_TILE]
     cdef Guide guide
     cdef int64_t n, i, doubts
     if not 0 <= rate < EXPANSION_MAX_RATE:
@@ -259,7 +277,7 @@ cdef bint draw_shared_rate(Run* run, int64_t start, int64_t end) noexcept nogil:
         return False
     place_guide(&guide, memory)
     set_thresholds(&guide, rate, support)
-    fill_cells(0, guide.cells, &guide)
+    fill_cells(0, guide.cells // CELL_GROUP, &guide)
     while start < end:
         n = min(TILE, end - start)
         fill_heads(&run.job.keys, start, n, heads)

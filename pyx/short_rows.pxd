@@ -3,9 +3,9 @@ from libc.stdint cimport int32_t, int64_t
 
 from common cimport ALL_GOOD
 from exact_row cimport BLOCK, ExactRow, draw_exactly, open_exact_row, uint128
-from heads cimport PADDED_TILE, TILE, fill_heads
+from heads cimport PADDED_TILE, TILE, fill_heads, list_negative
 from jobs cimport MultinomialJob
-from lanes cimport (LANES, append_lanes, below, floats, ints, least, load_columns, load_ints,
+from lanes cimport (LANES, below, floats, ints, least, load_columns, load_ints,
                     store, vfloat, vint)
 from runtime cimport read_tile, write_tile
 
@@ -76,14 +76,15 @@ cdef inline int64_t draw_short_tile(
     cdef int32_t pending[PADDED_TILE]
     cdef int32_t across[LANES]
     cdef int64_t draws = job.draws, start = first_row * draws, n = rows * draws
-    cdef int64_t row, i, j, lane, doubts = 0, first_bad = ALL_GOOD
-    cdef vint trusted
+    cdef int64_t row, i, j, lane, first_bad = ALL_GOOD
+    cdef vint trusted, found
     cdef ExactRow exact
     fill_heads(&job.keys, start, n, heads)
     for row from 0 <= row < rows by LANES:
         trusted = sum_rows(job, first_row + row, sums)
         if draws == 1:
-            store(samples + row, search_rows(sums, job.categories, load_ints(heads + row)) | ~trusted)
+            found = search_rows(sums, job.categories, load_ints(heads + row))
+            store(samples + row, found | ~trusted)
             continue
         for j in range(draws):
             for lane in range(LANES):
@@ -92,14 +93,9 @@ cdef inline int64_t draw_short_tile(
             for lane in range(LANES):
                 samples[(row + lane) * draws + j] = across[lane]
     write_tile(&job.out, start, n, samples)
-
-    for i from 0 <= i < n by LANES:
-        doubts += append_lanes(pending + doubts, below(load_ints(samples + i), ints(0)), ints(i))
     exact.row = -1
-    for i in range(doubts):
+    for i in range(list_negative(samples, n, pending)):
         j = pending[i]
-        if j >= n:
-            break
         if exact.row != first_row + j // draws:
             open_exact_row(&exact, job, first_row + j // draws, exact_sums)
         row = draw_exactly(&exact, job.keys.complete(start + j, heads[j]))

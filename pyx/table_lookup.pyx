@@ -3,13 +3,13 @@
 Each key's bucket is prefetched some keys ahead, so that many cache misses overlap. The few keys
 that their home bucket does not settle wait until the end of the tile.
 """
-from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
-from libc.string cimport memcpy
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memcpy, memset
 
 from common cimport ALL_GOOD
 from jobs cimport (EMPTY, HEADER_TAGS, MAX_PROBES, NO_ROW, PAYLOAD, PRESENCE, ROW, SLOTS,
-                   TABLE_LAYOUT, Bucket, LookupJob, Table, Values, set_lookup_job)
-from lanes cimport lowest_bit, matching_slots, prefetch
+                   TABLE_LAYOUT, LookupJob, Table, Values, set_lookup_job)
+from lanes cimport lowest_bit, match_four, matching_slots, prefetch
 from runtime cimport connect_to_torch, parallel_for, prefer_huge_pages, read_tile, report
 
 connect_to_torch()
@@ -54,35 +54,42 @@ cdef inline int64_t probe_tile(
     const Table* shared, const int64_t* keys, int64_t n, uint64_t* payloads, uint64_t missing,
     bint presence,
 ) noexcept nogil:
-    """Write each key's payload (1 for `presence`), or `missing`. Return -1, or an endless probe."""
+    """Write each key's payload (1 for `presence`), or `missing`. Return -1, or an endless probe.
+
+    `payloads` has room for a multiple of four.
+    """
     cdef Table table = shared[0]
-    cdef const Bucket* homes[TILE + AHEAD]
-    cdef int32_t pending[TILE]
-    cdef const Bucket* bucket
-    cdef uint64_t tag, payload, hit, seed = table.header.seed
-    cdef uint32_t matches
-    cdef int64_t i, doubts = 0
+    cdef uint64_t tags[TILE + AHEAD + 8]
+    cdef const uint64_t* homes[TILE + AHEAD + 8]
+    cdef uint8_t unsettled[TILE]
+    cdef int32_t pending[TILE + 1]
+    cdef uint64_t payload, bits, seed = table.header.seed
+    cdef int64_t i, k, doubts = 0
     cdef Outcome outcome
-    for i in range(min(n, AHEAD)):
-        homes[i] = table.buckets + table.home(keys[i] ^ seed)
-        prefetch(homes[i])
-    # Hits and misses come in no order, so nothing here branches on them.
     for i in range(n):
-        if i + AHEAD < n:
-            homes[i + AHEAD] = table.buckets + table.home(keys[i + AHEAD] ^ seed)
-            prefetch(homes[i + AHEAD])
-            prefetch(keys + i + 8 * AHEAD)
-        tag, bucket = keys[i] ^ seed, homes[i]
-        matches = matching_slots(bucket.tag, tag)
-        payload = 1 if presence else bucket.payload[lowest_bit(matches | 1 << SLOTS - 1)]
-        hit = -<uint64_t>(matches != 0)
-        payloads[i] = missing ^ (payload ^ missing) & hit
-        pending[doubts] = i
-        doubts += (bucket.tag[SLOTS - 1] & ~hit != EMPTY) | (tag < HEADER_TAGS)
+        tags[i] = keys[i] ^ seed
+    memset(tags + n, 0, 8 * (AHEAD + 4))
+    for i in range(AHEAD):
+        homes[i] = table.buckets[table.home(tags[i])].tag
+        prefetch(homes[i])
+    # Hits and misses come in no order, so no branch and no store's address here depends on them.
+    for i from 0 <= i < n by 4:
+        for k in range(4):
+            homes[i + AHEAD + k] = table.buckets[table.home(tags[i + AHEAD + k])].tag
+            prefetch(homes[i + AHEAD + k])
+        prefetch(keys + i + TILE)
+        unsettled[i >> 2] = match_four(homes + i, tags + i, missing, presence, payloads + i)
+    memset(unsettled + (n + 3) // 4, 0, 8)
+    for i from 0 <= i < n by 32:
+        memcpy(&bits, unsettled + (i >> 2), 8)
+        while bits:
+            k = i + (lowest_bit(bits) >> 3) * 4 + (lowest_bit(bits) & 3)
+            prefetch(homes[k] + 8)
+            pending[doubts] = k
+            doubts += k < n
+            bits &= bits - 1
     for i in range(doubts):
-        prefetch(homes[pending[i]] + 1)
-    for i in range(doubts):
-        outcome = find(&table, keys[pending[i]] ^ seed, &payload)
+        outcome = find(&table, tags[pending[i]], &payload)
         if outcome == ENDLESS:
             return pending[i]
         payloads[pending[i]] = missing if outcome == ABSENT else 1 if presence else payload
@@ -116,11 +123,12 @@ cdef void look_up_range(int64_t start, int64_t end, void* context) noexcept nogi
     cdef const int64_t* keys
     cdef uint64_t* payloads
     cdef uint64_t missing = job.fallback.load(0) if job.answer == PAYLOAD else NO_ROW
-    cdef bint in_place = job.answer == PAYLOAD and out.width == 8
+    cdef bint in_place
     cdef int64_t n, i, damaged
     while start < end:
         n = min(TILE, end - start)
         keys = read_tile[int64_t](&job.keys, start, n, n, buffer)
+        in_place = job.answer == PAYLOAD and out.width == 8 and n % 4 == 0
         payloads = <uint64_t*>out.data + start if in_place else narrow
         if job.answer == PRESENCE:
             damaged = probe_tile(&job.table, keys, n, payloads, 0, True)

@@ -21,6 +21,8 @@ def require_tensor(call: str, name: str, value: object) -> None:
 
 
 def as_int(call: str, name: str, value: Any, largest: int = INT64_MAX) -> int:
+    if type(value) is int and INT64_MIN <= value <= largest:
+        return value
     if isinstance(value, torch.SymInt):
         return value  # type: ignore[return-value]
     if not isinstance(value, int) and hasattr(value, "__index__"):
@@ -34,13 +36,13 @@ def as_int(call: str, name: str, value: Any, largest: int = INT64_MAX) -> int:
 
 def as_bits(call: str, name: str, value: Any) -> int:
     """A signed or unsigned 64-bit integer, as the int64 with the same bits."""
-    value = as_int(call, name, value, 2**64 - 1)
-    return int(value - 2**64) if value > INT64_MAX else value  # type: ignore[no-any-return]
+    bits = as_int(call, name, value, 2**64 - 1)
+    return bits - 2**64 if bits > INT64_MAX else bits
 
 
 def as_shape(call: str, shape: Shape) -> list[int]:
     if isinstance(shape, (tuple, list)):
-        return [as_int(call, "each entry of shape", size) for size in shape]
+        return [as_int(call, "each entry of shape", size) for size in shape] if shape else []
     return [as_int(call, "shape, if not a tuple,", shape)]
 
 

@@ -16,7 +16,8 @@ __all__ = ["sample_multinomial", "sample_poisson"]
 
 
 def _check_inputs(call: str, name: str, data: Tensor, key: Tensor | None) -> None:
-    require_tensor(call, name, data)
+    if type(data) is not Tensor:  # isinstance is slow on tensors.
+        require_tensor(call, name, data)
     if key is not None:
         require_tensor(call, "key", key)
 

@@ -47,9 +47,9 @@ TMX_INLINE vint to_int(vfloat x) { return __builtin_convertvector(x, vint); }
 TMX_INLINE vint bits_of(vfloat x) { return vint(x); }
 TMX_INLINE vint below(vint a, vint b) { return a < b; }
 TMX_INLINE vint below(vfloat a, vfloat b) { return a < b; }
-TMX_INLINE vint above_unsigned(vint a, vint b) { return vuint(a) > vuint(b); }
+TMX_INLINE vint shift_right(vint x, int bits) { return vint(vuint(x) >> bits); }
 TMX_INLINE void prefetch(const void* address) { __builtin_prefetch(address); }
-TMX_INLINE int lowest_bit(uint32_t mask) { return __builtin_ctz(mask); }
+TMX_INLINE int lowest_bit(uint64_t mask) { return __builtin_ctzll(mask); }
 
 #ifdef __AVX2__
 #include "cpu/lanes_avx2.h"

@@ -6,7 +6,7 @@ TMX_INLINE vfloat square_root(vfloat x) { return _mm256_sqrt_ps(x); }
 TMX_INLINE vfloat round_down(vfloat x) { return _mm256_floor_ps(x); }
 TMX_INLINE vfloat least(vfloat a, vfloat b) { return _mm256_min_ps(a, b); }
 TMX_INLINE vdouble least(vdouble a, vdouble b) { return _mm256_min_pd(a, b); }
-TMX_INLINE vdouble greatest(vdouble a, vdouble b) { return _mm256_max_pd(a, b); }
+TMX_INLINE vint greatest(vint a, vint b) { return vint(_mm256_max_epi32(__m256i(a), __m256i(b))); }
 TMX_INLINE vuint least(vuint a, vuint b) { return vuint(_mm256_min_epu32(__m256i(a), __m256i(b))); }
 TMX_INLINE vdouble load_wide(const float* from) { return _mm256_cvtps_pd(_mm_loadu_ps(from)); }
 
@@ -24,6 +24,13 @@ TMX_INLINE vdouble running_sum(vdouble x) {
   return x + _mm256_blend_pd(_mm256_permute4x64_pd(x, 0x55), vdouble{}, 0x3);
 }
 
+TMX_INLINE vint running_max(vint x) {
+  x = greatest(x, vint(_mm256_slli_si256(__m256i(x), 4)));
+  x = greatest(x, vint(_mm256_slli_si256(__m256i(x), 8)));
+  return greatest(x, vint{x[0], x[0], x[0], x[0], x[3], x[3], x[3], x[3]});
+}
+
+TMX_INLINE vint last_lane(vint x) { return ints(x[7]); }
 TMX_INLINE vdouble last_lane(vdouble x) { return _mm256_permute4x64_pd(x, 0xff); }
 
 TMX_INLINE void store_rounded(int32_t* to, vdouble x) {
@@ -31,23 +38,8 @@ TMX_INLINE void store_rounded(int32_t* to, vdouble x) {
   memcpy(to, &rounded, sizeof rounded);
 }
 
-struct SetBits {
-  uint64_t positions[256] = {};  // For each mask, the positions of its set bits, a byte each.
-
-  constexpr SetBits() {
-    for (int mask = 0; mask < 256; ++mask) {
-      for (int bit = 7; bit >= 0; --bit) {
-        if (mask >> bit & 1) positions[mask] = positions[mask] << 8 | bit;
-      }
-    }
-  }
-};
-
-TMX_INLINE int append_lanes(int32_t* to, vint chosen, vint first) {
-  static constexpr SetBits table;
-  const uint32_t mask = signs(chosen);
-  store(to, vint(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(table.positions[mask]))) + first);
-  return __builtin_popcount(mask);
+TMX_INLINE vint gather(const int32_t* from, vint places) {
+  return vint(_mm256_i32gather_epi32(from, __m256i(places), 4));
 }
 
 TMX_INLINE void load_columns(const float* rows, int64_t stride, vfloat* columns) {
@@ -65,4 +57,28 @@ TMX_INLINE void load_columns(const float* rows, int64_t stride, vfloat* columns)
 
 TMX_INLINE uint32_t matching_slots(const uint64_t* tags, uint64_t tag) {
   return _mm256_movemask_pd(__m256d(load_as<vword>(tags) == tag));
+}
+
+TMX_INLINE uint32_t match_four(const uint64_t* const* buckets, const uint64_t* tags,
+                               uint64_t missing, bool presence, uint64_t* payloads) {
+  __m256i stored[4], found[4];
+  for (int i = 0; i < 4; ++i) {
+    const vword slots = load_as<vword>(buckets[i]), matches = vword(slots == tags[i]);
+    stored[i] = __m256i(slots);
+    found[i] =
+        __m256i(presence ? matches >> 63 : matches & (load_as<vword>(buckets[i] + 4) ^ missing));
+  }
+  // Transposes while combining, so that lane i is the union of found[i].
+  const auto fold = [](__m256i a, __m256i b) {
+    return _mm256_unpacklo_epi64(a, b) | _mm256_unpackhi_epi64(a, b);
+  };
+  const __m256i low = fold(found[0], found[1]), high = fold(found[2], found[3]);
+  const vword change =
+      vword(_mm256_blend_epi32(low, high, 0xf0) | _mm256_permute2x128_si256(low, high, 0x21));
+  const vword last =
+      vword(_mm256_permute2x128_si256(_mm256_unpackhi_epi64(stored[0], stored[1]),
+                                      _mm256_unpackhi_epi64(stored[2], stored[3]), 0x31));
+  store(payloads, change ^ missing);
+  const auto open = ((change == 0) & ~(last == 0)) | (load_as<vword>(tags) >> 1 == 0);
+  return _mm256_movemask_pd(__m256d(open));
 }

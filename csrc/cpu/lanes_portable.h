@@ -14,6 +14,13 @@ TMX_INLINE vfloat round_down(vfloat x) {
 }
 
 TMX_INLINE vdouble load_wide(const float* from) { return vdouble{from[0], from[1]}; }
+
+// A bit for each negative lane.
+TMX_INLINE uint32_t signs(vint x) {
+  x = x >> 31 & vint{1, 2, 4, 8};
+  return x[0] | x[1] | x[2] | x[3];
+}
+
 TMX_INLINE bool all_negative(vint x) { return (x[0] & x[1] & x[2] & x[3]) < 0; }
 
 TMX_INLINE int count_negative(vint x) {
@@ -26,7 +33,14 @@ TMX_INLINE double sum_of_lanes(vdouble x) { return x[0] + x[1]; }
 // In each lane, the sum of the lanes up to it.
 TMX_INLINE vdouble running_sum(vdouble x) { return x + vdouble{0, x[0]}; }
 
+// In each lane, the largest of the lanes up to it, none being negative.
+TMX_INLINE vint running_max(vint x) {
+  x = greatest(x, vint{0, x[0], x[1], x[2]});
+  return greatest(x, vint{0, 0, x[0], x[1]});
+}
+
 // The last lane, in every lane.
+TMX_INLINE vint last_lane(vint x) { return ints(x[3]); }
 TMX_INLINE vdouble last_lane(vdouble x) { return doubles(x[1]); }
 
 // Stores the nearest integers, which must fit.
@@ -36,14 +50,8 @@ TMX_INLINE void store_rounded(int32_t* to, vdouble x) {
   to[1] = int32_t(bits[1]);
 }
 
-// Stores `first + lane` for each chosen lane and returns their number. It may write LANES entries.
-TMX_INLINE int append_lanes(int32_t* to, vint chosen, vint first) {
-  int count = 0;
-  for (int lane = 0; lane < LANES; ++lane) {
-    to[count] = first[0] + lane;
-    count -= chosen[lane];
-  }
-  return count;
+TMX_INLINE vint gather(const int32_t* from, vint places) {
+  return vint{from[places[0]], from[places[1]], from[places[2]], from[places[3]]};
 }
 
 // Four columns of LANES rows, a row in each lane.
@@ -56,4 +64,22 @@ TMX_INLINE void load_columns(const float* rows, int64_t stride, vfloat* columns)
 // A bit for each of a bucket's four tags that equals `tag`.
 TMX_INLINE uint32_t matching_slots(const uint64_t* tags, uint64_t tag) {
   return (tags[0] == tag) | (tags[1] == tag) << 1 | (tags[2] == tag) << 2 | (tags[3] == tag) << 3;
+}
+
+// Looks for four tags, each in one bucket of table.h, and stores the payloads (1 for `presence`) or
+// `missing`. Returns a bit for each tag that needs a whole probe: it is a header's tag, or its
+// bucket is full and gave `missing`.
+TMX_INLINE uint32_t match_four(const uint64_t* const* buckets, const uint64_t* tags,
+                               uint64_t missing, bool presence, uint64_t* payloads) {
+  uint32_t open = 0;
+  for (int i = 0; i < 4; ++i) {
+    uint64_t change = 0;
+    for (int slot = 0; slot < 4; ++slot) {
+      change |=
+          -uint64_t(buckets[i][slot] == tags[i]) & (presence ? 1 : buckets[i][4 + slot] ^ missing);
+    }
+    payloads[i] = change ^ missing;
+    open |= (((change == 0) & (buckets[i][3] != 0)) | (tags[i] < 2)) << i;
+  }
+  return open;
 }

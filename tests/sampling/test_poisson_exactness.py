@@ -7,6 +7,7 @@ import mpmath
 import numpy as np
 import pytest
 import scipy.special
+import scipy.stats
 import torch
 
 from tests import oracles
@@ -16,8 +17,21 @@ from tests.support import ROOT
 from torchmx import sample_poisson
 from torchmx.random import key
 
-# The shortcuts change at 4, 12 and 2^30, and the rule at 256. Float64 skips counts past 2^53.
-CUT_OFFS = [3.999, 4.0, 11.999, 12.0, 255.99, 256.0, 2.0**30 - 64, 2.0**30, 2.0**53 - 1, 2.0**54]
+# The shortcuts change at 0.5, 4, 12 and 2^30, and the rule at 256. Float64 skips counts past 2^53.
+CUT_OFFS = [
+    0.499,
+    0.5,
+    3.999,
+    4.0,
+    11.999,
+    12.0,
+    255.99,
+    256.0,
+    2.0**30 - 64,
+    2.0**30,
+    2.0**53 - 1,
+    2.0**54,
+]
 RATES = [1e-4, 0.3, 1.0, 7.5, 40.0, 5000.0, 1e5, 1e7, 1e12, 1e16, 1e18, *CUT_OFFS]
 
 
@@ -76,6 +90,14 @@ def test_draws_beside_a_boundary_fall_on_the_right_side(largest, dtype, device):
     told_apart = np.abs(rates - on_boundary) > 1e-9 * np.minimum(on_boundary, 1)
     assert told_apart.mean() > 0.99
     assert np.array_equal(counts[told_apart], (k + (rates > on_boundary))[told_apart])
+
+
+def test_tiny_rates_beside_a_boundary_fall_on_the_right_side(device):
+    u = oracles.uniforms(key(14), POISSON, 2**18)
+    k = scipy.stats.poisson.ppf(u, 0.49) - 1
+    on_boundary = np.where(k < 0, 0, scipy.special.gammainccinv(k + 1, u))
+    rates = on_boundary * (1 + 1e-6 * np.random.default_rng(4).uniform(-1, 1, len(u)))
+    assert np.array_equal(counts_for(rates, 14, device), k + (rates >= on_boundary))
 
 
 def test_the_same_draws_expose_uniform_numbers_of_24_or_32_bits():

@@ -6,8 +6,7 @@ from types import ModuleType
 
 from torch import Tensor
 
-from torchmx._backend.views import backed, packed, view_of
-from torchmx._dtypes import CODES
+from torchmx._backend.views import packed, view_of
 from torchmx._native.processor import runs_avx2
 
 
@@ -39,7 +38,7 @@ def derive_keys(parents: Tensor, data: Tensor, children: Tensor, split: bool) ->
 
 def poisson(rates: Tensor, key: Tensor, out: Tensor, check: bool) -> int | None:
     """With `check`, return the index of the first bad element of `out`, if there is one."""
-    bad: int | None = _poisson.sample(view_of(rates), packed(key), (out, CODES[out.dtype]), check)
+    bad: int | None = _poisson.sample(view_of(rates), packed(key), view_of(out), check)
     return bad if check else None
 
 
@@ -48,13 +47,13 @@ def multinomial(
 ) -> int | None:
     """With `check`, return the index of the first bad row, if there is one."""
     bad: int | None = _multinomial.sample(
-        view_of(weights), packed(key), (out, CODES[out.dtype]), weights.shape[-1], normalized, check
+        view_of(weights), packed(key), view_of(out), weights.shape[-1], normalized, check
     )
     return bad if check else None
 
 
 def build_table(slots: Tensor, keys: Tensor, values: Tensor | None, seed: int) -> None:
-    _table_build.build(slots, view_of(keys), None if values is None else packed(values), seed)
+    _table_build.build(slots, view_of(keys), packed(values), seed)
 
 
 def look_up(
@@ -62,10 +61,10 @@ def look_up(
 ) -> int | None:
     """Return the index of a key whose probe shows that the table is damaged, if there is one."""
     damaged: int | None = _table_lookup.look_up(
-        backed(slots),
+        slots,
         view_of(keys),
-        None if default is None else packed(default),
-        None if rows is None else packed(rows),
+        packed(default),
+        packed(rows),
         out,
     )
     return damaged

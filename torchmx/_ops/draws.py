@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from torchmx._arguments import INT64_MAX, INT64_MIN
-from torchmx._backend.views import backed
 from torchmx._ops.checks import check_key, check_same_device
 from torchmx._ops.library import batch_first
 
@@ -24,6 +23,8 @@ def key_for(
         # Passing `generator`, even as None, stops inductor from using its own 32-bit seed.
         source = device if generator is None else generator.device
         key = torch.randint(INT64_MIN, INT64_MAX, (2,), generator=generator, device=source)
+        if source is device:
+            return key
     elif generator is not None:
         raise ValueError(f"{call}: pass key or generator, not both.")
     return key if key.device == device else key.to(device)
@@ -63,8 +64,8 @@ def destination(
     ):
         # Writes through a pointer do not tell autograd that the tensor changed.
         torch.autograd.graph.increment_version(out)
-        return backed(out)
-    return data.new_empty(size, dtype=dtype)
+        return out
+    return torch.empty(size=size, dtype=dtype, device=data.device)
 
 
 def _overlap(first: Tensor, second: Tensor) -> bool:
@@ -73,7 +74,7 @@ def _overlap(first: Tensor, second: Tensor) -> bool:
 
 
 def vmap_rule(name: str) -> Callable[..., tuple[Tensor, int]]:
-    """For a kernel op that starts (data, key): the mapped dimension becomes one with per-row keys."""
+    """For a kernel op that starts (data, key): the mapped dimension gets a key a row."""
 
     def rule(
         info: Any, dims: Sequence[int | None], data: Tensor, key: Tensor, *rest: Any

@@ -39,7 +39,7 @@ def batch_first(tensor: Tensor, dim: int | None, size: int) -> Tensor:
 
 
 def runs_directly(*tensors: Tensor | None) -> bool:
-    """Whether nothing could tell that a call skipped the dispatcher, which would triple its cost."""
+    """Whether nothing could tell that a call skipped the dispatcher, which doubles its cost."""
     if (
         torch.compiler.is_compiling()
         or torch._C._len_torch_dispatch_stack()

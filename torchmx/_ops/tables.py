@@ -64,7 +64,7 @@ def _allocate_values(
     if rows is None:
         if default.dim() or default.itemsize > PAYLOAD_BYTES:
             raise ValueError(
-                f"{call}: without rows, default must be one element of at most 8 bytes, not {found}."
+                f"{call}: without rows, default must be a scalar of up to 8 bytes, not {found}."
             )
     else:
         check_dense(call, "rows", rows)

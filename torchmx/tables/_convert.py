@@ -21,7 +21,7 @@ def as_tensor(call: str, name: str, data: Any, dtype: torch.dtype | None = None)
     try:
         if hasattr(data, "__array__"):
             # torch takes neither read-only arrays nor negative strides.
-            return torch.from_numpy(np.require(data, requirements="CW"))
+            return torch.from_numpy(np.require(data, requirements=["C", "W"]))
         return _from_list(data, dtype)
     except (TypeError, ValueError, RuntimeError, OverflowError) as error:
         raise TypeError(

@@ -1,0 +1,28 @@
+"""The source archive builds a wheel with no torch in reach, and that wheel runs anywhere."""
+
+import shutil
+import zipfile
+
+import pytest
+
+from tests.support import ROOT, run_python
+
+USE = """
+import torch, torchmx
+print(torchmx.__file__, torchmx.sample_multinomial(torch.tensor([0, 0, 1])).item())
+"""
+
+
+@pytest.mark.packaging
+def test_a_wheel_built_from_the_source_archive_runs_outside_the_checkout(tmp_path):
+    ignored = shutil.ignore_patterns(".*", "build", "dist", "*.so", "*.egg-info", "__pycache__")
+    shutil.copytree(ROOT, tmp_path / "source", ignore=ignored)
+    # This makes the archive and then the wheel from it, each in a new environment.
+    run_python("-m", "build", "--outdir", tmp_path, "source", cwd=tmp_path, PYTHONPATH="")
+    (wheel,) = tmp_path.glob("torchmx_ops-*.whl")
+    assert "torchmx/py.typed" in zipfile.ZipFile(wheel).namelist()
+
+    site = tmp_path / "site"
+    run_python("-m", "pip", "install", "--no-deps", "--target", site, wheel, cwd=tmp_path)
+    output = run_python("-c", USE, cwd=tmp_path, PYTHONPATH=str(site))
+    assert output.split() == [str(site / "torchmx" / "__init__.py"), "2"]

@@ -26,6 +26,7 @@ cdef enum:
     # Past the last threshold: room for a writer's last block, and for a reader's window.
     GUIDE_PADDING = 80
     CELL_GROUP = 8
+    CACHED_CELLS = 32768
     OPEN = -0x7fffffff - 1
 
 
@@ -113,6 +114,9 @@ cdef inline int64_t draw_guided(
     cdef int32_t starts[PADDED_TILE]
     cdef int64_t j, k, i, searches, doubts = 0
     cdef int32_t key
+    if guide.cells > CACHED_CELLS:
+        for j in range(n):
+            prefetch(ends + (<uint32_t>heads[j] >> shift))
     for j from 0 <= j < n by LANES:
         head = load_ints(heads + j)
         # At the edge of a cell, the next one's first threshold may be within a unit.

@@ -1,6 +1,6 @@
 """The job of each kernel, filled in from Python arguments. The CPU and CUDA take the same jobs.
 
-A `view` comes from torchmx._backend.views. Other tensors are contiguous. Shapes are checked already.
+A `view` comes from torchmx._backend.views. Other tensors are contiguous. Shapes are checked.
 """
 from libc.stdint cimport int64_t, uint64_t, uintptr_t
 

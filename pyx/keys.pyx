@@ -1,6 +1,8 @@
 """The CPU kernel behind `split` and `fold_in`."""
-from libc.stdint cimport int64_t
+from libc.stdint cimport int32_t, int64_t, uint64_t
 
+from common cimport POISSON, Keys
+from heads cimport PADDED_TILE, TILE, fill_heads
 from jobs cimport DeriveJob, set_derive_job
 from runtime cimport connect_to_torch, parallel_for
 
@@ -18,3 +20,16 @@ def derive(parents, data, children, bint split):
     set_derive_job(&job, parents, data, children, split)
     with nogil:
         parallel_for(job.data.count, 2048, derive_range, &job)
+
+
+def last_head(int64_t n):
+    """Generate `n` heads and use only the last. The benchmark times this as a sampler's limit."""
+    cdef uint64_t key[2]
+    cdef int32_t heads[PADDED_TILE]
+    cdef Keys keys
+    cdef int64_t start
+    key[0] = key[1] = heads[0] = 0
+    keys.data, keys.draws_per_key, keys.stream = key, n, POISSON
+    for start from 0 <= start < n by TILE:
+        fill_heads(&keys, start, min(TILE, n - start), heads)
+    return heads[max(n - 1, 0) % TILE]

@@ -24,6 +24,7 @@ cdef extern from "multinomial_rule.h" namespace "tmx" nogil:
 
 cdef enum:
     GUIDED_GRAIN = 16384
+    CELL_GROUP_GRAIN = 2048
     SEARCHED_GRAIN = 512
     # Past this, rounding in the running sums could reach a threshold's unit.
     GUIDE_MAX_CATEGORIES = 1 << 27
@@ -160,7 +161,7 @@ cdef inline bint draw_long_row(LongRow* row) noexcept nogil:
     if guided:
         parallel_for(blocks, BLOCK_GRAIN, set_thresholds, row)
         seal_thresholds(&row.guide)
-        parallel_for(row.guide.cells // CELL_GROUP, GUIDED_GRAIN // CELL_GROUP, fill_cells, &row.guide)
+        parallel_for(row.guide.cells // CELL_GROUP, CELL_GROUP_GRAIN, fill_cells, &row.guide)
         parallel_for(job.draws, grain, draw_by_guide, row)
     else:
         parallel_for(job.draws, grain, draw_by_search, row)

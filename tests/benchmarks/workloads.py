@@ -9,6 +9,7 @@ import pandas as pd
 import torch
 
 import torchmx
+from torchmx._backend import cpu
 
 DRAWS = 2**21
 QUERIES = 2**21
@@ -49,6 +50,7 @@ def poisson(low, high, rates=DRAWS, draws=(), dtype=torch.float32):
                     calls["MKL"] = lambda: [state.poisson(rate, draws) for rate in array[:, 0]]
                 else:
                     calls["MKL"] = lambda: state.poisson(array)
+            calls["limit: Philox"] = lambda: cpu._keys.last_head(expanded.numel())
         return expanded.numel(), calls
 
     return prepare
@@ -123,15 +125,6 @@ def build(size):
     return prepare
 
 
-def philox_bits(device, scale):
-    """The cost of the random bits: a draw from one category does little else."""
-    weights = torch.ones(1, device=device)
-    return DRAWS, {
-        "torchmx": lambda: torchmx.sample_multinomial(weights, DRAWS),
-        "torch.rand": lambda: torch.rand(DRAWS, device=device),
-    }
-
-
 def per_call(prepare):
     return lambda device, scale: (1, dict(list(prepare(device, scale)[1].items())[:2]))
 
@@ -154,7 +147,6 @@ CPU = [
     Workload("S2", "Poisson, 8 rates", 0.12, 0.33, per_call(poisson(0, 10, 8))),
     Workload("X1", "Poisson, U(1e7, 1e8)", None, None, poisson(1e7, 1e8)),
     Workload("X2", "Poisson, U(1e12, 1e13)", None, None, poisson(1e12, 1e13)),
-    Workload("L1", "Limit: Philox bits, one category", None, None, philox_bits),
 ]
 
 LONG_ROW = Workload("M5", "Multinomial, 1 x 1e7, one draw", None, None, multinomial(1, 10**7, 1))

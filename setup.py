@@ -1,11 +1,17 @@
-"""Builds the Cython kernels, once for each instruction set. Metadata is in pyproject.toml."""
+"""Builds the Cython modules, and the CUDA library if there is nvcc. See pyproject.toml."""
 
 import os
 import platform
+import runpy
+import subprocess
 from pathlib import Path
 
 from Cython.Build import cythonize
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+NVCC = runpy.run_path("scripts/nvcc.py")
+CUDA_LIBRARY = "torchmx._native.cuda_kernels"
 
 KERNELS = ["keys", "poisson", "multinomial", "table_build", "table_lookup"]
 
@@ -34,7 +40,9 @@ DIRECTIVES = {
     "auto_pickle": False,
 }
 
-HEADERS = sorted(str(path) for path in Path("csrc").rglob("*.h"))
+
+def files(pattern: str) -> list[str]:
+    return sorted(str(path) for path in Path("csrc").rglob(pattern))
 
 
 def modules(package: str, names: list[str], flags: list[str]) -> list[Extension]:
@@ -43,7 +51,7 @@ def modules(package: str, names: list[str], flags: list[str]) -> list[Extension]
             f"{package}.{name}",
             [f"pyx/{name}.pyx"],
             include_dirs=["csrc"],
-            depends=HEADERS,
+            depends=files("*.h"),
             libraries=["dl"],
             language="c++",
             extra_compile_args=FLAGS + flags,
@@ -60,8 +68,47 @@ def modules(package: str, names: list[str], flags: list[str]) -> list[Extension]
     )
 
 
-extensions = modules("torchmx._native", ["processor"], [])
+class BuildExtensions(build_ext):  # type: ignore[misc]
+    def build_extension(self, extension: Extension) -> None:
+        if extension.name != CUDA_LIBRARY:
+            super().build_extension(extension)
+            return
+        # A plain shared library, which pyx/cuda.pyx opens. It is rebuilt if its command changes.
+        target = Path(self.get_ext_fullpath(extension.name))
+        command = [*extension.extra_compile_args, "-Icsrc", "-o", str(target), *extension.sources]
+        record = Path(self.build_temp, "nvcc-command")
+        changed = max(Path(name).stat().st_mtime for name in extension.sources + extension.depends)
+        fresh = target.exists() and record.exists() and target.stat().st_mtime > changed
+        if self.force or not fresh or record.read_text() != repr(command):
+            for path in (target, record):
+                path.parent.mkdir(parents=True, exist_ok=True)
+            subprocess.run(command, check=True)
+            record.write_text(repr(command))
+
+
+def cuda_library() -> list[Extension]:
+    nvcc = NVCC["find_nvcc"](os.environ)
+    if nvcc is None:
+        # Or a wheel made in this folder would pick up the library of an earlier build.
+        for stale in Path("build").glob("lib.*/torchmx/_native/cuda_kernels.*"):
+            stale.unlink()
+        return []
+    return [
+        Extension(
+            CUDA_LIBRARY,
+            files("*.cu"),
+            depends=files("*.h") + files("*.cuh"),
+            extra_compile_args=[nvcc, *NVCC["FLAGS"], *NVCC["architecture_flags"](os.environ)],
+        )
+    ]
+
+
+extensions = cuda_library() + modules("torchmx._native", ["processor", "cuda"], [])
 for name, flags in INSTRUCTION_SETS.items():
     extensions += modules(f"torchmx._native.{name}", KERNELS, flags)
 
-setup(ext_modules=extensions, options={"build_ext": {"parallel": os.cpu_count()}})
+setup(
+    ext_modules=extensions,
+    cmdclass={"build_ext": BuildExtensions},
+    options={"build_ext": {"parallel": os.cpu_count()}},
+)

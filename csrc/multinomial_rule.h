@@ -20,7 +20,23 @@ struct MultinomialJob {
 
 constexpr double SUM_TOLERANCE = 1e-2;
 
-TMX_INLINE bool is_valid_weight(double weight) { return weight >= 0 && weight < double(INFINITY); }
+// Orders good weights as their values do, and puts every bad one above them. Adding 0 turns -0 to
+// 0.
+TMX_INLINE uint64_t weight_rank(double weight) { return bit_cast<uint64_t>(weight + 0.0); }
+
+// For the weight of the highest rank: whether the row has a positive weight and no bad one.
+TMX_INLINE bool is_usable_largest(double weight) { return weight > 0 && weight < double(INFINITY); }
+
+// How many of `n` ascending sums are at most `target`, but at most n - 1.
+template <class T, class Index>
+TMX_INLINE Index count_up_to(const T* sums, Index n, T target) {
+  Index at = 0;
+  for (Index half; n > 1; n -= half) {
+    half = n >> 1;
+    at += half * (sums[at + half - 1] <= target);
+  }
+  return at;
+}
 
 // A row's power of two, as two factors because it can be past the range of float64.
 struct FixedScale {

@@ -13,10 +13,12 @@ cdef extern from "multinomial_rule.h" namespace "tmx" nogil:
         uint64_t apply(double weight)
         bint sums_to_one(uint128 total)
 
-    bint is_valid_weight(double weight)
+    uint64_t weight_rank(double weight)
+    bint is_usable_largest(double weight)
+    int64_t count_up_to(const uint128* sums, int64_t n, uint128 target)
+    int64_t count_up_to(const double* sums, int64_t n, double target)
     FixedScale fixed_scale(double largest_weight)
     uint128 fixed_target(Uniform u, uint128 total)
-    int64_t bits_of_double "tmx::bit_cast<int64_t>"(double x)
     double double_of_bits "tmx::bit_cast<double>"(int64_t bits)
 
 
@@ -38,7 +40,7 @@ cdef struct ExactRow:
     const MultinomialJob* job
     int64_t row, blocks
     Verdict verdict
-    int64_t negated_largest  # Minus the bits of the largest weight, which order as the weights do.
+    int64_t negated_largest  # Minus the highest weight_rank.
     FixedScale scale
     uint128* sums  # The running sum at the end of each block.
 
@@ -68,7 +70,6 @@ cdef inline int64_t read_blocks(
 
 
 cdef inline void find_largest(int64_t begin, int64_t end, void* context) noexcept nogil:
-    """Any bad weight counts as larger than every good one."""
     cdef ExactRow* exact = <ExactRow*>context
     cdef double buffer[SPAN]
     cdef Weights weights
@@ -77,7 +78,7 @@ cdef inline void find_largest(int64_t begin, int64_t end, void* context) noexcep
     while begin < end:
         count = read_blocks(&weights, exact, begin, end, buffer)
         for i in range(count * BLOCK):
-            largest = max(largest, <uint64_t>bits_of_double(weights.at(i) + 0.0))  # -0 + 0 is 0.
+            largest = max(largest, weight_rank(weights.at(i)))
         begin += count
     report(&exact.negated_largest, -<int64_t>min(largest, (<uint64_t>1 << 63) - 1))
 
@@ -109,7 +110,7 @@ cdef inline bint is_good(ExactRow* exact) noexcept nogil:
     exact.negated_largest = 0
     parallel_for(exact.blocks, BLOCK_GRAIN, find_largest, exact)
     largest = double_of_bits(-exact.negated_largest)
-    if largest == 0 or not is_valid_weight(largest):
+    if not is_usable_largest(largest):
         return False
     exact.scale = fixed_scale(largest)
     parallel_for(exact.blocks, BLOCK_GRAIN, sum_fixed, exact)
@@ -125,14 +126,11 @@ cdef inline int64_t draw_exactly(ExactRow* exact, Uniform u) noexcept nogil:
     """The category, or -1 if the row is bad."""
     cdef double buffer[BLOCK]
     cdef Weights weights
-    cdef int64_t block = 0, length = exact.blocks, half, i = 0
+    cdef int64_t i = 0
     if not is_good(exact):
         return -1
     cdef uint128 target = fixed_target(u, exact.sums[exact.blocks - 1])
-    while length > 1:
-        half = length >> 1
-        block += half if exact.sums[block + half - 1] <= target else 0
-        length -= half
+    cdef int64_t block = count_up_to(<const uint128*>exact.sums, exact.blocks, target)
     cdef uint128 total = exact.sums[block - 1] if block else 0
     read_blocks(&weights, exact, block, block + 1, buffer)
     # The bound only matters if another thread rewrites the row meanwhile.

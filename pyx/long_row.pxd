@@ -7,7 +7,8 @@ from libc.math cimport NAN
 from libc.stdint cimport int32_t, int64_t
 
 from common cimport Uniform
-from exact_row cimport BLOCK, BLOCK_GRAIN, SPAN, ExactRow, draw_exactly, is_good, read_blocks
+from exact_row cimport (BLOCK, BLOCK_GRAIN, SPAN, ExactRow, count_up_to, draw_exactly, is_good,
+                        read_blocks)
 from guide cimport CELL_GROUP, Guide, draw_guided, fill_cells, seal_thresholds, store_thresholds
 from heads cimport PADDED_TILE, TILE, fill_heads
 from jobs cimport MultinomialJob
@@ -100,16 +101,6 @@ cdef inline void draw_by_guide(int64_t begin, int64_t end, void* context) noexce
         begin, start = begin + n, start + n
 
 
-cdef inline int64_t count_up_to(const double* sums, int64_t n, double target) noexcept nogil:
-    """How many of the ascending `sums` are at most `target`, but at most n - 1."""
-    cdef int64_t at = 0, half
-    while n > 1:
-        half = n >> 1
-        at += half * (sums[at + half - 1] <= target)
-        n -= half
-    return at
-
-
 cdef inline int64_t search_blocks(const LongRow* row, Uniform u) noexcept nogil:
     """The category, or -1 if a running sum is within the margin of the target."""
     cdef double buffer[BLOCK]
@@ -117,7 +108,7 @@ cdef inline int64_t search_blocks(const LongRow* row, Uniform u) noexcept nogil:
     cdef Weights weights
     cdef double total = row.sums[row.exact.blocks], target = to_double(u) * total
     cdef double margin = double_margin(row.exact.job.categories) * total
-    cdef int64_t i, block = count_up_to(row.sums + 1, row.exact.blocks, target)
+    cdef int64_t i, block = count_up_to(<const double*>row.sums + 1, row.exact.blocks, target)
     cdef vdouble before = doubles(row.sums[block]), partial
     read_blocks(&weights, &row.exact, block, block + 1, buffer)
     sums[0] = row.sums[block]
@@ -125,7 +116,7 @@ cdef inline int64_t search_blocks(const LongRow* row, Uniform u) noexcept nogil:
         partial = running_sum(weights.lanes(i))
         store(sums + 1 + i, before + partial)
         before = before + last_lane(partial)
-    i = count_up_to(sums + 1, BLOCK, target)
+    i = count_up_to(<const double*>sums + 1, <int64_t>BLOCK, target)
     return block * BLOCK + i if sums[i] + margin < target < sums[i + 1] - margin else -1
 
 

@@ -5,6 +5,10 @@ import hypothesis
 import pytest
 import torch
 
+from tests.cuda.emulation import emulated
+
+DEVICES = ["cpu", "emulated", "cuda"]
+
 # Inductor's disk cache does not notice that a composite op has changed.
 _inductor_cache = tempfile.TemporaryDirectory()
 os.environ["TORCHINDUCTOR_CACHE_DIR"] = _inductor_cache.name
@@ -20,19 +24,60 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--device", action="append", choices=DEVICES, help="default: all there are")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "emulation: tests the CUDA emulation or needs it")
+    if "cuda" in (config.getoption("device") or []) and not torch.cuda.is_available():
+        raise pytest.UsageError("--device cuda was asked for, but torch finds no GPU.")
+
+
+def pytest_collection_modifyitems(config, items):
+    if "emulated" not in (config.getoption("device") or DEVICES):
+        items[:] = [item for item in items if not item.get_closest_marker("emulation")]
+
+
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
 
 
-@pytest.fixture(params=["cpu"])
+def pytest_generate_tests(metafunc):
+    chosen = metafunc.config.getoption("device") or DEVICES[: 3 if torch.cuda.is_available() else 2]
+    for fixture, left_out in [("device", ""), ("real_device", "emulated"), ("gpu", "cpu")]:
+        if fixture in metafunc.fixturenames:
+            metafunc.parametrize(fixture, [x for x in chosen if x != left_out], indirect=True)
+
+
+@pytest.fixture
 def device(request):
-    return torch.device(request.param)
+    """The CPU, the CUDA kernels emulated on CPU tensors, and a GPU if there is one."""
+    if request.param == "emulated":
+        with emulated():
+            yield torch.device("cpu")
+    else:
+        yield torch.device(request.param)
 
 
-@pytest.fixture(params=["cpu"])
+@pytest.fixture
 def real_device(request):
+    """For tests that are too large for the emulation, or that no kernel could fail."""
     return torch.device(request.param)
+
+
+@pytest.fixture
+def gpu(request):
+    """Calls a function of a device on a GPU, real or emulated."""
+
+    def call(function):
+        if request.param == "cuda":
+            return function("cuda")
+        with emulated():
+            return function("cpu")
+
+    return call
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """The source archive builds a wheel with no torch in reach, and that wheel runs anywhere."""
 
 import shutil
+import tarfile
 import zipfile
 
 import pytest
@@ -18,7 +19,8 @@ def test_a_wheel_built_from_the_source_archive_runs_outside_the_checkout(tmp_pat
     ignored = shutil.ignore_patterns(".*", "build", "dist", "*.so", "*.egg-info", "__pycache__")
     shutil.copytree(ROOT, tmp_path / "source", ignore=ignored)
     # This makes the archive and then the wheel from it, each in a new environment.
-    run_python("-m", "build", "--outdir", tmp_path, "source", cwd=tmp_path, PYTHONPATH="")
+    build = ("-m", "build", "--outdir", tmp_path, "source")
+    run_python(*build, cwd=tmp_path, PYTHONPATH="", TORCHMX_CUDA="0")
     (wheel,) = tmp_path.glob("torchmx_ops-*.whl")
     assert "torchmx/py.typed" in zipfile.ZipFile(wheel).namelist()
 
@@ -26,3 +28,6 @@ def test_a_wheel_built_from_the_source_archive_runs_outside_the_checkout(tmp_pat
     run_python("-m", "pip", "install", "--no-deps", "--target", site, wheel, cwd=tmp_path)
     output = run_python("-c", USE, cwd=tmp_path, PYTHONPATH=str(site))
     assert output.split() == [str(site / "torchmx" / "__init__.py"), "2"]
+    assert "CUDA: not built" in run_python("-m", "torchmx", cwd=tmp_path, PYTHONPATH=str(site))
+    with tarfile.open(next(tmp_path.glob("*.tar.gz"))) as archive:
+        assert any(name.endswith("csrc/cuda/rows.cuh") for name in archive.getnames())

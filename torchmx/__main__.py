@@ -3,13 +3,13 @@
 import torch
 
 from torchmx import __version__
-from torchmx._backend import cpu
+from torchmx._backend import cpu, cuda
 
 
 def main() -> None:
     print(f"torchmx {__version__} on torch {torch.__version__}")
     print(f"SIMD: {cpu.SIMD}")
-    print("CUDA: not built")
+    print(f"CUDA: {'built' if cuda.library_path() else 'not built'}")
 
 
 if __name__ == "__main__":

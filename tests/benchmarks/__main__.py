@@ -17,26 +17,30 @@ from torchmx._backend import cpu
 TURN_SECONDS = 0.03
 
 
-def take_turn(call, wait):
+def take_turn(call, wait=None):
+    """Seconds a call. On a GPU, calls are queued ten at a time between waits."""
     calls, start = 0, time.perf_counter()
     while not calls or time.perf_counter() - start < TURN_SECONDS:
-        call()
-        calls += 1
-    wait()
+        for _ in range(10 if wait else 1):
+            call()
+            calls += 1
+        if wait:
+            wait()
     return (time.perf_counter() - start) / calls
 
 
-def time_in_turns(calls, rounds, wait=lambda: None):
+def time_in_turns(calls, rounds, wait):
     """For each call, its seconds in each round. A first round warms up and is dropped."""
     times = [[take_turn(call, wait) for call in calls.values()] for _ in range(rounds + 1)]
     return dict(zip(calls, zip(*times[1:], strict=True), strict=True))
 
 
-def measure(workload, rounds):
+def measure(workload, rounds, device="cpu", scale=1):
     torch.manual_seed(0)
     torch.set_num_threads(1)
-    units, calls = workload.prepare("cpu", 1)
-    return report.Result(workload, units, time_in_turns(calls, rounds))
+    units, calls = workload.prepare(device, scale)
+    wait = torch.cuda.synchronize if device == "cuda" else None
+    return report.Result(workload, units, time_in_turns(calls, rounds, wait))
 
 
 def second_thread_gain(workload, rounds):
@@ -44,7 +48,7 @@ def second_thread_gain(workload, rounds):
 
     def on(threads):
         torch.set_num_threads(threads)
-        return take_turn(call, lambda: None)
+        return take_turn(call)
 
     return statistics.median([on(1) / on(2) for _ in range(3 * rounds)])
 
@@ -60,14 +64,23 @@ def main():
     parser.add_argument("rows", nargs="*", help="ids or their first letters, such as P or M1")
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--chart", type=Path, default=Path("build/benchmark.png"))
+    parser.add_argument("--gpu", action="store_true", help="the GPU's rows, with check=False")
+    parser.add_argument("--rehearse", action="store_true", help="with --gpu: small, on the CPU")
     arguments = parser.parse_args()
 
     def chosen(candidates):
         return [w for w in candidates if w.id.startswith(tuple(arguments.rows) or "")]
 
-    results = [measure(w, arguments.rounds) for w in tqdm(chosen(workloads.CPU), "One thread")]
-    if not results:
+    rows = chosen(workloads.gpu_rows(arguments.rehearse) if arguments.gpu else workloads.CPU)
+    if not rows:
         parser.error(f"no row's id starts with any of {arguments.rows}")
+    if arguments.gpu:
+        device, scale = ("cpu", 1) if arguments.rehearse else ("cuda", 16)
+        results = [measure(w, arguments.rounds, device, scale) for w in tqdm(rows, device)]
+        name = "A rehearsal on the CPU" if arguments.rehearse else torch.cuda.get_device_name()
+        print(f"{name}, torch {torch.__version__}", report.table(results), sep="\n\n")
+        return
+    results = [measure(w, arguments.rounds) for w in tqdm(rows, "One thread")]
     gains = {
         w: second_thread_gain(w, arguments.rounds)
         for w in tqdm(chosen(workloads.THREADED), "Two threads")

@@ -2,7 +2,7 @@
 
 import importlib.util
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -151,3 +151,19 @@ CPU = [
 
 LONG_ROW = Workload("M5", "Multinomial, 1 x 1e7, one draw", None, None, multinomial(1, 10**7, 1))
 THREADED = [workload for workload in CPU if workload.id in ("P2", "M4", "T2")] + [LONG_ROW]
+
+
+def gpu_rows(rehearsal):
+    """Batches are 16 times those named, but for the single row."""
+    return [
+        *(replace(workload, floor=1.5, aim=4) for workload in CPU[:3]),
+        *(replace(workload, floor=3, aim=10) for workload in CPU if workload.id in ("M1", "M2")),
+        Workload("M6", "Multinomial, 1 x 128,256", 3, 10, multinomial(1, 128256, 1, scaled=False)),
+        Workload(
+            "T8",
+            "Lookup in 1e8 keys; the floor is 0.233 ns a key and the aim 0.067 ns",
+            None,
+            None,
+            lookup(10**4 if rehearsal else 10**8),
+        ),
+    ]

@@ -10,9 +10,9 @@ from tests.oracles import FALSE_ALARM, MULTINOMIAL
 from torchmx import sample_multinomial
 from torchmx.random import key
 
-# Rows, categories and draws on both sides of each change of method: short rows (to 256
+# Rows, categories and draws on both sides of each change of the CPU's method: short rows (to 256
 # categories, 32 draws and 2,048 of their product), a guide table (past 2 + categories / 48 draws),
-# blocks of 64, and rows that threads share.
+# blocks of 64, and rows that threads share. tests/cuda has those of the GPU's.
 WORKLOADS = [
     (70, 1, 2), (2000, 2, 1), (1003, 18, 1), (90, 18, 32), (90, 18, 33), (41, 64, 32), (41, 65, 32),
     (67, 256, 1), (67, 257, 1), (9, 256, 8), (9, 256, 9), (9, 960, 22), (9, 960, 23), (5, 1025, 3),

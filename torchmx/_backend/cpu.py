@@ -32,6 +32,10 @@ _table_build = _load("table_build")
 _table_lookup = _load("table_lookup")
 
 
+def can_wait(tensor: Tensor) -> bool:
+    return True
+
+
 def derive_keys(parents: Tensor, data: Tensor, children: Tensor, split: bool) -> None:
     _keys.derive(view_of(parents), view_of(data), children, split)
 

@@ -17,7 +17,8 @@ def define_kernel(
     `fake` checks the arguments and allocates the result; `run` calls it first.
     """
     name = _library.define(schema)
-    _library.impl(name, run, "CPU")
+    for device in ("CPU", "CUDA"):
+        _library.impl(name, run, device)
     # Without this, results would silently require gradients.
     _library.impl(name, torch.library.fallthrough_kernel, "Autograd")
     torch.library.register_fake(f"torchmx::{name}", fake, lib=_library)
@@ -51,7 +52,7 @@ def runs_directly(*tensors: Tensor | None) -> bool:
         return False
     for tensor in tensors:
         if tensor is not None and not (
-            type(tensor) is Tensor and tensor.is_cpu and not tensor.is_neg()
+            type(tensor) is Tensor and (tensor.is_cpu or tensor.is_cuda) and not tensor.is_neg()
         ):
             return False
     return True

@@ -11,6 +11,8 @@ from torchmx._ops.checks import check_dense, check_integers, check_same_device
 from torchmx._ops.library import define_kernel
 
 PAYLOAD_BYTES = 8
+# Words of the header.
+SEED, SIZE, CROWDED, PRESENT = 1, 2, 3, 4
 
 
 def _allocate_slots(keys: Tensor, values: Tensor | None, seed: int) -> Tensor:
@@ -30,8 +32,9 @@ def _allocate_slots(keys: Tensor, values: Tensor | None, seed: int) -> Tensor:
 
 def _build(keys: Tensor, values: Tensor | None, seed: int) -> Tensor:
     slots = _allocate_slots(keys, values, seed)
-    backend_of(keys).build_table(slots, keys, values, seed)
-    if slots[0, 3]:
+    backend = backend_of(keys)
+    backend.build_table(slots, keys, values, seed)
+    if backend.can_wait(slots) and slots[0, CROWDED]:
         raise ValueError(f"hash_table_build: the keys collide under seed {seed}. Use another.")
     return slots
 

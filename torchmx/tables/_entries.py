@@ -12,10 +12,9 @@ from torchmx._dtypes import as_signed
 from torchmx._ops import tables as ops
 from torchmx._ops.checks import place_of, subscript
 from torchmx._ops.library import runs_directly
+from torchmx._ops.tables import PRESENT, SEED, SIZE
 
-# Words of the header in csrc/table.h.
-SEED, SIZE, PRESENT = 1, 2, 4
-HEADER_TAGS = 2
+HEADER_TAGS = 2  # As in csrc/table.h.
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,92 @@
+"""Calls that reach every CUDA kernel in every launch shape, with ragged sizes.
+
+Each takes a device. Run as a module, under compute-sanitizer, it compares them all with the CPU.
+"""
+
+import contextlib
+import functools
+import math
+import sys
+
+import torch
+
+from tests.cuda.emulation import emulated
+from tests.support import assert_same
+from torchmx import HashTable, TensorInitializer, sample_multinomial, sample_poisson
+from torchmx.random import fold_in, key, split
+
+
+def uniform(*shape):
+    return torch.rand(shape, dtype=torch.float64, generator=torch.Generator().manual_seed(1))
+
+
+def keys(count, device):
+    return fold_in(split(key(1, device), count), torch.arange(count, device=device))
+
+
+def poisson(count, draws, dtype, row_keys, device):
+    rates = (10 ** (uniform(count + 1) * 7 - 2.3)).to(dtype)
+    rates[count // 2 + 1 :: 97] = math.nan
+    rates = rates.to(device)[1:]  # Starts off a vector's boundary.
+    chosen = split(key(2, device), count) if row_keys else key(2, device)
+    return sample_poisson(rates, draws, torch.int32, key=chosen, check=False)
+
+
+def multinomial(rows, categories, draws, dtype, device):
+    weights = uniform(rows, categories) ** 8 * (uniform(rows * categories) > 0.2).view(rows, -1)
+    weights = weights.to(dtype)
+    weights[1::5, categories // 3] = -1
+    weights[2::50] *= torch.finfo(dtype).max  # In float64, these go to the exact rule.
+    return sample_multinomial(weights.to(device), draws, key=key(3, device), check=False)
+
+
+def table(size, value_shape, dtype, device):
+    stored = (uniform(size) * 2**40).long().to(device)
+    values = (uniform(size, *value_shape) * 100).to(device, dtype)
+    built = HashTable(TensorInitializer(stored.repeat(2), torch.cat([values, values])), 7)
+    asked = torch.cat([stored, stored[: size // 2 + 1] + 1])
+    return built(asked), built.contains(asked), built.size(), *built.export()
+
+
+# Short rows go to 24 and 64 categories and 32 draws. A segment is 1,024 weights, a warp takes 128
+# segments, and draws are few up to 4 + categories / 512. The emulated card has 32 blocks.
+MULTINOMIAL_SHAPES = [
+    (1, 1, 1), (127, 3, 2), (4500, 18, 1), (129, 24, 32), (130, 25, 1), (257, 64, 3), (9, 64, 33),
+    (300, 65, 1), (9, 127, 4), (9, 129, 5), (7, 1023, 5), (7, 1024, 6), (7, 1025, 6), (7, 1025, 7),
+    (90, 3073, 1), (4, 4096, 2), (3, 131072, 2), (4, 131073, 10), (1, 1100001, 1),
+    (3, 300007, 3001), (300, 17, 40), (40, 2049, 250),
+]  # fmt: skip
+
+CASES = {
+    "-".join(map(str, (function.__name__, *arguments))): functools.partial(function, *arguments)
+    for function, variants in {
+        keys: [(1,), (257,), (9000,)],
+        poisson: [
+            (count, draws, dtype, row_keys)
+            for count, draws in [(1, 1), (3, 2), (255, 3), (1025, 1), (7, 1001), (40003, 1)]
+            for dtype, row_keys in [(torch.float, False), (torch.double, True), (torch.half, False)]
+        ],
+        multinomial: [
+            *((*shape, torch.float32) for shape in MULTINOMIAL_SHAPES),
+            *(
+                (*shape, dtype)
+                for shape in [(131, 7, 2), (5, 2500, 2), (5, 2501, 2), (5, 999, 50), (4, 131073, 2)]
+                for dtype in (torch.float16, torch.bfloat16, torch.float64)
+            ),
+        ],
+        table: [
+            (0, (), torch.int64), (1, (), torch.int64), (9001, (), torch.int16),
+            (33, (3,), torch.uint8), (6000, (3,), torch.float32), (45, (70,), torch.float64),
+        ],
+    }.items()
+    for arguments in variants
+}  # fmt: skip
+
+
+if __name__ == "__main__":
+    (name,) = sys.argv[1:]
+    for case in CASES.values():
+        expected = case("cpu")
+        with emulated() if name == "emulated" else contextlib.nullcontext():
+            assert_same(case("cpu" if name == "emulated" else name), expected)
+    print(f"{len(CASES)} cases equal the CPU")

@@ -1,0 +1,32 @@
+"""The CUDA kernels, on a GPU or emulated, give exactly the CPU's results."""
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.cuda import cases
+from tests.support import assert_same
+from torchmx import sample_multinomial
+from torchmx.random import key
+
+
+@pytest.mark.parametrize("name", cases.CASES)
+def test_every_launch_shape(name, gpu):
+    assert_same(gpu(cases.CASES[name]), cases.CASES[name]("cpu"))
+
+
+@given(rows=st.integers(1, 9), categories=st.integers(1, 5000), draws=st.integers(1, 40))
+def test_any_ragged_multinomial(gpu, rows, categories, draws):
+    shape = (rows, categories, draws, torch.float32)
+    assert_same(
+        gpu(lambda device: cases.multinomial(*shape, device)), cases.multinomial(*shape, "cpu")
+    )
+
+
+def test_rows_too_many_for_one_batch_of_scratch(gpu):
+    def draw(device):
+        weights = cases.uniform(40000 + 900).float().to(device).unfold(0, 40000, 1)
+        return sample_multinomial(weights, 90, key=key(1, device))
+
+    assert_same(gpu(draw), draw("cpu"))

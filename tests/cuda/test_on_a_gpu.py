@@ -1,0 +1,125 @@
+"""What only a GPU can show: streams, waits, graphs and moving between devices."""
+
+import contextlib
+import math
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+from tests.support import assert_same
+from torchmx import HashTable, TensorInitializer, sample_multinomial, sample_poisson
+from torchmx.random import fold_in, key
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+class Model(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table = HashTable(TensorInitializer(range(50), torch.rand(50, 3000) * 40), 1)
+
+    def forward(self, ids, key=None, check=True):
+        rates, options = self.table(ids), {"key": key, "check": check}
+        if key is not None:
+            options["key"] = fold_in(key, 1)
+        return (
+            sample_poisson(rates, **options),
+            sample_multinomial(rates[:, :9], **options),
+            sample_multinomial(rates, **options),
+            sample_multinomial(rates, 100, **options),
+        )
+
+
+@pytest.fixture
+def model():
+    return Model().cuda()
+
+
+@pytest.fixture
+def ids():
+    return torch.arange(60, device="cuda")
+
+
+@contextlib.contextmanager
+def no_waiting():
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
+def test_a_table_built_on_either_device_serves_on_the_other(model, ids):
+    on_gpu = model(ids, key(1))
+    assert_same(model.cpu()(ids.cpu(), key(1)), on_gpu)
+    built_there = HashTable(TensorInitializer(ids, -ids), 1).cpu()
+    assert_same(built_there(ids.cpu()), -ids)
+    with pytest.raises(ValueError, match="keys is on cuda:0, but the table is on cpu"):
+        built_there(ids)
+
+
+def test_unchecked_calls_and_lookups_never_wait(model, ids):
+    on_gpu = key(1, "cuda")
+    with no_waiting():
+        model(ids, on_gpu, check=False)
+        model(ids, check=False)
+        with pytest.raises(RuntimeError, match="synchroniz"):
+            model(ids)
+
+
+def test_work_on_a_side_stream_follows_that_streams_earlier_work(model, ids):
+    on_gpu, late = key(1, "cuda"), torch.zeros_like(ids)
+    expected = model(ids, on_gpu)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(200_000_000)
+        found = model(late.copy_(ids), on_gpu, check=False)
+    torch.cuda.synchronize()
+    assert_same(found, expected)
+
+
+def test_a_new_thread_and_every_gpu_give_the_same(model, ids):
+    expected = model(ids, key(1))
+    for index in range(torch.cuda.device_count()):
+        with ThreadPoolExecutor() as pool:
+            assert_same(pool.submit(model.cuda(index), ids.cuda(index), key(1)).result(), expected)
+    assert torch.cuda.current_device() == 0
+
+
+def test_a_bad_row_leaves_the_context_alive():
+    weights = torch.tensor([[0, 1], [math.nan, 1]], device="cuda")
+    with pytest.raises(ValueError, match=r"data\[1, 0\] is nan"):
+        sample_multinomial(weights)
+    assert sample_multinomial(weights[0]) == 1
+
+
+def test_a_replayed_graph_draws_afresh_and_follows_a_given_key(model, ids):
+    given, graph = key(1, "cuda"), torch.cuda.CUDAGraph()
+    model(ids, given)
+    with torch.cuda.graph(graph):
+        keyless, keyed = model(ids), model(ids, given)
+    graph.replay()
+    first = [tensor.clone() for tensor in keyless]
+    given.copy_(key(2))
+    graph.replay()
+    assert not any(map(torch.equal, first, keyless))
+    assert_same(keyed, model(ids, key(2)))
+
+
+@pytest.mark.usefixtures("fresh_compiler")
+def test_reduce_overhead(model, ids):
+    compiled = torch.compile(model, mode="reduce-overhead", fullgraph=True)
+    seen = set()
+    for seed in range(5):  # A warm-up, a capture, then replays.
+        given = key(seed, "cuda")
+        assert_same(compiled(ids, given), model(ids, given))
+        seen.add(tuple(compiled(ids)[2].tolist()))
+    assert len(seen) == 5
+
+
+def test_more_than_2_to_the_31_draws():
+    rate = torch.full((), 3.0, device="cuda")
+    keys = fold_in(key(1, "cuda"), torch.arange(2**11 + 1, device="cuda"))
+    counts = sample_poisson(rate.expand(len(keys)), 2**20, torch.int8, key=keys)
+    assert_same(counts[-1], sample_poisson(rate, 2**20, torch.int8, key=keys[-1]))

@@ -1,0 +1,83 @@
+"""The CUDA kernels, with the same functions as the CPU's."""
+
+import functools
+import importlib.util
+import os
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchmx._arguments import INT64_MAX
+from torchmx._backend.views import packed, view_of
+from torchmx._native.cuda import Library
+
+
+def library_path() -> str | None:
+    spec = importlib.util.find_spec("torchmx._native.cuda_kernels")
+    return None if spec is None else spec.origin
+
+
+class Cuda:
+    """The kernels of the library at `path`. `runtime` gives the current device and stream."""
+
+    def __init__(self, path: str, runtime: Any = torch.cuda) -> None:
+        self._library = Library(os.fsencode(path))
+        self._runtime = runtime
+
+    def can_wait(self, tensor: Tensor) -> bool:
+        """Whether a result may be read on the host, which a graph being captured forbids."""
+        with self._runtime.device(tensor.device):
+            return not self._runtime.is_current_stream_capturing()
+
+    def _queue(
+        self, job: Callable[..., None], on: Tensor, check: bool, *arguments: Any
+    ) -> int | None:
+        """With `check`, wait for the job and return the first bad index. This is the only wait."""
+        first_bad = None
+        if check and self.can_wait(on):
+            first_bad = on.new_full((), INT64_MAX, dtype=torch.int64)
+        with self._runtime.device(on.device):
+            stream = self._runtime.current_stream().cuda_stream
+            address = 0 if first_bad is None else first_bad.data_ptr()
+            job((on.get_device(), stream, address), *arguments)
+        index = INT64_MAX if first_bad is None else int(first_bad)
+        return None if index == INT64_MAX else index
+
+    def derive_keys(self, parents: Tensor, data: Tensor, children: Tensor, split: bool) -> None:
+        arguments = (view_of(parents), view_of(data), children, split)
+        self._queue(self._library.derive, children, False, *arguments)
+
+    def poisson(self, rates: Tensor, key: Tensor, out: Tensor, check: bool) -> int | None:
+        arguments = (view_of(rates), packed(key), view_of(out))
+        return self._queue(self._library.poisson, out, check, *arguments)
+
+    def multinomial(
+        self, weights: Tensor, key: Tensor, out: Tensor, normalized: bool, check: bool
+    ) -> int | None:
+        new_bytes = functools.partial(out.new_empty, dtype=torch.uint8)
+        arguments = (view_of(weights), packed(key), view_of(out), weights.shape[-1], normalized)
+        return self._queue(self._library.multinomial, out, check, *arguments, new_bytes)
+
+    def build_table(self, slots: Tensor, keys: Tensor, values: Tensor | None, seed: int) -> None:
+        self._queue(self._library.build, slots, False, slots, view_of(keys), packed(values), seed)
+
+    def look_up(
+        self, slots: Tensor, keys: Tensor, default: Tensor | None, rows: Tensor | None, out: Tensor
+    ) -> None:
+        """It never waits, so it cannot report a damaged table: such keys get the default."""
+        arguments = (slots, view_of(keys), packed(default), packed(rows), out)
+        self._queue(self._library.look_up, out, False, *arguments)
+
+
+@functools.cache
+def installed() -> Cuda:
+    path = library_path()
+    if path is None:
+        raise RuntimeError(
+            "torchmx was built without its CUDA kernels, so it cannot take CUDA tensors. With "
+            "nvcc on PATH or CUDA_HOME set, run this in a clone of torchmx:\n"
+            "    TORCHMX_CUDA=1 pip install --force-reinstall --no-deps ."
+        )
+    return Cuda(path)

@@ -13,7 +13,7 @@ from setuptools.command.build_ext import build_ext
 NVCC = runpy.run_path("scripts/nvcc.py")
 CUDA_LIBRARY = "torchmx._native.cuda_kernels"
 
-KERNELS = ["keys", "poisson", "multinomial", "table_build", "table_lookup"]
+KERNELS = ["keys", "poisson", "multinomial", "table_change", "table_lookup", "text"]
 
 INSTRUCTION_SETS: dict[str, list[str]] = {"portable": []}
 if platform.machine() == "x86_64":
@@ -103,7 +103,7 @@ def cuda_library() -> list[Extension]:
     ]
 
 
-extensions = cuda_library() + modules("torchmx._native", ["processor", "cuda"], [])
+extensions = cuda_library() + modules("torchmx._native", ["processor", "packing", "cuda"], [])
 for name, flags in INSTRUCTION_SETS.items():
     extensions += modules(f"torchmx._native.{name}", KERNELS, flags)
 

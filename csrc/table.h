@@ -5,7 +5,7 @@
 //
 // A key's tag is `key ^ seed`. It lives in the first bucket with room at or after its home, and a
 // bucket fills from slot 0, so a probe ends at a bucket whose last slot is EMPTY. A bucket is one
-// cache line. Tags 0 and 1 mean EMPTY and removed; the two keys with those tags live in the header,
+// cache line. Tags 0 and 1 mean EMPTY and REMOVED; the two keys with those tags live in the header,
 // so no key is reserved. A payload is a value of up to eight bytes, or the number of a value's row.
 //
 // Exported programs hold this memory, so a change to it or to `home` needs a new TABLE_LAYOUT, and
@@ -19,6 +19,7 @@ namespace tmx {
 constexpr uint64_t TABLE_LAYOUT = 0x746d785f74620001;
 constexpr int SLOTS = 4;
 constexpr uint64_t EMPTY = 0;
+constexpr uint64_t REMOVED = 1;
 constexpr uint64_t HEADER_TAGS = 2;
 constexpr uint64_t NO_ROW = UINT64_MAX;
 
@@ -74,12 +75,28 @@ struct Values {
   }
 };
 
-// Among equal keys the first wins. With no `values`, a key's payload is its position.
-struct BuildJob {
+enum Change : int {
+  BUILD,   // Fills uninitialized memory. Among equal keys the first wins.
+  REHASH,  // The same, from another table: `keys` are its buckets' tags, and `values` its buckets.
+  INSERT,  // Adds keys to a table with room for them all, or overwrites. The last wins.
+  REMOVE,  // Leaves REMOVED in a slot, which stays taken until the next REHASH.
+};
+
+// With no `values`, a key's payload is its position. `seed` is the table's own.
+struct ChangeJob {
   Table table;
   Strided keys;
   Values values;
   uint64_t seed;
+  int change;
+
+  TMX_INLINE uint64_t tag_of(int64_t key) const { return change == REHASH ? key : key ^ seed; }
+
+  TMX_INLINE uint64_t payload_of(int64_t i) const {
+    if (change == REHASH)
+      return reinterpret_cast<Bucket*>(values.data)[i / SLOTS].payload[i % SLOTS];
+    return values.data ? values.load(i) : i;
+  }
 };
 
 // What a lookup writes for each key.

@@ -5,8 +5,9 @@
 from libc.stdint cimport int64_t, uintptr_t
 from posix.dlfcn cimport RTLD_NOW, dlerror, dlopen, dlsym
 
-from jobs cimport (BuildJob, DeriveJob, LookupJob, MultinomialJob, PoissonJob, address_of,
-                   set_build_job, set_derive_job, set_lookup_job, set_multinomial_job,
+from jobs cimport (INSERT, BucketJob, ChangeJob, CopyJob, DeriveJob, IdentifyJob, LookupJob,
+                   MultinomialJob, PoissonJob, all_of, set_bucket_job, set_change_job, set_copy_job,
+                   set_derive_job, set_identify_job, set_lookup_job, set_multinomial_job,
                    set_poisson_job)
 
 
@@ -44,7 +45,7 @@ cdef class Library:
         launch.first_bad = <int64_t*><uintptr_t>place[2]
         launch.scratch = NULL
         if scratch is not None:
-            launch.scratch = address_of(scratch, scratch.numel())
+            launch.scratch = all_of(scratch)
         with nogil:
             error = entry(job, &launch)
         if error != NULL:
@@ -68,12 +69,28 @@ cdef class Library:
         # torch reuses the scratch only for later work on this stream, so it can be dropped at once.
         self.queue("tmx_multinomial", &job, place, new_bytes(size) if size else None)
 
-    def build(self, place, slots, keys, values, seed):
-        cdef BuildJob job
-        set_build_job(&job, slots, keys, values, seed)
-        self.queue("tmx_build_table", &job, place)
+    def change(self, place, change, slots, keys, values, seed, new_bytes):
+        cdef ChangeJob job
+        set_change_job(&job, change, slots, keys, values, seed)
+        scratch = new_bytes(8 * job.keys.count) if job.change == INSERT else None
+        self.queue("tmx_change_table", &job, place, scratch)
 
     def look_up(self, place, slots, keys, fallback, rows, out):
         cdef LookupJob job
         set_lookup_job(&job, slots, keys, fallback, rows, out)
         self.queue("tmx_look_up", &job, place)
+
+    def identify(self, place, slots, strings, stored, out):
+        cdef IdentifyJob job
+        set_identify_job(&job, slots, strings, stored, out)
+        self.queue("tmx_identify", &job, place)
+
+    def assign_buckets(self, place, strings, integers, needed, buckets, out):
+        cdef BucketJob job
+        set_bucket_job(&job, strings, integers, needed, buckets, out)
+        self.queue("tmx_assign_buckets", &job, place)
+
+    def copy_strings(self, place, source, fallback, starts, offsets, out):
+        cdef CopyJob job
+        set_copy_job(&job, source, fallback, starts, offsets, out)
+        self.queue("tmx_copy_strings", &job, place)

@@ -2,7 +2,7 @@
 
 A `view` comes from torchmx._backend.views. Other tensors are contiguous. Shapes are checked.
 """
-from libc.stdint cimport int64_t, uint64_t, uintptr_t
+from libc.stdint cimport int64_t, uint8_t, uint64_t, uintptr_t
 
 from common cimport FOLD_IN, MULTINOMIAL, POISSON, SPLIT, Keys, Samples, Strided
 
@@ -33,13 +33,17 @@ cdef extern from "multinomial_rule.h" namespace "tmx" nogil:
 
 
 cdef extern from "table.h" namespace "tmx" nogil:
-    const uint64_t TABLE_LAYOUT, EMPTY, HEADER_TAGS, NO_ROW
+    const uint64_t TABLE_LAYOUT, EMPTY, REMOVED, HEADER_TAGS, NO_ROW
     const int64_t MAX_PROBES
     enum:
         SLOTS
         PAYLOAD
         ROW
         PRESENCE
+        BUILD
+        REHASH
+        INSERT
+        REMOVE
 
     ctypedef struct Bucket:
         uint64_t tag[SLOTS]
@@ -63,17 +67,57 @@ cdef extern from "table.h" namespace "tmx" nogil:
         uint64_t load(int64_t i)
         void store(int64_t i, uint64_t payload)
 
-    cppclass BuildJob:
+    cppclass ChangeJob:
         Table table
         Strided keys
         Values values
         uint64_t seed
+        int change
+        uint64_t tag_of(int64_t key)
+        uint64_t payload_of(int64_t i)
 
     cppclass LookupJob:
         Table table
         Strided keys
         int answer
         Values rows, fallback, out
+
+
+cdef extern from "fingerprint.h" namespace "tmx" nogil:
+    ctypedef struct Span:
+        const uint8_t* data
+        int64_t length
+
+    cppclass Text:
+        const uint8_t* data
+        const void* offsets
+        int64_t size, count
+        bint wide
+        const void* offset_address(int64_t i)
+        Span at(uint64_t i)
+
+    cppclass IdentifyJob:
+        Table table
+        Text strings, stored
+        uint64_t* out
+
+    cppclass BucketJob:
+        Text strings
+        Strided integers
+        const uint8_t* needed
+        uint64_t buckets
+        uint64_t* out
+        int64_t count
+        bint assign(int64_t i)
+
+    cppclass CopyJob:
+        const uint8_t* source
+        const uint8_t* fallback
+        const int64_t* starts
+        const int64_t* offsets
+        uint8_t* out
+        int64_t count
+        void copy(int64_t i)
 
 
 cdef inline char* address_of(tensor, int64_t extent) except? NULL:
@@ -86,6 +130,10 @@ cdef inline char* address_of(tensor, int64_t extent) except? NULL:
             "but its storage has been freed or resized."
         )
     return address
+
+
+cdef inline char* all_of(tensor) except? NULL:
+    return address_of(tensor, tensor.numel())
 
 
 cdef inline int set_strided(Strided* strided, tuple view) except -1:
@@ -125,7 +173,7 @@ cdef inline int set_draws(Samples* out, Keys* keys, tuple view, key, int stream)
 
 
 cdef inline int set_table(Table* table, slots) except -1:
-    table.header = <Header*>address_of(slots, slots.numel())
+    table.header = <Header*>all_of(slots)
     table.buckets = <Bucket*>table.header + 1
     table.bucket_count = slots.shape[0] - 1
     return 0
@@ -136,7 +184,7 @@ cdef inline int set_values(Values* values, tensor, int64_t width) except -1:
     values.data = NULL
     values.count = 0
     if tensor is not None:
-        values.data = address_of(tensor, tensor.numel())
+        values.data = all_of(tensor)
         values.count = tensor.nbytes // width
     return 0
 
@@ -144,7 +192,7 @@ cdef inline int set_values(Values* values, tensor, int64_t width) except -1:
 cdef inline int set_derive_job(DeriveJob* job, parents, data, children, bint split) except -1:
     set_strided(&job.parents, parents)
     set_strided(&job.data, data)
-    job.children = <uint64_t*>address_of(children, 2 * job.data.count)
+    job.children = <uint64_t*>all_of(children)
     job.stream = SPLIT if split else FOLD_IN
     return 0
 
@@ -168,7 +216,10 @@ cdef inline int set_multinomial_job(
     return 0
 
 
-cdef inline int set_build_job(BuildJob* job, slots, keys, values, int64_t seed) except -1:
+cdef inline int set_change_job(
+    ChangeJob* job, int change, slots, keys, values, int64_t seed
+) except -1:
+    job.change = change
     set_table(&job.table, slots)
     set_strided(&job.keys, keys)
     set_values(&job.values, values, 8 if values is None else values.itemsize)
@@ -184,4 +235,44 @@ cdef inline int set_lookup_job(LookupJob* job, slots, keys, fallback, rows, out)
     set_values(&job.fallback, fallback, width)
     set_values(&job.rows, rows, width)
     set_values(&job.out, out, width)
+    return 0
+
+
+cdef inline int set_text(Text* text, tuple strings) except -1:
+    """`strings` is (data, offsets), or None."""
+    text.offsets = NULL
+    if strings is not None:
+        data, offsets = strings
+        text.data = <uint8_t*>all_of(data)
+        text.offsets = all_of(offsets)
+        text.size, text.count = data.numel(), offsets.numel() - 1
+        text.wide = offsets.itemsize == 8
+    return 0
+
+
+cdef inline int set_identify_job(IdentifyJob* job, slots, strings, stored, out) except -1:
+    set_table(&job.table, slots)
+    set_text(&job.strings, strings)
+    set_text(&job.stored, stored)
+    job.out = <uint64_t*>all_of(out)
+    return 0
+
+
+cdef inline int set_bucket_job(BucketJob* job, strings, integers, needed, buckets, out) except -1:
+    set_text(&job.strings, strings)
+    if strings is None:
+        set_strided(&job.integers, integers)
+    job.needed = <uint8_t*>all_of(needed)
+    job.buckets, job.count = buckets, out.numel()
+    job.out = <uint64_t*>all_of(out)
+    return 0
+
+
+cdef inline int set_copy_job(CopyJob* job, source, fallback, starts, offsets, out) except -1:
+    job.source = <uint8_t*>all_of(source)
+    job.fallback = <uint8_t*>all_of(fallback)
+    job.starts = <int64_t*>all_of(starts)
+    job.offsets = <int64_t*>all_of(offsets)
+    job.out = <uint8_t*>all_of(out)
+    job.count = starts.numel()
     return 0

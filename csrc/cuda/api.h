@@ -1,6 +1,7 @@
 // What the CUDA library exports. pyx/cuda.pyx loads it at run time, so this needs no CUDA header.
 #pragma once
 
+#include "fingerprint.h"
 #include "key_rule.h"
 #include "multinomial_rule.h"
 #include "poisson_rule.h"

@@ -20,7 +20,7 @@ FAULTS = {
     "barrier before a read": ("teams.cuh", "__syncthreads();\n", "\n", LONG_ROWS),
     "barrier before a reuse": ("teams.cuh", "__syncthreads();  //", "//", LONG_ROWS),
     "barrier between tiles": ("short_rows.cuh", "__syncthreads();  //", "//", SHORT_ROWS),
-    "plain store": ("table.cu", ATOMIC, "let_others_run(), bucket.tag[slot] = tag;", None),
+    "plain store": ("table_change.cu", ATOMIC, "let_others_run(), bucket.tag[slot] = tag;", None),
 }
 
 
@@ -39,7 +39,7 @@ def test_a_removed_barrier_or_atomic_is_caught(fault, tmp_path):
     expected = run()
     with emulated():
         assert_same(run(), expected)
-    broken = build(tmp_path / "csrc", "multinomial.cu" if case else "table.cu")
+    broken = build(tmp_path / "csrc", "multinomial.cu" if case else "table_change.cu")
     with (
         emulated(broken),
         pytest.raises((AssertionError, RuntimeError), match=r"not equal|diverged"),

@@ -6,7 +6,7 @@ from types import ModuleType
 
 from torch import Tensor
 
-from torchmx._backend.views import packed, view_of
+from torchmx._backend.views import Pair, either_view, packed, packed_pair, view_of
 from torchmx._native.processor import runs_avx2
 
 
@@ -28,8 +28,9 @@ def _load(name: str) -> ModuleType:
 _keys = _load("keys")
 _poisson = _load("poisson")
 _multinomial = _load("multinomial")
-_table_build = _load("table_build")
+_table_change = _load("table_change")
 _table_lookup = _load("table_lookup")
+_text = _load("text")
 
 
 def can_wait(tensor: Tensor) -> bool:
@@ -56,8 +57,10 @@ def multinomial(
     return bad if check else None
 
 
-def build_table(slots: Tensor, keys: Tensor, values: Tensor | None, seed: int) -> None:
-    _table_build.build(slots, view_of(keys), packed(values), seed)
+def change_table(
+    change: int, slots: Tensor, keys: Tensor, values: Tensor | None, seed: int
+) -> None:
+    _table_change.change(change, slots, view_of(keys), packed(values), seed)
 
 
 def look_up(
@@ -72,3 +75,21 @@ def look_up(
         out,
     )
     return damaged
+
+
+def identify(slots: Tensor, strings: Pair, stored: Pair | None, out: Tensor) -> int | None:
+    """Return the index of a string that meets damage, if there is one."""
+    damaged: int | None = _text.identify(slots, packed_pair(strings), packed_pair(stored), out)
+    return damaged
+
+
+def assign_buckets(keys: Tensor | Pair, needed: Tensor, buckets: int, out: Tensor) -> int | None:
+    """Return the index of a string with damaged offsets, if there is one."""
+    damaged: int | None = _text.assign_buckets(*either_view(keys), packed(needed), buckets, out)
+    return damaged
+
+
+def copy_strings(
+    source: Tensor, fallback: Tensor, starts: Tensor, offsets: Tensor, out: Tensor
+) -> None:
+    _text.copy_strings(packed(source), packed(fallback), starts, offsets, out)

@@ -10,13 +10,17 @@ import torch
 from torch import Tensor
 
 from torchmx._arguments import INT64_MAX
-from torchmx._backend.views import packed, view_of
+from torchmx._backend.views import Pair, either_view, packed, packed_pair, view_of
 from torchmx._native.cuda import Library
 
 
 def library_path() -> str | None:
     spec = importlib.util.find_spec("torchmx._native.cuda_kernels")
     return None if spec is None else spec.origin
+
+
+def _allocator(beside: Tensor) -> Callable[[int], Tensor]:
+    return functools.partial(beside.new_empty, dtype=torch.uint8)
 
 
 class Cuda:
@@ -56,12 +60,14 @@ class Cuda:
     def multinomial(
         self, weights: Tensor, key: Tensor, out: Tensor, normalized: bool, check: bool
     ) -> int | None:
-        new_bytes = functools.partial(out.new_empty, dtype=torch.uint8)
         arguments = (view_of(weights), packed(key), view_of(out), weights.shape[-1], normalized)
-        return self._queue(self._library.multinomial, out, check, *arguments, new_bytes)
+        return self._queue(self._library.multinomial, out, check, *arguments, _allocator(out))
 
-    def build_table(self, slots: Tensor, keys: Tensor, values: Tensor | None, seed: int) -> None:
-        self._queue(self._library.build, slots, False, slots, view_of(keys), packed(values), seed)
+    def change_table(
+        self, change: int, slots: Tensor, keys: Tensor, values: Tensor | None, seed: int
+    ) -> None:
+        arguments = (change, slots, view_of(keys), packed(values), seed, _allocator(slots))
+        self._queue(self._library.change, slots, False, *arguments)
 
     def look_up(
         self, slots: Tensor, keys: Tensor, default: Tensor | None, rows: Tensor | None, out: Tensor
@@ -69,6 +75,22 @@ class Cuda:
         """It never waits, so it cannot report a damaged table: such keys get the default."""
         arguments = (slots, view_of(keys), packed(default), packed(rows), out)
         self._queue(self._library.look_up, out, False, *arguments)
+
+    def identify(self, slots: Tensor, strings: Pair, stored: Pair | None, out: Tensor) -> None:
+        arguments = (slots, packed_pair(strings), packed_pair(stored), out)
+        self._queue(self._library.identify, out, False, *arguments)
+
+    def assign_buckets(
+        self, keys: Tensor | Pair, needed: Tensor, buckets: int, out: Tensor
+    ) -> None:
+        arguments = (*either_view(keys), packed(needed), buckets, out)
+        self._queue(self._library.assign_buckets, out, False, *arguments)
+
+    def copy_strings(
+        self, source: Tensor, fallback: Tensor, starts: Tensor, offsets: Tensor, out: Tensor
+    ) -> None:
+        arguments = (packed(source), packed(fallback), starts, offsets, out)
+        self._queue(self._library.copy_strings, out, False, *arguments)
 
 
 @functools.cache

@@ -6,6 +6,9 @@ from torchmx._dtypes import CODES
 
 MAX_DIMS = 16  # As in csrc/tensors.h.
 
+# The data and offsets of strings.
+Pair = tuple[Tensor, Tensor]
+
 
 def view_of(tensor: Tensor) -> tuple[Tensor, int]:
     """A tensor with the code of its dtype, for pyx/jobs.pxd."""
@@ -14,3 +17,11 @@ def view_of(tensor: Tensor) -> tuple[Tensor, int]:
 
 def packed(tensor: Tensor | None) -> Tensor | None:
     return None if tensor is None else tensor.contiguous()
+
+
+def packed_pair(strings: Pair | None) -> Pair | None:
+    return None if strings is None else (strings[0].contiguous(), strings[1].contiguous())
+
+
+def either_view(keys: Tensor | Pair) -> tuple[Pair | None, tuple[Tensor, int] | None]:
+    return (None, view_of(keys)) if isinstance(keys, Tensor) else (packed_pair(keys), None)

@@ -13,6 +13,8 @@ from torchmx._ops.library import define_kernel
 PAYLOAD_BYTES = 8
 # Words of the header.
 SEED, SIZE, CROWDED, PRESENT = 1, 2, 3, 4
+# The values of Change.
+BUILD, REHASH, INSERT, REMOVE = range(4)
 
 
 def _allocate_slots(keys: Tensor, values: Tensor | None, seed: int) -> Tensor:
@@ -33,13 +35,13 @@ def _allocate_slots(keys: Tensor, values: Tensor | None, seed: int) -> Tensor:
 def _build(keys: Tensor, values: Tensor | None, seed: int) -> Tensor:
     slots = _allocate_slots(keys, values, seed)
     backend = backend_of(keys)
-    backend.build_table(slots, keys, values, seed)
+    backend.change_table(BUILD, slots, keys, values, seed)
     if backend.can_wait(slots) and slots[0, CROWDED]:
         raise ValueError(f"hash_table_build: the keys collide under seed {seed}. Use another.")
     return slots
 
 
-def _check_probe(call: str, slots: Tensor, keys: Tensor) -> None:
+def check_probe(call: str, slots: Tensor, keys: Tensor) -> None:
     check_dense(call, "slots", slots)
     check_integers(call, "keys", keys)
     check_same_device(call, "keys", keys, "the table", slots)
@@ -60,7 +62,7 @@ def _allocate_values(
     slots: Tensor, keys: Tensor, default: Tensor, rows: Tensor | None = None
 ) -> Tensor:
     call = "hash_table_lookup"
-    _check_probe(call, slots, keys)
+    check_probe(call, slots, keys)
     check_dense(call, "default", default)
     check_same_device(call, "default", default, "the table", slots)
     found = f"{default.dtype} of shape {tuple(default.shape)}"
@@ -81,7 +83,7 @@ def _allocate_values(
 
 
 def _allocate_presence(slots: Tensor, keys: Tensor) -> Tensor:
-    _check_probe("hash_table_contains", slots, keys)
+    check_probe("hash_table_contains", slots, keys)
     return keys.new_empty(keys.shape, dtype=torch.bool)
 
 

@@ -1,0 +1,69 @@
+"""Between lists of Python strings and Arrow's layout."""
+from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_Resize
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from cpython.list cimport PyList_GET_ITEM
+from cpython.unicode cimport PyUnicode_DATA, PyUnicode_DecodeUTF8, PyUnicode_GET_LENGTH
+from libc.stdint cimport int64_t, uint8_t
+from libc.string cimport memcpy
+
+
+cdef extern from "Python.h":
+    bint PyUnicode_IS_COMPACT_ASCII(object text)
+    void prefetch "__builtin_prefetch"(const void* address)
+
+
+cdef enum:
+    AHEAD = 16
+
+
+def pack(list items, int64_t[::1] offsets):
+    """Fill `offsets` and return the bytes, or else the index of an item that is no string."""
+    cdef int64_t n = offsets.shape[0] - 1, i, length, size = 0, capacity = 8 * n + 64
+    cdef bytearray data = bytearray(capacity)
+    cdef const char* source
+    offsets[0] = 0
+    for i in range(n):
+        if len(items) != n:  # Encoding can run Python code, and so other threads.
+            raise RuntimeError("The list of strings changed size while it was being packed.")
+        if i + AHEAD < n:
+            prefetch(PyList_GET_ITEM(items, i + AHEAD))
+            prefetch(<char*>PyList_GET_ITEM(items, i + AHEAD) + 56)
+        item = items[i]
+        if isinstance(item, str) and PyUnicode_IS_COMPACT_ASCII(item):
+            source, length = <const char*>PyUnicode_DATA(item), PyUnicode_GET_LENGTH(item)
+        else:
+            if isinstance(item, str):
+                try:
+                    item = str.encode(item, "utf-8", "surrogateescape")
+                except UnicodeEncodeError:
+                    return i
+            elif not isinstance(item, bytes):
+                return i
+            source, length = PyBytes_AS_STRING(item), len(item)
+        if size + length > capacity:
+            capacity = 2 * (size + length)
+            PyByteArray_Resize(data, capacity)
+        memcpy(PyByteArray_AS_STRING(data) + size, source, length)
+        size += length
+        offsets[i + 1] = size
+    PyByteArray_Resize(data, size)
+    return data
+
+
+def unpack(const uint8_t[::1] data, const int64_t[::1] offsets, bint decode):
+    """A list of `str`, or of `bytes`."""
+    cdef list items = []
+    cdef int64_t i, begin, end
+    cdef const char* source
+    for i in range(offsets.shape[0] - 1):
+        begin, end = offsets[i], offsets[i + 1]
+        if not 0 <= begin <= end <= data.shape[0]:
+            raise ValueError(
+                f"Strings: string {i} runs from offset {begin} to {end}, in {data.shape[0]} bytes."
+            )
+        source = <const char*>&data[0] + begin
+        if decode:
+            items.append(PyUnicode_DecodeUTF8(source, end - begin, "surrogateescape"))
+        else:
+            items.append(PyBytes_FromStringAndSize(source, end - begin))
+    return items

@@ -1,5 +1,7 @@
 """The stored form of a table, which docs/tables.md describes. Every release must read it."""
 
+import multiprocessing.context
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
@@ -45,6 +47,10 @@ def from_state(
 def to_bytes(tensor: Tensor) -> tuple[Tensor, torch.dtype, tuple[int, ...]]:
     """For pickles: plain `pickle` cannot read back tensors of torch's newer dtypes, like uint64."""
     flat = tensor.new_empty(tensor.numel()).copy_(tensor.flatten())
+    launch = multiprocessing.context.get_spawning_popen()
+    if launch is not None:
+        # A spawned process gets a tensor by its file descriptor, which closes with the tensor.
+        weakref.finalize(launch, lambda kept_alive: None, flat)
     return flat.view(torch.uint8), tensor.dtype, tuple(tensor.shape)
 
 

@@ -47,7 +47,7 @@ def arguments_like(argument, device):
     values = {
         "Tensor": tensors,
         "bool": st.booleans(),
-        "int": st.integers(-3, 5),
+        "int": st.sampled_from([0, 0, 1, 2, -1, -3, 5]),
         "List[int]": st.lists(st.sampled_from([-1, 0, 1, 3, 40, 2**62]), max_size=2),
         "ScalarType": DTYPES,
         "Generator": st.none(),

@@ -1,11 +1,13 @@
 """Turns what users pass into the types of the ops' schemas. `call` names the caller in errors."""
 
+import contextlib
 import operator
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_exporting
 
 from torchmx._dtypes import BY_NAME
 
@@ -20,13 +22,22 @@ def require_tensor(call: str, name: str, value: object) -> None:
         raise TypeError(f"{call}: {name} must be a tensor, but is a {type(value).__name__}.")
 
 
+def _is_symbolic(value: Any) -> bool:
+    """Whether this is a traced size, whose range a comparison would narrow. Export forbids that."""
+    if type(value) is not int:
+        return isinstance(value, torch.SymInt)
+    # Strict export shows sizes as plain ints.
+    return is_exporting() and not torch.fx.experimental.symbolic_shapes.has_static_value(value)
+
+
 def as_int(call: str, name: str, value: Any, largest: int = INT64_MAX) -> int:
-    if type(value) is int and INT64_MIN <= value <= largest:
+    if type(value) is int and not is_exporting() and INT64_MIN <= value <= largest:
         return value
-    if isinstance(value, torch.SymInt):
-        return value  # type: ignore[return-value]
+    if _is_symbolic(value):
+        return value  # type: ignore[no-any-return]
     if not isinstance(value, int) and hasattr(value, "__index__"):
-        value = operator.index(value)
+        with contextlib.suppress(TypeError):  # Arrays have the method, whatever they hold.
+            value = operator.index(value)
     if isinstance(value, bool) or not isinstance(value, int):
         raise TypeError(f"{call}: {name} must be an integer, but is {value!r}.")
     if not INT64_MIN <= value <= largest:
@@ -37,7 +48,10 @@ def as_int(call: str, name: str, value: Any, largest: int = INT64_MAX) -> int:
 def as_bits(call: str, name: str, value: Any) -> int:
     """A signed or unsigned 64-bit integer, as the int64 with the same bits."""
     bits = as_int(call, name, value, 2**64 - 1)
-    return bits - 2**64 if bits > INT64_MAX else bits
+    if _is_symbolic(bits) or bits <= INT64_MAX:
+        return bits
+    # Inductor's variables are int64, so index() makes a larger number a constant of the graph.
+    return operator.index(bits) - 2**64
 
 
 def as_shape(call: str, shape: Shape) -> list[int]:

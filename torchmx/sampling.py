@@ -11,6 +11,7 @@ from torchmx._ops import multinomial, poisson
 from torchmx._ops.draws import key_for
 from torchmx._ops.library import runs_directly
 from torchmx._out import Out, as_outs, deliver
+from torchmx.numpy_scope import check_legacy_shape, thread
 
 __all__ = ["sample_multinomial", "sample_poisson"]
 
@@ -57,6 +58,8 @@ def sample_poisson(
     """
     call = poisson.CALL
     _check_inputs(call, "lam", lam, key)
+    if not thread.mode.numpy_shape:
+        check_legacy_shape(call, "lam", lam)
     outs = as_outs(call, out, 1)
     first = outs[0] if outs else None
     shape = as_shape(call, shape)
@@ -153,6 +156,10 @@ def sample_multinomial(
     outs = as_outs(call, out, 2 if get_prob else 1)
     first = outs[0] if outs else None
     shape = as_shape(call, shape)
+    if not thread.mode.numpy_shape:
+        check_legacy_shape(call, "data", data)
+        if data.dim() == 1 and not shape:
+            shape = [1]
     dtype = as_dtype(call, dtype) or multinomial.DEFAULT_DTYPE
     if not get_prob and runs_directly(data, key, first):
         key = key_for(call, data, key, generator)

@@ -1,5 +1,13 @@
-"""Checks that several ops share. They read no values, so fake tensors pass through them too."""
+"""Checks that several ops share. They read no values, so fake tensors pass through them too.
 
+A limit on a size is checked only if `type(size) is int`. Comparing a symbolic size would tie the
+graph to the outcome, and the kernel checks again when it runs.
+"""
+
+import itertools
+import sys
+import traceback
+import warnings
 from collections.abc import Sequence
 
 import torch
@@ -52,6 +60,16 @@ def check_sample_dtype(call: str, dtype: torch.dtype, check: bool) -> None:
             f"{call}: check=False marks bad input with -1, which {dtype} cannot hold. "
             "Use a signed dtype."
         )
+
+
+def warn(message: str) -> None:
+    """Warn at the user's line, however many of our frames and torch's lie between. Eager only."""
+    if torch.compiler.is_compiling():
+        return
+    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
+    packages = (frame.f_globals.get("__name__", "").partition(".")[0] for frame in frames)
+    inner = itertools.takewhile(("torch", "torchmx").__contains__, packages)
+    warnings.warn(message, stacklevel=len(list(inner)) + 1)
 
 
 def place_of(flat_index: int, shape: Sequence[int]) -> tuple[int, ...]:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from torchmx._arguments import INT64_MAX, INT64_MIN
 from torchmx._ops.checks import check_key, check_same_device
+from torchmx._ops.keys import keys_first
 from torchmx._ops.library import batch_first
 
 
@@ -41,8 +42,9 @@ def samples_shape(
             f"{call}: key has shape {tuple(key.shape)}, but its leading dimensions must be the "
             f"leading ones of the batch shape of {name}, {tuple(batch)}."
         )
+    shape = shape or ()  # AOTInductor passes an empty list as None.
     for size in shape:
-        if size < 0:
+        if type(size) is int and size < 0:
             raise ValueError(f"{call}: shape must not be negative, but is {tuple(shape)}.")
     return [*batch, *shape]
 
@@ -73,14 +75,14 @@ def _overlap(first: Tensor, second: Tensor) -> bool:
     return a.data_ptr() < b.data_ptr() + b.nbytes() and b.data_ptr() < a.data_ptr() + a.nbytes()
 
 
-def vmap_rule(name: str) -> Callable[..., tuple[Tensor, int]]:
+def vmap_rule(call: str, name: str) -> Callable[..., tuple[Tensor, int]]:
     """For a kernel op that starts (data, key): the mapped dimension gets a key a row."""
 
     def rule(
         info: Any, dims: Sequence[int | None], data: Tensor, key: Tensor, *rest: Any
     ) -> tuple[Tensor, int]:
         data = batch_first(data, dims[0], info.batch_size)
-        key = batch_first(key, dims[1], info.batch_size)
+        key = keys_first(call, key, dims[1], info.batch_size)
         return getattr(torch.ops.torchmx, name)(data, key, *rest), 0
 
     return rule

@@ -17,7 +17,7 @@ def _allocate(key: Tensor, data: Tensor, split: bool) -> Tensor:
     check_integers(call, "data", data)
     check_same_device(call, "data", data, "key", key)
     for keys, items in zip(reversed(key.shape[:-1]), reversed(data.shape), strict=False):
-        if keys != items and keys != 1 and items != 1:
+        if type(keys) is type(items) is int and keys != items and 1 not in (keys, items):
             raise ValueError(
                 f"{call}: data has shape {tuple(data.shape)}, which does not broadcast with "
                 f"the keys' {tuple(key.shape[:-1])}."
@@ -33,10 +33,17 @@ def _derive(key: Tensor, data: Tensor, split: bool) -> Tensor:
     return children
 
 
+def keys_first(call: str, key: Tensor, dim: int | None, size: int) -> Tensor:
+    """`batch_first` for keys. The two words of one key must not pass for a batch of keys."""
+    keys = batch_first(key, dim, size)
+    check_key(call, keys.new_empty(keys.shape[1:]))
+    return keys
+
+
 def _vmap(
     info: Any, dims: Sequence[int | None], key: Tensor, data: Tensor, split: bool
 ) -> tuple[Tensor, int]:
-    key = batch_first(key, dims[0], info.batch_size)
+    key = keys_first("split" if split else "fold_in", key, dims[0], info.batch_size)
     data = batch_first(data, dims[1], info.batch_size)
     while key.dim() - 1 < data.dim():
         key = key.unsqueeze(1)
@@ -47,7 +54,7 @@ def _vmap(
 
 def _split(key: Tensor, n: int = 2) -> Tensor:
     check_key("split", key)
-    if n < 0:
+    if type(n) is int and n < 0:
         raise ValueError(f"split: n must not be negative, but is {n}.")
     indices = torch.arange(n, device=key.device)
     children: Tensor = torch.ops.torchmx._derive_keys(key.unsqueeze(-2), indices, True)

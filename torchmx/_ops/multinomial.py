@@ -22,15 +22,18 @@ def _check_data(data: Tensor, dtype: torch.dtype, normalized: bool, check: bool)
     check_sample_dtype(CALL, dtype, check)
     if normalized and not data.is_floating_point():
         raise TypeError(f"{CALL}: get_prob needs float probabilities, but data is {data.dtype}.")
-    if data.dim() == 0 or not 0 < data.shape[-1] <= MAX_CATEGORIES:
+    categories = data.shape[-1] if data.dim() else 0
+    if type(categories) is not int:
+        return
+    if not 0 < categories <= MAX_CATEGORIES:
         raise ValueError(
             f"{CALL}: the last dimension of data must hold from 1 to 2^36 categories, "
             f"but its shape is {tuple(data.shape)}."
         )
-    if LARGEST_EXACT[dtype] < MAX_CATEGORIES and data.shape[-1] - 1 > LARGEST_EXACT[dtype]:
+    if categories - 1 > LARGEST_EXACT[dtype]:
         raise ValueError(
             f"{CALL}: dtype {dtype} holds indices up to {LARGEST_EXACT[dtype]}, but data has "
-            f"{data.shape[-1]} categories. Use a wider dtype, such as torch.int64."
+            f"{categories} categories. Use a wider dtype, such as torch.int64."
         )
 
 
@@ -85,8 +88,9 @@ def _explain(data: Tensor, place: tuple[int, ...]) -> ValueError:
     )
 
 
-def _log_probabilities(data: Tensor, indices: Tensor) -> Tensor:
+def _log_probabilities(data: Tensor, samples: Tensor) -> Tensor:
     """Made of torch's own ops, so that every kind of differentiation works on it."""
+    indices = (samples.nan_to_num(-1) if samples.is_floating_point() else samples).long()
     extra = indices.dim() - (data.dim() - 1)
     flat = indices.flatten(data.dim() - 1) if extra else indices.unsqueeze(-1)
     # Many draws add into one gradient, and a half-precision sum would stop growing.
@@ -108,13 +112,8 @@ def _sample_multinomial(
     dtype = dtype or DEFAULT_DTYPE
     _check_data(data, dtype, get_prob, check)
     key = key_for(CALL, data, key, generator)
-    if not get_prob:
-        return [torch.ops.torchmx._multinomial(data.detach(), key, shape, dtype, False, check)]
-    indices = torch.ops.torchmx._multinomial(data.detach(), key, shape, torch.int64, True, check)
-    samples = indices.to(dtype)
-    if dtype.is_floating_point:
-        samples = samples.masked_fill(indices < 0, torch.nan)
-    return [samples, _log_probabilities(data, indices)]
+    samples = torch.ops.torchmx._multinomial(data.detach(), key, shape, dtype, get_prob, check)
+    return [samples, _log_probabilities(data, samples)] if get_prob else [samples]
 
 
 define_kernel(
@@ -122,7 +121,7 @@ define_kernel(
     "bool check) -> Tensor",
     draw,
     _allocate,
-    vmap_rule("_multinomial"),
+    vmap_rule(CALL, "_multinomial"),
 )
 define_composite(
     "sample_multinomial(Tensor data, SymInt[] shape=[], bool get_prob=False, "

@@ -79,7 +79,7 @@ define_kernel(
     "_poisson(Tensor lam, Tensor key, SymInt[] shape, ScalarType dtype, bool check) -> Tensor",
     draw,
     _allocate,
-    vmap_rule("_poisson"),
+    vmap_rule(CALL, "_poisson"),
 )
 define_composite(
     "sample_poisson(Tensor lam, SymInt[] shape=[], ScalarType? dtype=None, *, Tensor? key=None, "

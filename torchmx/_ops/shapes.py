@@ -1,0 +1,94 @@
+"""The shape ops. Made of torch's own, they run on any device and keep sizes symbolic."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from torchmx._ops.checks import check_dense, warn
+from torchmx._ops.library import define_composite
+
+_RANGES = "int? lhs_begin=0, int? lhs_end=None, int? rhs_begin=0, int? rhs_end=None"
+
+
+def _span(
+    call: str, side: str, shape: Sequence[int], begin: int | None, end: int | None, least: int
+) -> slice:
+    """The dimensions from `begin` to `end`, of which there must be `least` or more."""
+    rank = len(shape)
+    start, stop = begin or 0, rank if end is None else end
+    start, stop = (index + rank if index < 0 else index for index in (start, stop))
+    if not 0 <= start <= stop - least <= rank - least:
+        raise ValueError(
+            f"{call}: {side}_begin={begin} and {side}_end={end} must give a "
+            f"{'non-empty ' if least else ''}range within the {rank} dimensions of shape "
+            f"{tuple(shape)}."
+        )
+    return slice(start, stop)
+
+
+def _as_tensor(sizes: Sequence[int], device: torch.device) -> Tensor:
+    # torch.tensor would fix symbolic sizes at their present values, and wait for a CUDA copy.
+    parts = [torch.full((1,), size, dtype=torch.int64, device=device) for size in sizes]
+    return torch.cat(parts) if parts else torch.empty(0, dtype=torch.int64, device=device)
+
+
+def _shape_of(call: str, name: str, tensor: Tensor) -> torch.Size:
+    if tensor.is_nested:
+        raise TypeError(f"{call}: {name} is a nested tensor, which has no one shape.")
+    return tensor.shape
+
+
+def _shape_array(
+    data: Tensor,
+    lhs_begin: int | None = 0,
+    lhs_end: int | None = None,
+    rhs_begin: int | None = 0,
+    rhs_end: int | None = None,
+) -> Tensor:
+    call = "shape_array"
+    shape = _shape_of(call, "data", data)
+    span = _span(call, "lhs", shape, lhs_begin, lhs_end, 0)
+    if rhs_begin or rhs_end is not None:
+        warn(
+            f"{call}: rhs_begin={rhs_begin} and rhs_end={rhs_end} are ignored, as there is no "
+            "second tensor. They belong to reshape_like."
+        )
+    return _as_tensor(shape[span], data.device)
+
+
+def _size_array(data: Tensor) -> Tensor:
+    return _as_tensor([data.numel()], data.device)
+
+
+def _reshape_like(
+    lhs: Tensor,
+    rhs: Tensor,
+    lhs_begin: int | None = 0,
+    lhs_end: int | None = None,
+    rhs_begin: int | None = 0,
+    rhs_end: int | None = None,
+) -> Tensor:
+    call = "reshape_like"
+    check_dense(call, "lhs", lhs)
+    old, like = lhs.shape, _shape_of(call, "rhs", rhs)
+    replaced = _span(call, "lhs", old, lhs_begin, lhs_end, min(len(old), 1))
+    taken = _span(call, "rhs", like, rhs_begin, rhs_end, min(len(like), 1))
+    new = (*old[: replaced.start], *like[taken], *old[replaced.stop :])
+    before, after = math.prod(old), math.prod(new)
+    # Symbolic sizes are left to reshape, which can put off its check until they are known.
+    if type(before) is int and type(after) is int and before != after:
+        raise ValueError(
+            f"{call}: lhs has shape {tuple(old)} and {before} elements, but with dimensions "
+            f"{tuple(like[taken])} of rhs it would have shape {new} and {after}."
+        )
+    # Always a copy, as in MXNet: ported code may write to the result.
+    copy = lhs.clone(memory_format=torch.contiguous_format)
+    # A direct reshape would recompile when one size starts or stops dividing another.
+    return copy.flatten().reshape(new)
+
+
+define_composite(f"shape_array(Tensor data, {_RANGES}) -> Tensor", _shape_array)
+define_composite("size_array(Tensor data) -> Tensor", _size_array)
+define_composite(f"reshape_like(Tensor lhs, Tensor rhs, {_RANGES}) -> Tensor", _reshape_like)

@@ -1,0 +1,128 @@
+"""The calls that every test in this folder runs. A new op joins with one line in CASES.
+
+A call's parameters name what it is given: tensors from `make_inputs`, and modules from MODULES.
+One that takes `key` is a sampler, and is also run with `key=None`.
+"""
+
+import inspect
+
+import torch
+from torch import nn
+
+import torchmx as mx
+from torchmx import random
+
+ops = torch.ops.torchmx
+PIPELINES = {"opcheck", "compile", "export", "vmap", "checkpoint", "meta", "threads", "workers"}
+
+
+class Case:
+    def __init__(self, call, *, differentiable=False, without=()):
+        """`without` names the PIPELINES that the call is not promised to work in."""
+        assert set(without) <= PIPELINES
+        self.call, self.differentiable, self.without = call, differentiable, without
+        self.parameters = tuple(inspect.signature(call).parameters)
+
+
+def build_and_probe(ids):
+    # The slots themselves are not compared: on CUDA their layout varies from run to run.
+    return ops.hash_table_contains(ops.hash_table_build(ids, None, 7), ids + 1)
+
+
+def in_legacy_scope(probs, key):
+    with mx.NumpyScope.disableNumpyShape():
+        return mx.sample_multinomial(probs.flatten(), key=key), mx.sample_poisson(probs, key=key)
+
+
+CASES = {
+    "split": Case(lambda keys, ids: random.split(keys, ids.shape[1])),
+    "fold_in": Case(lambda keys, ids: random.fold_in(keys, ids.T)),
+    "fold_in_int": Case(lambda keys, ids: random.fold_in(keys[0], ids.shape[1])),
+    "poisson": Case(lambda rates, key: mx.sample_poisson(rates, key=key)),
+    "poisson_by_row": Case(
+        lambda ids, keys: mx.sample_poisson(ids, (2, ids.shape[1]), "int64", key=keys)
+    ),
+    "poisson_unchecked": Case(
+        lambda rates, key: mx.sample_poisson(rates - 9, 2, "int32", key=key, check=False)
+    ),
+    "multinomial": Case(lambda rates, key: mx.sample_multinomial(rates, key=key)),
+    "multinomial_by_row": Case(
+        lambda rates, keys: mx.sample_multinomial(rates, rates.shape[0], key=keys)
+    ),
+    "log_prob": Case(
+        lambda probs, key: mx.sample_multinomial(probs, get_prob=True, key=key), differentiable=True
+    ),
+    "log_probs": Case(
+        lambda probs, key: mx.sample_multinomial(probs, (2, 3), True, "float32", key=key),
+        differentiable=True,
+    ),
+    "shape_array": Case(lambda ids: mx.shape_array(ids)),
+    "shape_array_range": Case(lambda ids: (mx.shape_array(ids, -1), mx.shape_array(ids, 1, 1))),
+    "size_array": Case(lambda ids: mx.size_array(ids)),
+    "reshape_like": Case(lambda rates, ids: mx.reshape_like(rates, ids.T), differentiable=True),
+    "builder": Case(lambda rates, key: mx.sample_poissonParam(rates).setShape(2).invoke(key=key)),
+    "legacy_scope": Case(in_legacy_scope),
+    "lookup": Case(lambda table, ids: table(ids)),
+    "lookup_rows": Case(lambda vector_table, ids: vector_table(ids)),
+    "contains": Case(lambda table, ids: table.contains(ids)),
+    "build": Case(build_and_probe, without=["vmap"]),
+}
+
+EVEN = torch.arange(0, 40, 2)
+MODULES = {
+    "table": lambda: mx.HashTable(mx.TensorInitializer(EVEN, EVEN * 7), -1),
+    "vector_table": lambda: mx.HashTable(mx.TensorInitializer(EVEN, EVEN.outer(EVEN[:3]) / 3), 0),
+}
+
+
+def make_inputs(device, rows=5, columns=7, seed=0):
+    generator = torch.Generator().manual_seed(seed)
+    inputs = {
+        "rates": torch.rand(rows, columns, generator=generator) * 50,
+        "probs": torch.randn(rows, columns, generator=generator).softmax(-1),
+        "ids": torch.randint(40, (rows, columns), generator=generator),
+        "key": random.key(seed),
+        "keys": random.split(random.key(seed), rows),
+    }
+    return {name: tensor.to(device) for name, tensor in inputs.items()}
+
+
+def names_for(pipeline):
+    assert pipeline in PIPELINES
+    return [name for name, case in CASES.items() if pipeline not in case.without]
+
+
+def samplers_for(pipeline):
+    return [name for name in names_for(pipeline) if "key" in CASES[name].parameters]
+
+
+class Program(nn.Module):
+    """Some cases as one module. Results are keyed by case, so that a mismatch names its case."""
+
+    def __init__(self, names, device):
+        super().__init__()
+        self.names = names
+        self.parts = nn.ModuleDict({name: make().to(device) for name, make in MODULES.items()})
+
+    def forward(self, inputs):
+        given = {**inputs, **dict(self.parts.items())}
+        return {
+            name: CASES[name].call(*[given[parameter] for parameter in CASES[name].parameters])
+            for name in self.names
+        }
+
+
+class KeyedAndKeyless(nn.Module):
+    """Every case of a pipeline, and then its samplers with no key, for one compilation."""
+
+    def __init__(self, pipeline, device):
+        super().__init__()
+        self.keyed = Program(names_for(pipeline), device)
+        self.keyless = Program(samplers_for(pipeline), device)
+
+    def forward(self, inputs):
+        return self.keyed(inputs), self.keyless(without_key(inputs))
+
+
+def without_key(inputs):
+    return {**inputs, "key": None}

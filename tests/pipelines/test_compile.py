@@ -1,0 +1,146 @@
+"""torch.compile: one graph for all sizes, and randomness that survives its optimizations."""
+
+import pytest
+import torch
+from torch._dynamo.testing import CompileCounter, CompileCounterWithBackend
+from torch.utils._pytree import tree_leaves
+from torch.utils.checkpoint import checkpoint
+
+from tests.pipelines.cases import KeyedAndKeyless, Program, make_inputs, samplers_for, without_key
+from tests.pipelines.support import (
+    assert_fresh_draws,
+    assert_match,
+    flat,
+    loss_of,
+    with_gradients,
+)
+from tests.support import assert_same
+from torchmx import HashTable, TensorInitializer, random, sample_multinomial, sample_poisson
+
+pytestmark = pytest.mark.usefixtures("fresh_compiler")
+
+
+def test_one_inductor_graph_equals_eager_at_every_size(real_device):
+    eager, counter = KeyedAndKeyless("compile", real_device), CompileCounterWithBackend("inductor")
+    program = KeyedAndKeyless("compile", real_device)
+    compiled = torch.compile(program, fullgraph=True, dynamic=True, backend=counter)
+    for rows, columns in [(5, 7), (12, 6), (40, 33)]:
+        inputs = with_gradients(make_inputs(real_device, rows, columns, seed=rows))
+        (results, draws), (expected, _) = compiled(inputs), eager(inputs)
+        assert_match(results, expected)
+        assert_fresh_draws(draws, compiled(inputs)[1], expected)
+        floats = [tensor for tensor in tree_leaves(inputs) if tensor.requires_grad]
+        gradients = [torch.autograd.grad(loss_of(x), floats) for x in (results, expected)]
+        torch.testing.assert_close(*gradients)
+    assert counter.frame_count == 1
+
+
+def test_sizes_that_depend_on_values(real_device):
+    def select_and_run(program, inputs):
+        rows = (inputs["ids"][:, 0] % 2).nonzero().flatten()
+        torch._check(rows.shape[0] > 0)
+        return program({name: x if name == "key" else x[rows] for name, x in inputs.items()})
+
+    inputs = make_inputs(real_device, 12)
+    compiled = torch.compile(select_and_run, fullgraph=True, backend="aot_eager")
+    results, _ = compiled(KeyedAndKeyless("compile", real_device), inputs)
+    assert_match(results, select_and_run(KeyedAndKeyless("compile", real_device), inputs)[0])
+
+
+def test_two_equal_calls_in_a_training_graph_draw_apart(real_device):
+    # The pass that would merge them runs before inductor, and only if the draws are not outputs.
+    program = Program(samplers_for("compile"), real_device)
+
+    @torch.compile(fullgraph=True, backend="aot_eager_decomp_partition")
+    def differences(inputs):
+        first, second = program(inputs), program(inputs)
+        return {
+            name: (flat(first[name]) - flat(second[name])) * inputs["rates"].sum() for name in first
+        }
+
+    results = differences(without_key(with_gradients(make_inputs(real_device))))
+    assert [name for name, difference in results.items() if not difference.any()] == []
+
+
+@pytest.mark.parametrize(("keyed", "budget"), [(False, 1.0), (True, 1.0), (True, 0.0)])
+def test_a_compiled_backward_pass_recomputes_the_same_draws(keyed, budget, real_device):
+    # A key passed in is the manual's way out for activation_memory_budget < 1.
+    program, inputs = Program(samplers_for("checkpoint"), real_device), make_inputs(real_device)
+    inputs = inputs if keyed else without_key(inputs)
+    scale = torch.ones_like(flat(program(inputs)), requires_grad=True)
+
+    def scaled(x):
+        return x * flat(program(inputs))
+
+    @torch.compile(fullgraph=True, backend="aot_eager_decomp_partition")
+    def step(x):
+        return checkpoint(scaled, x, use_reentrant=False) if budget == 1 else scaled(x)
+
+    with torch._functorch.config.patch(activation_memory_budget=budget):
+        forward = step(scale)
+        forward.sum().backward()
+    assert_same(scale.grad, forward)
+
+
+def test_a_new_step_number_or_seed_does_not_recompile(real_device):
+    def draw(lam, seed, step):
+        return sample_poisson(lam, key=random.fold_in(random.key(seed, lam.device), step))
+
+    lam, counter = (
+        torch.full((9,), 100.0, device=real_device),
+        CompileCounterWithBackend("inductor"),
+    )
+    compiled = torch.compile(draw, fullgraph=True, dynamic=True, backend=counter)
+    for seed, step in [(12, 3), (13, 4), (2**40, 2**50 + 1)]:
+        assert_same(compiled(lam, seed, step), draw(lam, seed, step))
+    assert counter.frame_count == 1
+    assert_same(compiled(lam, 2**64 - 5, 2**63), draw(lam, 2**64 - 5, 2**63))
+
+
+def test_out_is_filled_by_a_compiled_graph(real_device):
+    def draw(probs, key, samples, logs):
+        sample_multinomial(probs, get_prob=True, key=key, out=(samples, logs))
+
+    inputs = make_inputs(real_device)
+    expected = sample_multinomial(inputs["probs"], get_prob=True, key=inputs["key"])
+    outs = tuple(torch.full_like(tensor, 99) for tensor in expected)
+    torch.compile(draw, fullgraph=True, backend="aot_eager")(inputs["probs"], inputs["key"], *outs)
+    torch.testing.assert_close(outs, expected)
+
+
+@pytest.mark.parametrize("get_prob", [False, True])
+def test_a_graph_for_any_size_still_refuses_a_dtype_too_narrow(get_prob, real_device):
+    @torch.compile(fullgraph=True, dynamic=True, backend="aot_eager")
+    def draw(weights):
+        return sample_multinomial(weights.softmax(0), (), get_prob, "int8")
+
+    draw(torch.ones(100, device=real_device))
+    with pytest.raises(ValueError, match="holds indices up to 127, but data has 200 categories"):
+        draw(torch.ones(200, device=real_device))
+
+
+def test_a_compiled_draw_takes_its_whole_key_from_torchs_generator(real_device):
+    # Inductor's own random numbers come from a 32-bit seed, so keys would repeat.
+    lam = torch.full((50,), 100.0, device=real_device)
+    torch.manual_seed(3)
+    compiled = torch.compile(lambda x: sample_poisson(x), fullgraph=True)(lam)
+    torch.manual_seed(3)
+    assert_same(compiled, sample_poisson(lam))
+
+
+def test_bad_input_is_reported_from_a_compiled_graph(real_device):
+    with pytest.raises(ValueError, match=r"lam\[1\] is -2"):
+        torch.compile(lambda x: sample_poisson(x - 2), fullgraph=True)(
+            torch.tensor([3.0, 0], device=real_device)
+        )
+
+
+def test_loading_tables_of_other_sizes_does_not_recompile(real_device):
+    table = HashTable(TensorInitializer([1, 2], torch.ones(2, 2)), 0).to(real_device)
+    counter = CompileCounter()
+    compiled = torch.compile(table, fullgraph=True, backend=counter)
+    for size in range(10, 130, 10):
+        values = torch.rand(size, 2)
+        table.load_state_dict(HashTable(TensorInitializer(range(size), values), 0).state_dict())
+        assert_same(compiled(torch.arange(10, device=real_device)), values[:10])
+    assert counter.frame_count == 1

@@ -1,0 +1,73 @@
+"""Every op is in the matrix, passes opcheck, and still opens stored programs."""
+
+import pytest
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from tests.pipelines.cases import CASES, Program, make_inputs, names_for, ops
+from tests.pipelines.support import with_gradients
+from tests.support import DATA
+
+OP_NAMES = {name for name in torch._C._dispatch_get_all_op_names() if name.startswith("torchmx::")}
+SCHEMAS = [torch._C.parse_schema(line) for line in (DATA / "schemas.txt").read_text().splitlines()]
+
+
+def calls_of(names, inputs, device):
+    """(op, args, kwargs) for the public ops that some cases call, and for the kernels beneath."""
+    calls = []
+
+    def record(self, function, types, args=(), kwargs=None):
+        op = getattr(function, "default", function)
+        if getattr(op, "namespace", None) == "torchmx":
+            calls.append((op, args, kwargs or {}))
+        return function(*args, **kwargs or {})
+
+    class Public(TorchFunctionMode):
+        __torch_function__ = record
+
+    class Kernels(TorchDispatchMode):
+        __torch_dispatch__ = record
+
+    for mode in (Public, Kernels):
+        program = Program(names, device)
+        with mode():
+            program(inputs)
+    return calls
+
+
+def test_every_op_is_in_the_matrix():
+    called = {op.name() for op, _, _ in calls_of(list(CASES), make_inputs("cpu"), "cpu")}
+    assert called == OP_NAMES, "add a line to CASES in tests/pipelines/cases.py"
+
+
+@pytest.mark.usefixtures("fresh_compiler")
+@pytest.mark.parametrize("name", names_for("opcheck"))
+def test_opcheck(name, real_device):
+    inputs = with_gradients(make_inputs(real_device))
+    calls = {op: call for op, *call in calls_of([name], inputs, real_device)}
+    assert calls
+    for op, (args, kwargs) in calls.items():
+        checks = ["test_schema", "test_autograd_registration", "test_faketensor"]
+        results = tree_leaves(op(*args, **kwargs))
+        # opcheck itself crashes on an integer result beside one that needs a gradient.
+        crashes = any(x.requires_grad for x in results) and not results[0].is_floating_point()
+        layout_varies = op is ops.hash_table_build.default and real_device.type == "cuda"
+        if not crashes and not layout_varies:
+            checks.append("test_aot_dispatch_dynamic")
+        report = torch.library.opcheck(op, args, kwargs, test_utils=checks)
+        assert report == dict.fromkeys(checks, "SUCCESS")
+
+
+def test_every_schema_is_on_record():
+    assert {schema.name for schema in SCHEMAS} == OP_NAMES, "add it to tests/data/schemas.txt"
+
+
+@pytest.mark.parametrize("recorded", SCHEMAS, ids=lambda schema: schema.name)
+def test_a_schema_still_takes_the_calls_in_stored_programs(recorded):
+    current = getattr(ops, recorded.name.removeprefix("torchmx::")).default._schema
+    assert current.is_backward_compatible_with(recorded)
+    # A stored call leaves out the arguments that had their defaults.
+    defaults = {argument.name: argument.default_value for argument in current.arguments}
+    assert all(defaults[old.name] == old.default_value for old in recorded.arguments)

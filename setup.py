@@ -13,7 +13,16 @@ from setuptools.command.build_ext import build_ext
 NVCC = runpy.run_path("scripts/nvcc.py")
 CUDA_LIBRARY = "torchmx._native.cuda_kernels"
 
-KERNELS = ["keys", "poisson", "multinomial", "table_change", "table_lookup", "text"]
+KERNELS = [
+    "keys",
+    "poisson",
+    "multinomial",
+    "categorical",
+    "alias",
+    "table_change",
+    "table_lookup",
+    "text",
+]
 
 INSTRUCTION_SETS: dict[str, list[str]] = {"portable": []}
 if platform.machine() == "x86_64":

@@ -7,7 +7,7 @@
 namespace tmx {
 
 // Each use of a key has its own stream. A sampler also owns the next one, for its tails.
-enum Stream : int { SPLIT = 0, FOLD_IN = 1, POISSON = 2, MULTINOMIAL = 4 };
+enum Stream : int { SPLIT = 0, FOLD_IN = 1, POISSON = 2, MULTINOMIAL = 4, RACE = 6, ALIAS = 8 };
 
 template <class Word>
 struct Block {
@@ -66,10 +66,12 @@ struct Keys {
   const uint64_t* data;
   int64_t draws_per_key;
   int stream;
+  int64_t skipped;  // The call's draws before draw 0, for a job that is a part of one.
 
   TMX_INLINE Philox heads(int64_t key) const { return open_stream(data + 2 * key, stream); }
 
   TMX_INLINE uint32_t head(int64_t draw) const {
+    draw += skipped;
     const int64_t index = draw % draws_per_key;
     const Block<uint32_t> bits = heads(draw / draws_per_key).block(index >> 2);
     // Selects, since indexing by a variable would move the block out of a GPU's registers.
@@ -79,6 +81,7 @@ struct Keys {
   }
 
   TMX_INLINE Uniform complete(int64_t draw, uint32_t head) const {
+    draw += skipped;
     const Philox tails = open_stream(data + 2 * (draw / draws_per_key), stream + 1);
     const Block<uint32_t> bits = tails.block(draw % draws_per_key);
     return {head, join(bits.word[0], bits.word[1])};

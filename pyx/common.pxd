@@ -9,6 +9,8 @@ cdef extern from "philox.h" namespace "tmx" nogil:
         FOLD_IN
         POISSON
         MULTINOMIAL
+        RACE
+        ALIAS
 
     ctypedef struct Block "tmx::Block<uint32_t>":
         uint32_t word[4]
@@ -22,7 +24,7 @@ cdef extern from "philox.h" namespace "tmx" nogil:
 
     cppclass Keys:
         const uint64_t* data
-        int64_t draws_per_key
+        int64_t draws_per_key, skipped
         int stream
         Philox heads(int64_t key)
         uint32_t head(int64_t draw)

@@ -5,8 +5,9 @@
 from libc.stdint cimport int64_t, uintptr_t
 from posix.dlfcn cimport RTLD_NOW, dlerror, dlopen, dlsym
 
-from jobs cimport (INSERT, BucketJob, ChangeJob, CopyJob, DeriveJob, IdentifyJob, LookupJob,
-                   MultinomialJob, PoissonJob, all_of, set_bucket_job, set_change_job, set_copy_job,
+from jobs cimport (INSERT, AliasJob, BucketJob, CategoricalJob, ChangeJob, CopyJob, DeriveJob,
+                   IdentifyJob, LookupJob, MultinomialJob, PoissonJob, all_of, set_alias_job,
+                   set_bucket_job, set_categorical_job, set_change_job, set_copy_job,
                    set_derive_job, set_identify_job, set_lookup_job, set_multinomial_job,
                    set_poisson_job)
 
@@ -68,6 +69,21 @@ cdef class Library:
         cdef int64_t size = (<ScratchSize>self.symbol("tmx_multinomial_scratch"))(&job)
         # torch reuses the scratch only for later work on this stream, so it can be dropped at once.
         self.queue("tmx_multinomial", &job, place, new_bytes(size) if size else None)
+
+    def categorical(
+        self, place, logits, settings, key, out, log_probs, cuts, replacement, weighted, new_bytes
+    ):
+        cdef CategoricalJob job
+        set_categorical_job(
+            &job, logits, settings, key, out, log_probs, cuts, replacement, weighted
+        )
+        cdef int64_t size = (<ScratchSize>self.symbol("tmx_categorical_scratch"))(&job)
+        self.queue("tmx_categorical", &job, place, new_bytes(size))
+
+    def alias(self, place, table, key, out):
+        cdef AliasJob job
+        set_alias_job(&job, table, key, out)
+        self.queue("tmx_alias", &job, place)
 
     def change(self, place, change, slots, keys, values, seed, new_bytes):
         cdef ChangeJob job

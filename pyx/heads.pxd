@@ -25,6 +25,7 @@ cdef enum:
 cdef inline void fill_heads(
     const Keys* keys, int64_t start, int64_t n, int32_t* heads
 ) noexcept nogil:
+    start += keys.skipped
     cdef int64_t key = start // keys.draws_per_key, index = start % keys.draws_per_key
     cdef int64_t count, done, skipped
     cdef Philox stream

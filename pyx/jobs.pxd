@@ -2,9 +2,9 @@
 
 A `view` comes from torchmx._backend.views. Other tensors are contiguous. Shapes are checked.
 """
-from libc.stdint cimport int64_t, uint8_t, uint64_t, uintptr_t
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t, uintptr_t
 
-from common cimport FOLD_IN, MULTINOMIAL, POISSON, SPLIT, Keys, Samples, Strided
+from common cimport ALIAS, FOLD_IN, MULTINOMIAL, POISSON, RACE, SPLIT, Keys, Samples, Strided
 
 
 cdef extern from "key_rule.h" namespace "tmx" nogil:
@@ -30,6 +30,40 @@ cdef extern from "multinomial_rule.h" namespace "tmx" nogil:
         Samples out
         int64_t rows, categories, draws
         bint normalized
+
+
+cdef extern from "categorical_rule.h" namespace "tmx" nogil:
+    enum:
+        TEMPERATURE
+        TOP_K
+        TOP_P
+        MIN_P
+        SETTINGS
+
+    cppclass CategoricalJob:
+        Strided logits
+        Strided settings[SETTINGS]
+        Keys keys
+        Samples out
+        float* log_probs
+        double* cuts
+        int64_t rows, categories, draws
+        bint replacement, weighted
+        double masked()
+        bint is_usable(double largest)
+
+
+cdef extern from "alias_rule.h" namespace "tmx" nogil:
+    ctypedef struct AliasCell:
+        pass
+
+    cppclass AliasJob:
+        const AliasCell* cells
+        int64_t count
+        Keys keys
+        Samples out
+        const AliasCell* cell_of(uint32_t head)
+        int64_t sample(int64_t draw, uint32_t head)
 
 
 cdef extern from "table.h" namespace "tmx" nogil:
@@ -168,7 +202,7 @@ cdef inline int set_draws(Samples* out, Keys* keys, tuple view, key, int stream)
     cdef int64_t words = key.numel()
     keys.data = <uint64_t*>address_of(key, words)
     keys.draws_per_key = out.count // (words // 2)
-    keys.stream = stream
+    keys.stream, keys.skipped = stream, 0
     return 0
 
 
@@ -213,6 +247,33 @@ cdef inline int set_multinomial_job(
     job.rows = job.weights.count // categories
     job.draws = job.out.count // job.rows
     job.normalized = normalized
+    return 0
+
+
+cdef inline int set_categorical_job(
+    CategoricalJob* job, logits, settings, key, out, log_probs, cuts, bint replacement,
+    bint weighted,
+) except -1:
+    set_strided(&job.logits, logits)
+    for i in range(SETTINGS):
+        job.settings[i].data = NULL
+        if settings[i] is not None:
+            set_strided(&job.settings[i], settings[i])
+    set_draws(&job.out, &job.keys, out, key, MULTINOMIAL if replacement else RACE)
+    job.log_probs = <float*>(NULL if log_probs is None else all_of(log_probs))
+    job.cuts = <double*>(NULL if cuts is None else all_of(cuts))
+    job.categories = logits[0].shape[logits[0].dim() - 1]
+    job.rows = job.logits.count // job.categories
+    job.draws = job.out.count // job.rows
+    job.replacement, job.weighted = replacement, weighted
+    if not replacement:
+        job.keys.draws_per_key = job.keys.draws_per_key // job.draws * job.categories
+    return 0
+
+
+cdef inline int set_alias_job(AliasJob* job, table, key, out) except -1:
+    job.cells, job.count = <AliasCell*>all_of(table), table.shape[0]
+    set_draws(&job.out, &job.keys, out, key, ALIAS)
     return 0
 
 

@@ -15,11 +15,13 @@ cdef extern from "cpu/lanes.h" namespace "tmx" nogil:
         vint operator^(vint)
         vint operator~()
         vint operator-()
+        int32_t operator[](int)
 
     cppclass vfloat:
         vfloat operator+(vfloat)
         vfloat operator-(vfloat)
         vfloat operator*(vfloat)
+        float operator[](int)
 
     cppclass vdouble:
         vdouble operator+(vdouble)
@@ -33,6 +35,7 @@ cdef extern from "cpu/lanes.h" namespace "tmx" nogil:
     vint load_ints "tmx::load"(const int32_t* source)
     vfloat load_floats "tmx::load"(const float* source)
     vdouble load_wide(const double* source)
+    vdouble load_widened "tmx::load_wide"(const float* source)
     vint gather(const int32_t* source, vint places)
     void store(int32_t* target, vint x)
     void store(float* target, vfloat x)
@@ -43,11 +46,18 @@ cdef extern from "cpu/lanes.h" namespace "tmx" nogil:
     vint bits_of(vfloat x)
     vint below(vint a, vint b)
     vint below(vfloat a, vfloat b)
+    vint at_least(vfloat a, vfloat b)
+    vfloat only(vint lanes, vfloat x)
+    vint to_int(vfloat x)
+    vfloat to_float(vint x)
+    vint low_words(vdouble a, vdouble b)
     vint shift_right(vint x, int bits)
     vint least(vint a, vint b)
     vfloat least(vfloat a, vfloat b)
     vdouble least(vdouble a, vdouble b)
     vint greatest(vint a, vint b)
+    vfloat greatest(vfloat a, vfloat b)
+    float greatest_lane(vfloat x)
 
     bint all_negative(vint x)
     int count_negative(vint x)

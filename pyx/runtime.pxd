@@ -20,6 +20,7 @@ cdef extern from "cpu/convert.h" namespace "tmx" nogil:
     const T* read_tile[T](
         const Strided* tensor, int64_t start, int64_t n, int64_t padded, T* buffer
     )
+    void read_into[T](const Strided* tensor, int64_t start, int64_t n, T* target)
     void write_tile(const Samples* out, int64_t start, int64_t n, const int32_t* samples)
     void prepare_output(const Samples* out)
 

@@ -47,6 +47,8 @@ TMX_INLINE vint to_int(vfloat x) { return __builtin_convertvector(x, vint); }
 TMX_INLINE vint bits_of(vfloat x) { return vint(x); }
 TMX_INLINE vint below(vint a, vint b) { return a < b; }
 TMX_INLINE vint below(vfloat a, vfloat b) { return a < b; }
+TMX_INLINE vint at_least(vfloat a, vfloat b) { return a >= b; }
+TMX_INLINE vfloat only(vint lanes, vfloat x) { return vfloat(lanes & vint(x)); }
 TMX_INLINE vint shift_right(vint x, int bits) { return vint(vuint(x) >> bits); }
 TMX_INLINE void prefetch(const void* address) { __builtin_prefetch(address); }
 TMX_INLINE int lowest_bit(uint64_t mask) { return __builtin_ctzll(mask); }

@@ -6,6 +6,8 @@ TMX_INLINE vfloat square_root(vfloat x) { return _mm256_sqrt_ps(x); }
 TMX_INLINE vfloat round_down(vfloat x) { return _mm256_floor_ps(x); }
 TMX_INLINE vfloat least(vfloat a, vfloat b) { return _mm256_min_ps(a, b); }
 TMX_INLINE vdouble least(vdouble a, vdouble b) { return _mm256_min_pd(a, b); }
+TMX_INLINE vfloat greatest(vfloat a, vfloat b) { return _mm256_max_ps(a, b); }
+TMX_INLINE vdouble greatest(vdouble a, vdouble b) { return _mm256_max_pd(a, b); }
 TMX_INLINE vint greatest(vint a, vint b) { return vint(_mm256_max_epi32(__m256i(a), __m256i(b))); }
 TMX_INLINE vuint least(vuint a, vuint b) { return vuint(_mm256_min_epu32(__m256i(a), __m256i(b))); }
 TMX_INLINE vdouble load_wide(const float* from) { return _mm256_cvtps_pd(_mm_loadu_ps(from)); }
@@ -17,6 +19,17 @@ TMX_INLINE int count_negative(vint x) { return __builtin_popcount(signs(x)); }
 TMX_INLINE double sum_of_lanes(vdouble x) {
   const __m128d pair = _mm256_castpd256_pd128(x) + _mm256_extractf128_pd(x, 1);
   return pair[0] + pair[1];
+}
+
+TMX_INLINE float greatest_lane(vfloat x) {
+  __m128 half = _mm_max_ps(_mm256_castps256_ps128(x), _mm256_extractf128_ps(x, 1));
+  half = _mm_max_ps(half, _mm_movehl_ps(half, half));
+  return _mm_max_ss(half, _mm_movehdup_ps(half))[0];
+}
+
+TMX_INLINE vint low_words(vdouble a, vdouble b) {
+  const vfloat mixed = _mm256_shuffle_ps(vfloat(a), vfloat(b), 0x88);
+  return vint(_mm256_permute4x64_pd(vdouble(mixed), 0xd8));
 }
 
 TMX_INLINE vdouble running_sum(vdouble x) {

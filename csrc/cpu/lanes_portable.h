@@ -30,6 +30,15 @@ TMX_INLINE int count_negative(vint x) {
 
 TMX_INLINE double sum_of_lanes(vdouble x) { return x[0] + x[1]; }
 
+TMX_INLINE float greatest_lane(vfloat x) {
+  return greatest(greatest(x[0], x[1]), greatest(x[2], x[3]));
+}
+
+// The low 32 bits of each lane of `a`, then of `b`.
+TMX_INLINE vint low_words(vdouble a, vdouble b) {
+  return vint{vint(a)[0], vint(a)[2], vint(b)[0], vint(b)[2]};
+}
+
 // In each lane, the sum of the lanes up to it.
 TMX_INLINE vdouble running_sum(vdouble x) { return x + vdouble{0, x[0]}; }
 

@@ -1,10 +1,12 @@
 // What the CUDA library exports. pyx/cuda.pyx loads it at run time, so this needs no CUDA header.
 #pragma once
 
+#include "alias_rule.h"
 #include "fingerprint.h"
 #include "key_rule.h"
 #include "multinomial_rule.h"
 #include "poisson_rule.h"
+#include "race_rule.h"
 #include "table.h"
 
 namespace tmx {

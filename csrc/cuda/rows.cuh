@@ -14,6 +14,7 @@ struct Alone {
   static constexpr int SIZE = 1;
 
   __device__ __forceinline__ static int rank() { return 0; }
+  __device__ __forceinline__ static void wait() {}
 
   template <class T, class Combine>
   __device__ __forceinline__ static Scan<T> scan(T value, Combine) {

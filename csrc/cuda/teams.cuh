@@ -64,6 +64,7 @@ struct WholeBlock {
   static constexpr int SIZE = THREADS;
 
   __device__ __forceinline__ static int rank() { return threadIdx.x; }
+  __device__ __forceinline__ static void wait() { __syncthreads(); }
 
   template <class T, class Combine>
   __device__ __forceinline__ static Scan<T> scan(T value, Combine combine) {

@@ -6,7 +6,7 @@ from types import ModuleType
 
 from torch import Tensor
 
-from torchmx._backend.views import Pair, either_view, packed, packed_pair, view_of
+from torchmx._backend.views import CategoricalJob, Pair, either_view, packed, packed_pair, view_of
 from torchmx._native.processor import runs_avx2
 
 
@@ -28,6 +28,8 @@ def _load(name: str) -> ModuleType:
 _keys = _load("keys")
 _poisson = _load("poisson")
 _multinomial = _load("multinomial")
+_categorical = _load("categorical")
+_alias = _load("alias")
 _table_change = _load("table_change")
 _table_lookup = _load("table_lookup")
 _text = _load("text")
@@ -55,6 +57,16 @@ def multinomial(
         view_of(weights), packed(key), view_of(out), weights.shape[-1], normalized, check
     )
     return bad if check else None
+
+
+def categorical(job: CategoricalJob, check: bool) -> int | None:
+    """With `check`, return the index of the first bad row, if there is one."""
+    bad: int | None = _categorical.sample(*job.arguments(), check)
+    return bad if check else None
+
+
+def alias(table: Tensor, key: Tensor, out: Tensor) -> None:
+    _alias.sample(packed(table), packed(key), view_of(out))
 
 
 def change_table(

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from torchmx._arguments import INT64_MAX
-from torchmx._backend.views import Pair, either_view, packed, packed_pair, view_of
+from torchmx._backend.views import CategoricalJob, Pair, either_view, packed, packed_pair, view_of
 from torchmx._native.cuda import Library
 
 
@@ -62,6 +62,13 @@ class Cuda:
     ) -> int | None:
         arguments = (view_of(weights), packed(key), view_of(out), weights.shape[-1], normalized)
         return self._queue(self._library.multinomial, out, check, *arguments, _allocator(out))
+
+    def categorical(self, job: CategoricalJob, check: bool) -> int | None:
+        arguments = (*job.arguments(), _allocator(job.out))
+        return self._queue(self._library.categorical, job.out, check, *arguments)
+
+    def alias(self, table: Tensor, key: Tensor, out: Tensor) -> None:
+        self._queue(self._library.alias, out, False, packed(table), packed(key), view_of(out))
 
     def change_table(
         self, change: int, slots: Tensor, keys: Tensor, values: Tensor | None, seed: int

@@ -38,14 +38,19 @@ struct Header {
   uint64_t payload[HEADER_TAGS];
 };
 
+// Every bit of `a` reaches the whole result, the top ones too, which a plain product would strand.
+TMX_INLINE uint64_t folded_product(uint64_t a, uint64_t b) {
+  const uint128 product = uint128(a) * b;
+  return uint64_t(product) ^ uint64_t(product >> 64);
+}
+
 struct Table {
   Header* header;
   Bucket* buckets;
   int64_t bucket_count;
 
   TMX_INLINE int64_t home(uint64_t tag) const {
-    uint64_t x = tag * 0x9E3779B97F4A7C15u;
-    x = (x ^ x >> 32) * 0xD6E8FEB86659FD93u;
+    const uint64_t x = folded_product(tag, 0x9E3779B97F4A7C15u) * 0xD6E8FEB86659FD93u;
     return int64_t(uint128(x) * uint64_t(bucket_count) >> 64);
   }
 

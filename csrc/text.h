@@ -59,11 +59,6 @@ TMX_INLINE uint64_t short_identity(Span s, const Text& text) {
   return bytes | uint64_t(s.length) << 56;
 }
 
-TMX_INLINE uint64_t folded_product(uint64_t a, uint64_t b) {
-  const uint128 product = uint128(a) * b;
-  return uint64_t(product) ^ uint64_t(product >> 64);
-}
-
 // For 8 bytes or more. Both factors hold the seed, so no string is known to zero a product.
 TMX_INLINE uint64_t long_identity(Span s, uint64_t seed) {
   const uint64_t salt = seed * 0xD6E8FEB86659FD93u + 0x2545F4914F6CDD1Du;

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from tests.support import run_python
-from torchmx import HashTable, TensorInitializer
+from torchmx import HashTable, MutableHashTable, TensorInitializer
 
 MEASURE = """
 import json, re, torch, torchmx
@@ -43,5 +43,34 @@ def test_samplers_never_copy_the_batch():
 def test_a_table_holds_at_most_48_bytes_an_entry(size, repeats):
     keys = torch.arange(size).repeat(repeats)
     table = HashTable(TensorInitializer(keys, keys), -1)
-    held = [*vars(table).values(), *vars(table._entries).values()]
-    assert sum(x.untyped_storage().nbytes() for x in held if torch.is_tensor(x)) <= 48 * size
+    assert table._given() is None
+    assert sum(x.untyped_storage().nbytes() for x in table._entries.tensors()) <= 48 * size
+
+
+@pytest.mark.parametrize("batch", [700, 10**6])
+def test_a_growing_table_holds_at_most_48_bytes_an_entry(batch):
+    table = MutableHashTable(torch.int64, torch.int64, -1)
+    for keys in torch.randint(10**5, (10**6,)).split(batch):
+        table.insert(keys, keys)
+        assert table._store.entries.slots.nbytes <= 48 * len(table) + 2048
+
+
+WORKER = """
+import re, torch, torchmx
+def private_megabytes():
+    rollup = open("/proc/self/smaps_rollup").read()
+    return int(re.search(r"Private_Dirty:\\s+(\\d+)", rollup)[1]) / 1024
+words = torchmx.Strings([f"word number {i}" for i in range(10**6)])
+table = torchmx.HashTable(torchmx.TensorInitializer(words, torch.arange(10**6)), -1)
+class Data(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        before = private_megabytes()
+        for start in range(1000):
+            assert table([f"word number {i}" for i in range(start, 10**6, 1000)]).min() == start
+        yield private_megabytes() - before
+print(*torch.utils.data.DataLoader(Data(), None, num_workers=1, multiprocessing_context="fork"))
+"""
+
+
+def test_a_forked_worker_shares_a_million_keys():
+    assert float(run_python("-c", WORKER)) < 15  # The table itself takes 74 MB.

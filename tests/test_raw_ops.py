@@ -1,6 +1,7 @@
 """Bad arguments passed straight to `torch.ops.torchmx` give errors, never a crash or a hang."""
 
 import contextlib
+import functools
 
 import pytest
 import torch
@@ -8,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support import FLOATS, SIGNED, UNSIGNED
+from torchmx import MutableHashTable, Strings
 from torchmx.random import key
 
 ops = torch.ops.torchmx
@@ -32,12 +34,30 @@ def any_tensors(draw, device):
     return tensor.transpose(0, -1) if draw(st.booleans()) else tensor
 
 
-def arguments_like(argument, device):
+@functools.cache
+def live_table(value_dtype, device):
+    return MutableHashTable(
+        torch.int64, value_dtype, "" if value_dtype is str else 0, device=device
+    )
+
+
+def plausible_for_tables(name, device):
+    words, numbers = Strings(["one", "a longer one"]).to(device), torch.arange(2, device=device)
+    if name in ("hash_table_identify", "take_strings"):
+        text = {"data": words.data, "offsets": words.offsets}
+        return {**text, **{f"stored_{k}": v for k, v in text.items()}, "default": words.data}
+    table = live_table(str if name.endswith("strings") else torch.int64, device)
+    plausible = {"handle": table._handle, "needed": numbers > 0, "default": table._default}
+    return plausible | ({} if "build" in name else {"keys": numbers, "values": numbers})
+
+
+def arguments_like(name, argument, device):
     tensors = any_tensors(device)
     plausible = {
         "key": key(1, device),
         "slots": ops.hash_table_build(torch.arange(9, device=device), None, 3),
         "default": torch.tensor(0, device=device),
+        **plausible_for_tables(name, device),
     }
     if argument.name in plausible:
         tensors = st.sampled_from([True, True, False]).flatmap(
@@ -58,7 +78,7 @@ def arguments_like(argument, device):
 @pytest.mark.parametrize("name", OP_NAMES)
 def test_any_arguments_give_a_result_or_an_error(name, device):
     op = getattr(ops, name).default
-    strategies = {a.name: arguments_like(a, device) for a in op._schema.arguments}
+    strategies = {a.name: arguments_like(name, a, device) for a in op._schema.arguments}
     results = []
 
     @settings(max_examples=200)
@@ -95,8 +115,10 @@ def test_a_table_with_no_empty_slot_or_no_header_is_refused():
 
 
 def test_keys_made_to_collide_under_a_known_seed_are_refused(device):
-    # Inverts the hash of csrc/table.h, so that every key's home is bucket 0.
-    mixed = [i * pow(0xD6E8FEB86659FD93, -1, 2**64) % 2**64 for i in range(2, 6000)]
-    keys = [(x ^ x >> 32) * pow(0x9E3779B97F4A7C15, -1, 2**64) % 2**64 for x in mixed]
+    def hash_of(key):  # That of csrc/table.h.
+        high, low = divmod(key * 0x9E3779B97F4A7C15, 2**64)
+        return (high ^ low) * 0xD6E8FEB86659FD93 % 2**64
+
+    keys = [key for key in range(200000) if hash_of(key) < 2**59]
     with pytest.raises(ValueError, match="collide under seed 0"):
         ops.hash_table_build(torch.tensor(keys, dtype=torch.uint64, device=device), None, 0)

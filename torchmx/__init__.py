@@ -1,6 +1,6 @@
 """Fast, exact and reproducible samplers and hash tables for PyTorch."""
 
-from torchmx import random
+from torchmx import nn, random
 from torchmx._version import __version__
 from torchmx.builders import (
     reshape_likeParam,
@@ -11,15 +11,36 @@ from torchmx.builders import (
 from torchmx.numpy_scope import NumpyScope
 from torchmx.sampling import sample_multinomial, sample_poisson
 from torchmx.shapes import reshape_like, shape_array, size_array
-from torchmx.tables import HashTable, LookupTable, TensorInitializer
+from torchmx.strings import Strings
+from torchmx.tables import (
+    LINE_NUMBER,
+    WHOLE_LINE,
+    HashTable,
+    LookupTable,
+    MutableHashTable,
+    TensorInitializer,
+    TextFileInitializer,
+    VocabularyTable,
+    index_table_from_file,
+    reset_container,
+)
 
 __all__ = [
+    "LINE_NUMBER",
+    "WHOLE_LINE",
     "HashTable",
     "LookupTable",
+    "MutableHashTable",
     "NumpyScope",
+    "Strings",
     "TensorInitializer",
+    "TextFileInitializer",
+    "VocabularyTable",
     "__version__",
+    "index_table_from_file",
+    "nn",
     "random",
+    "reset_container",
     "reshape_like",
     "reshape_likeParam",
     "sample_multinomial",

@@ -45,6 +45,13 @@ def as_int(call: str, name: str, value: Any, largest: int = INT64_MAX) -> int:
     return value
 
 
+def as_count(call: str, name: str, value: Any, least: int = 0) -> int:
+    number = as_int(call, name, value)
+    if number < least:
+        raise ValueError(f"{call}: {name} must be at least {least}, but is {number}.")
+    return number
+
+
 def as_bits(call: str, name: str, value: Any) -> int:
     """A signed or unsigned 64-bit integer, as the int64 with the same bits."""
     bits = as_int(call, name, value, 2**64 - 1)

@@ -1,6 +1,7 @@
 """The benchmark's rows. Each makes its inputs and returns the calls to time, ours first."""
 
 import importlib.util
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -125,6 +126,62 @@ def build(size):
     return prepare
 
 
+def words(packed):
+    def prepare(device, scale):
+        random = np.random.default_rng(0)
+        letters = random.integers(97, 123, (300000, 12), dtype=np.uint8)
+        lengths = random.integers(3, 13, len(letters))
+        distinct = list(
+            {bytes(row[:n]).decode(): 0 for row, n in zip(letters, lengths, strict=True)}
+        )
+        known = random.permutation(distinct)[:250000].tolist()
+        chances = 1 / np.arange(1, len(distinct) + 1)
+        ranks = random.choice(len(distinct), 2**20, p=chances / chances.sum())
+        text = " ".join(distinct[rank] for rank in ranks).split()
+        table, entries = table_of(known, range(len(known))), {w: i for i, w in enumerate(known)}
+        if not packed:
+            return len(text), {
+                "torchmx": lambda: table(text),
+                "dict": lambda: torch.tensor([entries.get(word, -1) for word in text]),
+            }
+        import pyarrow.compute
+
+        array, value_set = pyarrow.array(text), pyarrow.array(known)
+        strings = torchmx.Strings(array)
+        calls = {
+            "torchmx": lambda: table(strings),
+            "Arrow index_in": lambda: pyarrow.compute.index_in(array, value_set),
+        }
+        if installed("tensorflow"):
+            calls["TensorFlow"] = tensorflow_lookup(known, text)
+        return len(text), calls
+
+    return prepare
+
+
+def inserts(device, scale):
+    distinct = random_keys(10**6, device)
+    keys, values = distinct[torch.randperm(QUERIES) % len(distinct)], torch.arange(QUERIES)
+    return QUERIES, {
+        "torchmx": lambda: torchmx.MutableHashTable(torch.int64, torch.int64, -1).insert(
+            keys, values
+        ),
+        "pandas.factorize": lambda: pd.factorize(keys.numpy()),
+    }
+
+
+def vocabulary_file(device, scale):
+    file = tempfile.NamedTemporaryFile("w")  # noqa: SIM115  # It goes when the calls do.
+    file.writelines(f"token{number:x}\n" for number in torch.randperm(10**6).tolist())
+    file.flush()
+
+    def into_a_dict():
+        with open(file.name, encoding="utf-8") as lines:
+            return {line.rstrip("\n"): number for number, line in enumerate(lines)}
+
+    return 10**6, {"torchmx": lambda: torchmx.index_table_from_file(file.name), "dict": into_a_dict}
+
+
 def per_call(prepare):
     return lambda device, scale: (1, dict(list(prepare(device, scale)[1].items())[:2]))
 
@@ -143,6 +200,10 @@ CPU = [
     Workload("T2", "Lookup in 1e6 keys", 4, 7, lookup(10**6)),
     Workload("T3", "Lookup in 1e7 keys", 5, 8, lookup(10**7)),
     Workload("T4", "Building 1e7 keys", 1.5, 3, build(10**7)),
+    Workload("T5", "A list of 2^20 Zipf words, 250,000 known", 3, 6, words(packed=False)),
+    Workload("T6", "The same, already packed", 2, 4, words(packed=True)),
+    Workload("T7", "2^21 inserts of 1e6 keys, from empty", 1, 2, inserts),
+    Workload("F1", "Loading a vocabulary of 1e6 lines", None, None, vocabulary_file),
     Workload("S1", "Multinomial, 1 x 8, one draw", 1, 2, per_call(multinomial(1, 8, 1))),
     Workload("S2", "Poisson, 8 rates", 0.12, 0.33, per_call(poisson(0, 10, 8))),
     Workload("X1", "Poisson, U(1e7, 1e8)", None, None, poisson(1e7, 1e8)),

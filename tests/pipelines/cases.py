@@ -11,6 +11,7 @@ from torch import nn
 
 import torchmx as mx
 from torchmx import random
+from torchmx.strings import strings_of
 
 ops = torch.ops.torchmx
 PIPELINES = {"opcheck", "compile", "export", "vmap", "checkpoint", "meta", "threads", "workers"}
@@ -33,6 +34,28 @@ def in_legacy_scope(probs, key):
     with mx.NumpyScope.disableNumpyShape():
         return mx.sample_multinomial(probs.flatten(), key=key), mx.sample_poisson(probs, key=key)
 
+
+def change_and_read(mutable, ids):
+    mutable.clear()
+    mutable.reserve(4)
+    mutable.insert(ids, ids * 3)
+    before = mutable(ids)
+    mutable.remove(ids[0])
+    return before, mutable(ids), mutable.contains(ids), mutable.size()
+
+
+def as_pair(strings):
+    return strings.data, strings.offsets
+
+
+def digits_of(ids):
+    """A string of one byte for each id."""
+    return strings_of(
+        (ids.flatten() % 10 + 48).byte(), torch.arange(ids.numel() + 1).to(ids.device)
+    )
+
+
+MUTABLE = ["export", "vmap"]
 
 CASES = {
     "split": Case(lambda keys, ids: random.split(keys, ids.shape[1])),
@@ -66,12 +89,35 @@ CASES = {
     "lookup_rows": Case(lambda vector_table, ids: vector_table(ids)),
     "contains": Case(lambda table, ids: table.contains(ids)),
     "build": Case(build_and_probe, without=["vmap"]),
+    "strings": Case(lambda digit_table, ids: digit_table(digits_of(ids)), without=["vmap"]),
+    "string_values": Case(lambda names, ids: as_pair(names(ids)), without=["vmap", "meta"]),
+    "vocabulary": Case(lambda vocabulary, ids: vocabulary(ids)),
+    "integer_lookup": Case(lambda integer_lookup, ids: integer_lookup(ids)),
+    "mutable": Case(change_and_read, without=[*MUTABLE, "threads"]),
+    "mutable_names": Case(lambda labels, ids: as_pair(labels(ids)), without=[*MUTABLE, "meta"]),
+    "hash_embedding": Case(lambda embedding, ids: embedding(ids), without=MUTABLE),
 }
+
+
+def numbered_embedding():
+    """Its rows are all taken, so that later calls give the same results in any order."""
+    layer = mx.nn.HashEmbedding(5, 1, num_oov_buckets=3).requires_grad_(False)
+    layer.weight.copy_(torch.arange(8.0)[:, None])
+    layer(EVEN[:5])
+    return layer
+
 
 EVEN = torch.arange(0, 40, 2)
 MODULES = {
     "table": lambda: mx.HashTable(mx.TensorInitializer(EVEN, EVEN * 7), -1),
     "vector_table": lambda: mx.HashTable(mx.TensorInitializer(EVEN, EVEN.outer(EVEN[:3]) / 3), 0),
+    "digit_table": lambda: mx.HashTable(mx.TensorInitializer(list("02468"), EVEN[:5]), -1),
+    "names": lambda: mx.HashTable(mx.TensorInitializer(EVEN, [f"n{i}" for i in range(20)]), "?"),
+    "vocabulary": lambda: mx.VocabularyTable(mx.TensorInitializer(EVEN, EVEN // 2), 5),
+    "integer_lookup": lambda: mx.nn.IntegerLookup(EVEN[1:], mask_token=0, num_oov_indices=3),
+    "mutable": lambda: mx.MutableHashTable(torch.int64, torch.int64, -1),
+    "labels": lambda: mx.MutableHashTable(torch.int64, str, "none"),
+    "embedding": numbered_embedding,
 }
 
 
@@ -102,7 +148,10 @@ class Program(nn.Module):
     def __init__(self, names, device):
         super().__init__()
         self.names = names
-        self.parts = nn.ModuleDict({name: make().to(device) for name, make in MODULES.items()})
+        used = {parameter for name in names for parameter in CASES[name].parameters}
+        self.parts = nn.ModuleDict(
+            {name: make().to(device) for name, make in MODULES.items() if name in used}
+        )
 
     def forward(self, inputs):
         given = {**inputs, **dict(self.parts.items())}

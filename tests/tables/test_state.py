@@ -8,8 +8,9 @@ import pytest
 import torch
 from torch import nn
 
-from tests.support import assert_same
-from torchmx import HashTable, TensorInitializer
+from tests.support import DATA, assert_same
+from tests.tables import fixtures
+from torchmx import HashTable, MutableHashTable, TensorInitializer
 
 
 def model_with(keys, values, device="cpu"):
@@ -28,6 +29,7 @@ def test_the_state_is_the_sorted_entries_and_a_version(device):
     state = model_with([9, -4], [1, 2], device)[0].state_dict()
     assert {name: tensor.tolist() for name, tensor in state.items()} == {
         "format_version": 1,
+        "initialized": True,
         "keys": [-4, 9],
         "values": [2, 1],
     }
@@ -54,6 +56,7 @@ def test_a_checkpoint_brings_its_vocabulary_to_a_table_of_any_size_or_order(keys
         ({"keys": torch.arange(2, device="meta")}, "keys must be a dense tensor with data"),
         ({"values": torch.arange(3)}, r"they have \(2,\) and \(3,\)"),
         ({"values": torch.ones(2, 2).long()}, r"they have \(2,\) and \(2, 2\)"),
+        ({"initialized": torch.tensor(False)}, "initialized is False, and there are 2 keys"),
         ({"values": None}, "Missing key.*0.values"),
     ],
 )
@@ -68,7 +71,13 @@ def test_a_damaged_state_is_refused_and_the_table_stays(damage, message, device)
 def test_missing_and_unexpected_keys_are_reported_as_for_any_module():
     model = model_with([7], [8])
     result = model.load_state_dict({"0.stray": torch.ones(1)}, strict=False)
-    assert result.missing_keys == ["0.format_version", "0.keys", "0.values", "1.weight"]
+    assert result.missing_keys == [
+        "0.format_version",
+        "0.initialized",
+        "0.keys",
+        "0.values",
+        "1.weight",
+    ]
     assert result.unexpected_keys == ["0.stray"]
 
 
@@ -100,3 +109,44 @@ def test_a_table_follows_its_module_to_the_meta_device():
     model = model_with([1], [2]).to("meta")
     assert model(torch.zeros(3, dtype=torch.int64, device="meta")).shape == (3, 2)
     assert model.state_dict()["0.keys"].shape == (1,)
+    model.to_empty(device="cpu")
+    with pytest.raises(ValueError, match="not initialized"):
+        model[0]([1])
+    model.load_state_dict(model_with([5], [6]).state_dict())
+    assert model[0]([5, 1]).tolist() == [6, 0]
+
+
+@pytest.mark.parametrize("field", ["key_offsets", "value_offsets"])
+@pytest.mark.parametrize(
+    "offsets",
+    [[0, 1, 9], [0, 5, 3], [1, 2, 3], [0, -1, 3], [], [0.0, 1.0, 3.0], [[0, 1, 3]], [0, 3]],
+)
+def test_damaged_offsets_are_refused_and_the_table_stays(field, offsets, device):
+    state = HashTable(TensorInitializer(["a", "bc"], ["d", "ef"]), "").state_dict()
+    table = MutableHashTable(str, str, "?", device=device)
+    table.insert(["x"], ["y"])
+    with pytest.raises((ValueError, TypeError), match=r"offsets|must have shape"):
+        table.load_state_dict(state | {field: torch.tensor(offsets)})
+    assert table(["x", "a"]).tolist() == ["y", "?"]
+
+
+def test_safetensors_takes_every_state():
+    safetensors = pytest.importorskip("safetensors.torch")
+    model = fixtures.model(filled=False)
+    model.load_state_dict(safetensors.load(safetensors.save(fixtures.model().state_dict())))
+    fixtures.check(model)
+
+
+def test_the_state_of_format_1_still_loads(device):
+    model = fixtures.model(filled=False).to(device)
+    model.load_state_dict(torch.load(DATA / "format-1" / "state.pt", weights_only=True))
+    fixtures.check(model)
+
+
+def test_the_pickle_of_format_1_still_loads():
+    fixtures.check(pickle.loads((DATA / "format-1" / "model.pickle").read_bytes()))
+
+
+def test_the_exported_program_of_format_1_still_runs():
+    program = torch.export.load(DATA / "format-1" / "program.pt2").module()
+    assert [result.tolist() for result in program(*fixtures.INPUTS)] == fixtures.OUTPUTS

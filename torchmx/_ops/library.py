@@ -10,13 +10,17 @@ _library = torch.library.Library("torchmx", "DEF")
 
 
 def define_kernel(
-    schema: str, run: Callable[..., Any], fake: Callable[..., Any], vmap: Callable[..., Any] | None
+    schema: str,
+    run: Callable[..., Any],
+    fake: Callable[..., Any],
+    vmap: Callable[..., Any] | None,
+    tags: tuple[torch.Tag, ...] = (),
 ) -> None:
-    """An op that runs native code. It must be a pure function of its arguments.
+    """An op that runs native code. It is a pure function unless its schema says otherwise.
 
     `fake` checks the arguments and allocates the result; `run` calls it first.
     """
-    name = _library.define(schema)
+    name = _library.define(schema, tags=tags)
     for device in ("CPU", "CUDA"):
         _library.impl(name, run, device)
     # Without this, results would silently require gradients.

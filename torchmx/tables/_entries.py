@@ -1,111 +1,173 @@
-"""The immutable contents of a table, in the form that kernels probe."""
+"""The contents of a table, in the form that kernels probe."""
 
-import math
 import secrets
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from torchmx._arguments import INT64_MIN
-from torchmx._dtypes import as_signed
-from torchmx._ops import tables as ops
+from torchmx._ops import tables as table_ops
 from torchmx._ops.checks import place_of, subscript
 from torchmx._ops.library import runs_directly
 from torchmx._ops.tables import PRESENT, SEED, SIZE
+from torchmx._ops.text import IMPOSTOR
+from torchmx.strings import Strings, strings_of
+from torchmx.tables import _columns as columns
+from torchmx.tables._columns import Column, Schema
 
+ops: Any = torch.ops.torchmx
 HEADER_TAGS = 2  # As in csrc/table.h.
 
 
 @dataclass(frozen=True, eq=False)
 class Entries:
-    """These tensors are no module's buffers, so casts, averaging and DDP leave them alone."""
+    """These tensors are no module's buffers, so casts, averaging and DDP leave them alone.
 
-    key_dtype: torch.dtype
+    `slots` maps integers: the keys themselves, or the identities of strings (csrc/text.h).
+    """
+
+    schema: Schema
     slots: Tensor
-    # The values, unless each fits in a slot.
-    rows: Tensor | None
-    # A zero of the values' dtype and shape.
-    blank: Tensor
+    # By row: the keys if they are strings, and the values unless they are inline.
+    stored: Strings | None
+    rows: Column | None
     count: int
 
     def __post_init__(self) -> None:
         # As torch._dynamo.maybe_mark_dynamic does, whose import takes seconds. Without it, every
         # size of table would be compiled anew.
-        for tensor in (self.slots, self.rows):
-            if tensor is not None:
-                vars(tensor).update(_dynamo_weak_dynamic_indices={0}, _has_dynamo_dim_marking=True)
+        for tensor in self.tensors():
+            vars(tensor).update(_dynamo_weak_dynamic_indices={0}, _has_dynamo_dim_marking=True)
 
-    def look_up(self, keys: Tensor, default: Tensor) -> Tensor:
-        if runs_directly(self.slots, keys, default):
-            return ops.look_up(self.slots, keys, default, self.rows)
-        values: Tensor = torch.ops.torchmx.hash_table_lookup(self.slots, keys, default, self.rows)
+    def tensors(self) -> list[Tensor]:
+        held = [column for column in (self.slots, self.stored, self.rows) if column is not None]
+        return [part for column in held for part in columns.parts_of(column) if part is not None]
+
+    def identify(self, keys: Column) -> Tensor:
+        if isinstance(keys, Tensor):
+            return keys
+        assert self.stored is not None
+        stored = (self.stored.data, self.stored.offsets)
+        ids: Tensor = ops.hash_table_identify(self.slots, keys.data, keys.offsets, *stored)
+        return ids.view(keys.shape)
+
+    def look_up(self, keys: Column, default: Tensor) -> Column:
+        """For string values, `default` is the bytes of one."""
+        ids, rows = self.identify(keys), self.rows
+        if isinstance(rows, Strings):
+            data, offsets = ops.take_strings(rows.data, rows.offsets, self._rows_of(ids), default)
+            return strings_of(data, offsets, ids.shape)
+        direct = runs_directly(self.slots, ids, default)
+        look_up = table_ops.look_up if direct else ops.hash_table_lookup
+        values: Tensor = look_up(self.slots, ids, default, rows)
         return values
 
-    def contains(self, keys: Tensor) -> Tensor:
-        found: Tensor = torch.ops.torchmx.hash_table_contains(self.slots, keys)
+    def contains(self, keys: Column) -> Tensor:
+        found: Tensor = ops.hash_table_contains(self.slots, self.identify(keys))
         return found
 
     def size(self) -> Tensor:
         return self.slots[0, SIZE].clone()
 
-    def export(self) -> tuple[Tensor, Tensor]:
-        if self.slots.is_meta:
-            keys = self.slots.new_empty(self.count, dtype=self.key_dtype)
-            return keys, self.look_up(keys, self.blank)
+    def unordered(self) -> tuple[Column, Column]:
         header, tags = self.slots[0], self.slots[1:, :4]
-        in_header = header[PRESENT : PRESENT + HEADER_TAGS].nonzero().flatten()
-        keys = torch.cat([in_header, tags[(tags < 0) | (tags >= HEADER_TAGS)]]) ^ header[SEED]
-        flip = INT64_MIN if self.key_dtype is torch.uint64 else 0
-        keys = ((keys ^ flip).sort().values ^ flip).to(self.key_dtype)
-        return keys, self.look_up(keys, self.blank)
+        if self.slots.is_meta:
+            ids = self.slots.new_empty(self.count)
+        else:
+            in_header = header[PRESENT : PRESENT + HEADER_TAGS].nonzero().flatten()
+            ids = torch.cat([in_header, tags[(tags < 0) | (tags >= HEADER_TAGS)]]) ^ header[SEED]
+        key_dtype, value_dtype, _ = self.schema
+        keys = ids.to(key_dtype) if isinstance(key_dtype, torch.dtype) else ids
+        if self.rows is None:
+            assert isinstance(value_dtype, torch.dtype)
+            return keys, self.look_up(ids, ids.new_zeros((), dtype=value_dtype))
+        rows = self._rows_of(ids)
+        values = columns.take(self.rows, rows)
+        return keys if self.stored is None else columns.take(self.stored, rows), values
+
+    def export(self) -> tuple[Column, Column]:
+        keys, values = self.unordered()
+        order = columns.ascending_order(keys)
+        return columns.take(keys, order), columns.take(values, order)
+
+    def equals(self, other: "Entries") -> bool:
+        return (self.schema, self.count) == (other.schema, other.count) and all(
+            columns.same(ours, theirs).all()
+            for ours, theirs in zip(self.export(), other.export(), strict=True)
+        )
 
     def to(self, device: torch.device) -> "Entries":
+        stored = None if self.stored is None else self.stored.to(device)
         rows = None if self.rows is None else self.rows.to(device)
-        return replace(self, slots=self.slots.to(device), rows=rows, blank=self.blank.to(device))
+        return replace(self, slots=self.slots.to(device), stored=stored, rows=rows)
+
+    def _rows_of(self, ids: Tensor) -> Tensor:
+        rows: Tensor = ops.hash_table_lookup(self.slots, ids, self.slots.new_full((), -1))
+        return rows
 
 
-def build_entries(call: str, keys: Tensor, values: Tensor) -> Entries:
-    """Copy keys and their values into a new table. Repeated keys must have equal values."""
-    key_shape, blank = keys.shape, values.new_zeros(values.shape[keys.dim() :])
-    keys, values = keys.flatten(), values.reshape(keys.numel(), *blank.shape)
-    inline = blank.dim() == 0 and blank.itemsize <= ops.PAYLOAD_BYTES
-    slots = _build_slots(keys, values if inline else None)
+def build_entries(
+    call: str, keys: Column, values: Column, where: Callable[[int], str] | None = None
+) -> Entries:
+    """Copy keys and their values into a new table. Repeated keys must have equal values.
+
+    `where` names the source of a key, given its row-major position.
+    """
+    schema, shape = columns.schema_of(call, keys, values), keys.shape
+    keys, values = columns.flatten(keys, len(shape)), columns.flatten(values, len(shape))
+    ids, slots = index_keys(keys, values if schema.inline else None)
     count = len(keys) if slots.is_meta else int(slots[0, SIZE])
     if count < len(keys):
         del slots
-        return build_entries(call, *_without_repeats(call, keys, values, key_shape))
-    rows = None if inline else values.clone(memory_format=torch.contiguous_format)
-    return Entries(keys.dtype, slots, rows, blank, count)
+        where = where or (lambda position: subscript("keys", place_of(position, shape)))
+        return build_entries(call, *_without_repeats(call, ids, keys, values, where))
+    stored = Strings(columns.copy(keys)) if isinstance(keys, Strings) else None
+    return Entries(schema, slots, stored, None if schema.inline else columns.copy(values), count)
 
 
-def _build_slots(keys: Tensor, values: Tensor | None) -> Tensor:
-    # A seed from the system, so that no set of keys is slow on every table.
-    slots: Tensor = torch.ops.torchmx.hash_table_build(keys, values, secrets.randbits(64) - 2**63)
-    return slots
+def index_keys(keys: Column, payloads: Column | None = None) -> tuple[Tensor, Tensor]:
+    """The integers that stand for flat keys, and slots that map each to its payload or position."""
+    while True:
+        # A seed from the system, so that no set of keys is slow on every table.
+        seed = secrets.randbits(64) - 2**63
+        if isinstance(keys, Tensor):
+            return keys, ops.hash_table_build(keys, payloads, seed)
+        indexed = index_strings(keys, seed)
+        if indexed is not None:
+            return indexed
+
+
+def index_strings(keys: Strings, seed: int) -> tuple[Tensor, Tensor] | None:
+    """The same for one seed, or None if it gives two different strings one identity."""
+    strings = (keys.data, keys.offsets)
+    ids = ops.hash_table_identify(ops.hash_table_build(keys.offsets[:0], None, seed), *strings)
+    slots = ops.hash_table_build(ids, None, seed)
+    repeats = int(slots[0, SIZE]) < len(ids)
+    if repeats and (ops.hash_table_identify(slots, *strings, *strings) == IMPOSTOR).any():
+        return None
+    return ids, slots
+
+
+def first_positions(ids: Tensor) -> Tensor:
+    """For each of a vector of integers, where the first one equal to it is."""
+    _, slots = index_keys(ids)
+    first: Tensor = ops.hash_table_lookup(slots, ids, slots.new_zeros(()))
+    return first
 
 
 def _without_repeats(
-    call: str, keys: Tensor, values: Tensor, key_shape: torch.Size
-) -> tuple[Tensor, Tensor]:
-    places = torch.arange(len(keys), device=keys.device)
-    first = torch.ops.torchmx.hash_table_lookup(_build_slots(keys, None), keys, places[0])
-    repeats = places[first != places]
-    signed = as_signed(values)
-    differ = ~same_values(signed[repeats], signed[first[repeats]])
+    call: str, ids: Tensor, keys: Column, values: Column, where: Callable[[int], str]
+) -> tuple[Column, Column]:
+    first, places = first_positions(ids), torch.arange(len(ids), device=ids.device)
+    repeats, kept = places[first != places], places[first == places]
+    differ = ~columns.same(columns.take(values, repeats), columns.take(values, first[repeats]))
     if differ.any():
         later = int(repeats[differ][0])
-        earlier = int(first[later])
-        where = [subscript("keys", place_of(place, key_shape)) for place in (earlier, later)]
+        given = [f"{columns.item(values, i)!r} at {where(i)}" for i in (int(first[later]), later)]
         raise ValueError(
-            f"{call}: the key {keys[later].item()} is given two values: {values[earlier].tolist()} "
-            f"at {where[0]} and {values[later].tolist()} at {where[1]}."
+            f"{call}: the key {columns.item(keys, later)!r} is given two values: "
+            f"{given[0]} and {given[1]}."
         )
-    kept = first == places
-    return as_signed(keys)[kept].view(keys.dtype), signed[kept].view(values.dtype)
-
-
-def same_values(a: Tensor, b: Tensor) -> Tensor:
-    """For each row, whether the two are equal. NaN equals NaN, and 0.0 equals -0.0."""
-    same = (a == b) | ((a != a) & (b != b))
-    return same.reshape(len(a), math.prod(a.shape[1:])).all(dim=1)
+    return columns.take(keys, kept), columns.take(values, kept)

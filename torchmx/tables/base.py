@@ -5,43 +5,62 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from torchmx.tables._convert import as_queries, as_values, never_stored
+from torchmx.tables._columns import Column, ColumnDtype, Schema, name_of
+from torchmx.tables._convert import (
+    as_column_dtype,
+    as_default_bytes,
+    as_queries,
+    as_values,
+    never_stored,
+)
+from torchmx.tables._structure import is_structured, map_stored
 
 
 class LookupTable(nn.Module):
     """The base class of tables: modules that map keys to values.
 
     Attributes:
-        key_dtype: ``torch.int32``, ``torch.int64`` or ``torch.uint64``.
-        value_dtype: The dtype of the values.
-        default_value: The value of absent keys, a tensor with the values' dtype and shape.
+        key_dtype: ``torch.int32``, ``torch.int64``, ``torch.uint64`` or ``str``.
+        value_dtype: A ``torch.dtype``, or ``str``.
         name: A label for messages.
     """
 
-    def __init__(
-        self, key_dtype: torch.dtype, blank: Tensor, default_value: Any, name: str
-    ) -> None:
+    # One value, or a string's bytes. It is on the table's device.
+    _default: Tensor
+
+    def __init__(self, schema: Schema, default_value: Any, device: torch.device, name: str) -> None:
         super().__init__()
         self.name = name
-        self.key_dtype = key_dtype
-        self.value_dtype = blank.dtype
-        default = as_values(name, "default_value", default_value, blank.dtype, blank.device)
-        if default.shape not in ((), blank.shape):
-            raise ValueError(
-                f"{name}: default_value must be a scalar or have the shape of one value, "
-                f"{tuple(blank.shape)}, but has shape {tuple(default.shape)}."
-            )
-        self.default_value = default.expand_as(blank).clone(memory_format=torch.contiguous_format)
+        self.key_dtype: ColumnDtype = schema.key_dtype
+        self.value_dtype: ColumnDtype = schema.value_dtype
+        default = self._as_default(name, default_value, device)
+        if self.value_dtype is not str:
+            if default.shape not in ((), schema.value_shape):
+                raise ValueError(
+                    f"{name}: default_value must be a scalar or have the shape of one value, "
+                    f"{schema.value_shape}, but has shape {tuple(default.shape)}."
+                )
+            default = default.expand(schema.value_shape)
+        self._default = default.clone(memory_format=torch.contiguous_format)
 
-    def lookup(self, keys: Any, default_value: Any = None) -> Tensor:
+    @property
+    def default_value(self) -> Any:
+        """The value of absent keys: a tensor like one value, or a ``str``."""
+        if self.value_dtype is str:
+            return bytes(self._default.tolist()).decode("utf-8", "surrogateescape")
+        return self._default
+
+    def lookup(self, keys: Any, default_value: Any = None) -> Any:
         """Return the value stored for each key, or the default if there is none.
 
         Args:
-            keys: An integer tensor of any shape on the table's device, or an array or list.
-            default_value: In place of the table's own: a scalar, one value, or one for each key.
+            keys: Of any shape: an integer tensor or :class:`Strings` on the table's device, or an
+                array or list. Sparse and jagged tensors keep their structure.
+            default_value: In place of the table's own: a scalar or string, one value, or a tensor
+                with one for each key.
 
         Returns:
-            A new tensor of shape ``keys.shape + value shape``, with no gradient.
+            A new tensor of shape ``keys.shape + value shape`` with no gradient, or ``Strings``.
 
         Example:
             >>> from torchmx import HashTable, TensorInitializer
@@ -49,28 +68,40 @@ class LookupTable(nn.Module):
             >>> table.lookup(torch.tensor([9, 8]))
             tensor([ 1, -1])
         """
-        call, own = f"{self.name}.lookup", self.default_value
+        call, own = f"{self.name}.lookup", self._default
+        if is_structured(keys):
+            return map_stored(call, keys, lambda stored: self.lookup(stored, default_value))
         keys = as_queries(call, keys, self.key_dtype, own.device)
-        default = own
-        if default_value is not None:
-            default = as_values(call, "default_value", default_value, own.dtype, own.device)
-            if default.shape not in ((), own.shape, keys.shape + own.shape):
-                raise ValueError(
-                    f"{call}: default_value must have shape (), {tuple(own.shape)} or "
-                    f"{tuple(keys.shape + own.shape)}, but has shape {tuple(default.shape)}."
-                )
-        if default.dim() <= own.dim() and never_stored(keys, self.key_dtype) is None:
-            return self._look_up(keys, default if default is own else default.expand_as(own))
+        negative = never_stored(keys, self.key_dtype)
+        if default_value is None and negative is None:
+            return self._look_up(keys, None)
+        default = (
+            own if default_value is None else self._as_default(call, default_value, own.device)
+        )
+        if self.value_dtype is str:
+            if negative is not None:
+                raise TypeError(f"{call}: convert these {keys.dtype} keys to torch.uint64.")
+            return self._look_up(keys, default)
+        if default.shape not in ((), own.shape, keys.shape + own.shape):
+            raise ValueError(
+                f"{call}: default_value must have shape (), {tuple(own.shape)} or "
+                f"{tuple(keys.shape + own.shape)}, but has shape {tuple(default.shape)}."
+            )
+        if default.dim() <= own.dim() and negative is None:
+            return self._look_up(keys, default.expand_as(own))
         found = self.contains(keys).reshape(keys.shape + (1,) * own.dim())
         return torch.where(found, self._look_up(keys, own), default)
 
-    def forward(self, keys: Any, default_value: Any = None) -> Tensor:
+    def forward(self, keys: Any, default_value: Any = None) -> Any:
         """The same as :meth:`lookup`."""
         return self.lookup(keys, default_value)
 
     def contains(self, keys: Any) -> Tensor:
         """Return whether each key is in the table, as a bool tensor shaped like ``keys``."""
-        keys = as_queries(f"{self.name}.contains", keys, self.key_dtype, self.default_value.device)
+        call = f"{self.name}.contains"
+        if is_structured(keys):
+            return map_stored(call, keys, self.contains)
+        keys = as_queries(call, keys, self.key_dtype, self._default.device)
         negative = never_stored(keys, self.key_dtype)
         return self._contains(keys) if negative is None else self._contains(keys) & ~negative
 
@@ -78,9 +109,22 @@ class LookupTable(nn.Module):
         """Return the number of entries, as a 0-dim int64 tensor."""
         raise NotImplementedError
 
-    def export(self) -> tuple[Tensor, Tensor]:
-        """Return all keys and their values, sorted by key."""
+    def export(self) -> tuple[Any, Any]:
+        """Return all keys and their values, sorted by key; strings, by their bytes."""
         raise NotImplementedError
+
+    def initialize(self) -> None:
+        """Fill the table from its initializer, if it has one."""
+
+    def check_data_types(self, key_dtype: Any, value_dtype: Any) -> None:
+        """Raise ``TypeError`` unless these are exactly the table's dtypes."""
+        call = f"{self.name}.check_data_types"
+        given = (
+            as_column_dtype(call, "keys", key_dtype),
+            as_column_dtype(call, "values", value_dtype),
+        )
+        if given != (self.key_dtype, self.value_dtype):
+            raise TypeError(f"{call}: the table maps {self._mapping()}, not {Schema(*given, ())}.")
 
     def __len__(self) -> int:
         return int(self.size())
@@ -90,10 +134,19 @@ class LookupTable(nn.Module):
         return True
 
     def extra_repr(self) -> str:
-        return f"{len(self)} entries, {self.key_dtype} -> {self.value_dtype}"
+        return f"{len(self)} entries, {self._mapping()}"
 
-    def _look_up(self, keys: Tensor, default: Tensor) -> Tensor:
+    def _mapping(self) -> str:
+        return f"{name_of(self.key_dtype)} to {name_of(self.value_dtype)}"
+
+    def _as_default(self, call: str, value: Any, device: torch.device) -> Tensor:
+        if isinstance(self.value_dtype, torch.dtype):
+            return as_values(call, "default_value", value, self.value_dtype, device)
+        return as_default_bytes(call, value, device)
+
+    def _look_up(self, keys: Column, default: Tensor | None) -> Any:
+        """With no `default`, absent keys get what the table itself gives them."""
         raise NotImplementedError
 
-    def _contains(self, keys: Tensor) -> Tensor:
+    def _contains(self, keys: Column) -> Tensor:
         raise NotImplementedError

@@ -1,106 +1,172 @@
 """The immutable table."""
 
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from torchmx.tables._entries import build_entries
-from torchmx.tables._state import FIELDS, from_bytes, from_state, to_bytes, to_state
-from torchmx.tables.base import LookupTable
-from torchmx.tables.initializers import TensorInitializer
+from torchmx.tables._columns import Column, ColumnDtype
+from torchmx.tables._entries import Entries
+from torchmx.tables._sharing import Cell, abandon, attach
+from torchmx.tables._stored import StoredTable
+from torchmx.tables.initializers import Initializer, TensorInitializer
 
 
-class HashTable(LookupTable):
-    """An immutable map from integer keys to values, which compiles, exports and is checkpointed.
+class HashTable(StoredTable):
+    """An immutable map from keys to values, which compiles, exports and is checkpointed.
 
     Args:
         initializer: The entries, which are copied. A repeated key needs equal values.
-        default_value: The value of absent keys: a scalar, or a tensor shaped like one value.
+        default_value: The value of absent keys: a scalar or string, or a tensor like one value.
+        container: The namespace of shared names.
+        shared_name: Tables with the same one, container and device share their entries. Each
+            keeps its own default value.
+        use_node_name_sharing: Whether ``name`` serves as the shared name if there is none.
         name: A label for messages.
+        initialize: If False, lookups raise until this table or a sharer is initialized or loaded.
 
     Example:
-        >>> table = HashTable(TensorInitializer([10**12, -5], [[1, 2], [3, 4]]), default_value=0)
-        >>> table(torch.tensor([-5, 6]))
+        >>> table = HashTable(TensorInitializer(["cat", "dog"], [[1, 2], [3, 4]]), default_value=0)
+        >>> table(["dog", "eel"])
         tensor([[3, 4],
                 [0, 0]])
     """
 
+    _HOLDERS = ("_cell", "_spent")
+
     def __init__(
-        self, initializer: TensorInitializer, default_value: Any, *, name: str = "HashTable"
+        self,
+        initializer: Initializer,
+        default_value: Any,
+        container: str = "",
+        shared_name: str = "",
+        use_node_name_sharing: bool = False,
+        name: str = "HashTable",
+        *,
+        initialize: bool = True,
     ) -> None:
-        if not isinstance(initializer, TensorInitializer):
+        _check_initializer(name, initializer)
+        schema, device = initializer._schema, initializer._device
+        super().__init__(schema, default_value, device, name)
+        self.container, self.shared_name = container, shared_name
+        self.use_node_name_sharing = use_node_name_sharing
+        self.initializer = initializer
+        resource = shared_name or (name if use_node_name_sharing else "")
+        self._cell = attach(name, container, resource, schema, device)
+        try:
+            if initialize:
+                self.initialize()
+        except BaseException:
+            abandon(self._cell)
+            raise
+
+    @property
+    def initializer(self) -> Initializer:
+        """The one given. Once it is used the table does not keep a :class:`TensorInitializer`
+        alive, which would hold every entry twice; if it is gone, this is one of the entries."""
+        return self._given() or TensorInitializer(*self.export())
+
+    @initializer.setter
+    def initializer(self, initializer: Initializer) -> None:
+        _check_initializer(self.name, initializer)
+        self._initializer: Initializer | None = initializer
+        self._spent: Callable[[], Initializer | None] | None = None
+
+    @property
+    def handle(self) -> int:
+        """Equal for two tables exactly when they share their entries."""
+        return self._cell.handle
+
+    def initialize(self) -> None:
+        """Fill the table. If it is filled already, the initializer must give the same entries."""
+        initializer, cell = self.initializer, self._cell
+        if initializer._schema != cell.schema:
             raise TypeError(
-                f"{name}: initializer must be a TensorInitializer, "
-                f"but is a {type(initializer).__name__}."
+                f"{self.name}: the table maps {cell.schema}, but its initializer maps "
+                f"{initializer._schema}."
             )
-        entries = build_entries(name, initializer.keys, initializer.values)
-        super().__init__(entries.key_dtype, entries.blank, default_value, name)
-        self._entries = entries
+        entries = initializer._read(self.name).to(self._default.device)
+        with cell.lock:
+            if cell.entries is None:
+                cell.entries = entries
+            elif not cell.entries.equals(entries):
+                raise ValueError(
+                    f"{self.name}: the table is already initialized, with other entries "
+                    f"({cell.entries.count} of them, against {entries.count})."
+                )
+        if isinstance(initializer, TensorInitializer):
+            self._initializer, self._spent = None, weakref.ref(initializer)
 
     def size(self) -> Tensor:
-        return self._entries.size()
+        entries = self._cell.entries
+        return self._default.new_zeros((), dtype=torch.int64) if entries is None else entries.size()
 
-    def export(self) -> tuple[Tensor, Tensor]:
+    def export(self) -> tuple[Any, Any]:
         return self._entries.export()
 
     def __len__(self) -> int:
-        return self._entries.count
+        entries = self._cell.entries
+        return 0 if entries is None else entries.count
 
-    def _look_up(self, keys: Tensor, default: Tensor) -> Tensor:
-        return self._entries.look_up(keys, default)
+    # The spellings of TensorFlow's Scala package.
 
-    def _contains(self, keys: Tensor) -> Tensor:
+    @property
+    def keysDataType(self) -> ColumnDtype:
+        return self.key_dtype
+
+    @property
+    def valuesDataType(self) -> ColumnDtype:
+        return self.value_dtype
+
+    @property
+    def defaultValue(self) -> Any:
+        return self.default_value
+
+    @property
+    def sharedName(self) -> str:
+        return self.shared_name
+
+    @property
+    def useNodeNameSharing(self) -> bool:
+        return self.use_node_name_sharing
+
+    def checkDataTypes(self, keysDataType: Any, valuesDataType: Any) -> None:
+        self.check_data_types(keysDataType, valuesDataType)
+
+    def _given(self) -> Initializer | None:
+        return self._initializer if self._spent is None else self._spent()
+
+    @property
+    def _entries(self) -> Entries:
+        entries = self._cell.entries
+        if entries is None:
+            raise ValueError(
+                f"{self.name}: the table is not initialized. Call initialize(), or load a state."
+            )
+        return entries
+
+    def _look_up(self, keys: Column, default: Tensor | None) -> Any:
+        return self._entries.look_up(keys, self._default if default is None else default)
+
+    def _contains(self, keys: Column) -> Tensor:
         return self._entries.contains(keys)
 
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "HashTable":
-        # Only the device that `fn` chooses is taken over: a cast would corrupt keys and values.
-        here = self.default_value.device
-        device = fn(torch.empty(0, device=here)).device
-        if device != here:
-            self._entries, self.default_value = (
-                self._entries.to(device),
-                self.default_value.to(device),
-            )
-        return self
+    def _with_entries(self, use: Callable[[Entries | None], Any]) -> Any:
+        return use(self._cell.entries)
 
-    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        destination.update({prefix + k: v for k, v in to_state(*self.export()).items()})
+    def _replace_entries(self, entries: Entries | None, private: bool) -> None:
+        if private:
+            self._cell = Cell(self._schema)
+            vars(self).setdefault("_spent", None)
+        with self._cell.lock:
+            self._cell.entries = entries
 
-    def _load_from_state_dict(
-        self,
-        state_dict: Any,
-        prefix: str,
-        local_metadata: Any,
-        strict: bool,
-        missing_keys: list[str],
-        unexpected_keys: list[str],
-        error_msgs: list[str],
-    ) -> None:
-        state = {k.removeprefix(prefix): v for k, v in state_dict.items() if k.startswith(prefix)}
-        rest = {prefix + k: v for k, v in state.items() if k not in FIELDS}
-        super()._load_from_state_dict(
-            rest, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
+
+def _check_initializer(name: str, initializer: object) -> None:
+    if not isinstance(initializer, Initializer):
+        raise TypeError(
+            f"{name}: initializer must be a TensorInitializer or a TextFileInitializer, "
+            f"but is a {type(initializer).__name__}."
         )
-        missing = [prefix + field for field in FIELDS if field not in state]
-        missing_keys += missing
-        if not missing:
-            self._load(f"{self.name}: loading {prefix.rstrip('.') or 'its state'}", state)
-
-    def _load(self, call: str, state: dict[str, Any]) -> None:
-        keys, values = from_state(call, state, self.key_dtype, self.default_value)
-        device = self.default_value.device
-        self._entries = build_entries(call, keys.to(device), values.to(device))
-
-    def __getstate__(self) -> dict[str, Any]:
-        state = dict(super().__getstate__())
-        del state["_entries"]
-        tensors = {**to_state(*self.export()), "default_value": state.pop("default_value")}
-        return {**state, "_tensors": {name: to_bytes(value) for name, value in tensors.items()}}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({name: value for name, value in state.items() if name != "_tensors"})
-        tensors = {name: from_bytes(*packed) for name, packed in state["_tensors"].items()}
-        self.default_value = tensors["default_value"]
-        self._load(f"{self.name}: unpickling", tensors)

@@ -2,26 +2,61 @@
 
 from typing import Any
 
-from torchmx.tables._convert import as_stored_keys, as_tensor
+import torch
+
+from torchmx.strings import Strings
+from torchmx.tables._columns import Schema, schema_of
+from torchmx.tables._convert import as_column, as_stored_keys
+from torchmx.tables._entries import Entries, build_entries
+from torchmx.tables._state import from_bytes, to_bytes
 
 
-class TensorInitializer:
-    """Keys and their values, given as tensors, arrays or lists.
+class Initializer:
+    """What a table asks of its initializer."""
+
+    @property
+    def _schema(self) -> Schema:
+        raise NotImplementedError
+
+    @property
+    def _device(self) -> torch.device:
+        return torch.device("cpu")
+
+    def _read(self, call: str) -> Entries:
+        raise NotImplementedError
+
+
+class TensorInitializer(Initializer):
+    """Keys and their values, given as tensors, :class:`Strings`, arrays or lists.
 
     Args:
-        keys: Integers of any shape. Those narrower than 32 bits are widened.
-        values: Values of any dtype, in shape ``keys.shape + value shape``.
+        keys: Integers or strings of any shape. Integers narrower than 32 bits are widened.
+        values: A string for each key, or values of any dtype in shape ``keys.shape + value shape``.
 
     The table is made on the device of ``keys``, or of ``values`` if the keys are on the CPU.
     """
 
     def __init__(self, keys: Any, values: Any) -> None:
         call = "TensorInitializer"
-        keys, values = as_stored_keys(call, keys), as_tensor(call, "values", values)
-        if values.shape[: keys.dim()] != keys.shape:
-            raise ValueError(
-                f"{call}: the shape of values, {tuple(values.shape)}, must start with the shape "
-                f"of keys, {tuple(keys.shape)}."
-            )
-        device = values.device if keys.is_cpu else keys.device
+        keys, values = as_stored_keys(call, keys), as_column(call, "values", values)
+        schema_of(call, keys, values)
+        device = values.device if keys.device.type == "cpu" else keys.device
         self.keys, self.values = keys.to(device), values.to(device)
+
+    @property
+    def _schema(self) -> Schema:
+        return schema_of("TensorInitializer", self.keys, self.values)
+
+    @property
+    def _device(self) -> torch.device:
+        device: torch.device = self.keys.device
+        return device
+
+    def _read(self, call: str) -> Entries:
+        return build_entries(call, self.keys, self.values)
+
+    def __getstate__(self) -> list[Any]:
+        return [x if isinstance(x, Strings) else to_bytes(x) for x in (self.keys, self.values)]
+
+    def __setstate__(self, state: list[Any]) -> None:
+        self.keys, self.values = (x if isinstance(x, Strings) else from_bytes(*x) for x in state)

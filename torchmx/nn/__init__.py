@@ -1,0 +1,6 @@
+"""Layers."""
+
+from torchmx.nn.embedding import HashEmbedding
+from torchmx.nn.lookup import IntegerLookup, StringLookup
+
+__all__ = ["HashEmbedding", "IntegerLookup", "StringLookup"]

@@ -1,0 +1,209 @@
+"""Keras's lookup layers."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from torchmx._arguments import as_count
+from torchmx._ops.checks import place_of, subscript
+from torchmx.strings import Strings, unpack
+from torchmx.tables import HashTable, TensorInitializer, TextFileInitializer
+from torchmx.tables import _columns as columns
+from torchmx.tables._columns import Column, ColumnDtype
+from torchmx.tables._convert import as_queries
+from torchmx.tables._structure import is_structured, map_stored
+from torchmx.tables.vocabulary import buckets_of
+
+CPU = torch.device("cpu")
+
+
+class _Lookup(nn.Module):
+    """Indices go to the mask token if there is one, then the OOV slots, then the vocabulary.
+
+    Inside, a token is an `int` or `bytes`.
+    """
+
+    _dtype: ClassVar[ColumnDtype]
+
+    def __init__(
+        self,
+        vocabulary: Any,
+        max_tokens: int | None,
+        num_oov_indices: int,
+        mask_token: Any,
+        oov_token: Any,
+        invert: bool,
+    ) -> None:
+        super().__init__()
+        call = self._call = type(self).__name__
+        self.num_oov_indices = as_count(call, "num_oov_indices", num_oov_indices)
+        self.mask_token, self.oov_token, self.invert = mask_token, oov_token, invert
+        self._mask = [] if mask_token is None else self._tokens([mask_token])
+        self._special = self._mask + self._tokens([oov_token]) * self.num_oov_indices
+        if max_tokens is not None:
+            max_tokens = as_count(call, "max_tokens", max_tokens, len(self._special) + 1)
+        self.max_tokens = max_tokens
+        self.table = self._table_for([], initialize=False)
+        if isinstance(vocabulary, (str, os.PathLike)):
+            lines, numbers = HashTable(TextFileInitializer(vocabulary, self._dtype), -1).export()
+            vocabulary = columns.take(lines, numbers.argsort())
+        if vocabulary is not None:
+            self._set_vocabulary(self._tokens(vocabulary))
+
+    def forward(self, inputs: Any) -> Any:
+        """Map tokens to int64 indices, or with ``invert`` the other way."""
+        if self.table._cell.entries is None:
+            raise ValueError(f"{self._call}: it has no vocabulary. Pass, adapt() or load one.")
+        if self.invert:
+            return self.table(inputs)
+        if is_structured(inputs):
+            return map_stored(self._call, inputs, self.forward)
+        tokens = as_queries(self._call, inputs, self._dtype, self.table._default.device)
+        indices = self.table(tokens)
+        unknown = indices < 0
+        if self.num_oov_indices == 0:
+            self._refuse(tokens, unknown)
+            return indices
+        if isinstance(tokens, Strings):
+            slots = buckets_of(tokens, unknown, self.num_oov_indices)
+        else:
+            slots = tokens.long() % self.num_oov_indices
+        return torch.where(unknown, slots + len(self._mask), indices)
+
+    def adapt(self, data: Any) -> None:
+        """Take the vocabulary from tokens, or from an iterable of batches of them.
+
+        It is ordered by falling count, and ties by falling token, as in Keras.
+        """
+        counts: Counter[Any] = Counter()
+        for batch in _batches_of(data):
+            counts.update(self._tokens(batch))
+        for token in self._special:
+            del counts[token]
+        tokens = sorted(counts, key=lambda token: (counts[token], token), reverse=True)
+        room = None if self.max_tokens is None else self.max_tokens - len(self._special)
+        self._set_vocabulary(tokens[:room])
+
+    def get_vocabulary(self) -> list[Any]:
+        """Return the token of each index, the mask and OOV tokens included."""
+        known: list[Any] = []
+        if len(self.table):
+            keys, values = self.table.export()
+            known = (values if self.invert else columns.take(keys, values.argsort())).tolist()
+        return [*self._column(self._special).tolist(), *known[len(self._mask) :]]
+
+    def vocabulary_size(self) -> int:
+        """Return the number of indices, those of the mask and OOV tokens included."""
+        return max(len(self.table), len(self._mask)) + self.num_oov_indices
+
+    def _tokens(self, data: Any) -> list[Any]:
+        if is_structured(data):
+            data = data._values() if data.layout is torch.sparse_coo else data.values()
+        column = as_queries(self._call, data, self._dtype, CPU)
+        return unpack(column, False) if isinstance(column, Strings) else column.flatten().tolist()
+
+    def _column(self, tokens: list[Any]) -> Column:
+        return as_queries(self._call, tokens, self._dtype, CPU)
+
+    def _table_for(self, tokens: list[Any], initialize: bool = True) -> HashTable:
+        start = len(self._special)
+        indices = [*range(len(self._mask)), *range(start, start + len(tokens))]
+        pair = (self._column(self._mask + tokens), indices)
+        initializer = TensorInitializer(*(reversed(pair) if self.invert else pair))
+        default = self.oov_token if self.invert else -1
+        return HashTable(initializer, default, name=self._call, initialize=initialize)
+
+    def _set_vocabulary(self, tokens: list[Any]) -> None:
+        skipped = len(self._special) if tokens[: len(self._special)] == self._special else 0
+        seen = dict.fromkeys(self._special, "the mask or OOV token")
+        for i, token in enumerate(tokens[skipped:], skipped):
+            if token in seen:
+                shown = self._column([token]).tolist()[0]
+                raise ValueError(
+                    f"{self._call}: vocabulary[{i}], {shown!r}, repeats {seen[token]}."
+                )
+            seen[token] = f"vocabulary[{i}]"
+        size = len(self._special) + len(tokens) - skipped
+        if self.max_tokens is not None and size > self.max_tokens:
+            raise ValueError(
+                f"{self._call}: the vocabulary needs {size} indices, with the mask and OOV ones, "
+                f"but max_tokens is {self.max_tokens}."
+            )
+        self.table = self._table_for(tokens[skipped:]).to(self.table._default.device)
+
+    def _refuse(self, tokens: Column, unknown: Tensor) -> None:
+        problem = f"{self._call}: with num_oov_indices=0, every token must be in the vocabulary"
+        if torch.compiler.is_compiling():
+            torch._assert_async(~unknown.any(), problem)
+        elif not unknown.is_meta and unknown.any():
+            at = int(unknown.flatten().nonzero()[0])
+            token = columns.item(columns.flatten(tokens, unknown.dim()), at)
+            place = subscript("inputs", place_of(at, unknown.shape))
+            raise ValueError(f"{problem}, but {place} is {token!r}.")
+
+
+def _batches_of(data: Any) -> Iterator[Any]:
+    is_array = isinstance(data, (Strings, str, bytes)) or hasattr(data, "__array__")
+    is_flat = isinstance(data, (list, tuple)) and data and isinstance(data[0], (str, bytes, int))
+    return iter([data] if is_array or is_flat or not isinstance(data, Iterable) else data)
+
+
+class IntegerLookup(_Lookup):
+    """Numbers integer tokens as Keras's layer of this name does.
+
+    Args:
+        vocabulary: The tokens in order, or a file with one a line. Else ``adapt`` or load them.
+        max_tokens: The most indices, those of the mask and OOV tokens included.
+        num_oov_indices: An unknown token gets slot ``token % num_oov_indices``. With 0, it is an
+            error.
+        mask_token: A token that gets index 0.
+        oov_token: What ``invert`` and ``get_vocabulary`` give for OOV and unknown indices.
+        invert: Whether to map indices to tokens.
+
+    Example:
+        >>> IntegerLookup([20, 33], mask_token=0)(torch.tensor([33, 0, 5]))
+        tensor([3, 0, 1])
+    """
+
+    _dtype = torch.int64
+
+    def __init__(
+        self,
+        vocabulary: Any = None,
+        *,
+        max_tokens: int | None = None,
+        num_oov_indices: int = 1,
+        mask_token: int | None = None,
+        oov_token: int = -1,
+        invert: bool = False,
+    ) -> None:
+        super().__init__(vocabulary, max_tokens, num_oov_indices, mask_token, oov_token, invert)
+
+
+class StringLookup(_Lookup):
+    """:class:`IntegerLookup` for strings. An unknown one gets slot ``Fingerprint64 % n``.
+
+    Example:
+        >>> layer = StringLookup()
+        >>> layer.adapt("the cat saw the dog".split())
+        >>> layer.get_vocabulary(), layer(["the", "eel"])
+        (['[UNK]', 'the', 'saw', 'dog', 'cat'], tensor([1, 0]))
+    """
+
+    _dtype = str
+
+    def __init__(
+        self,
+        vocabulary: Any = None,
+        *,
+        max_tokens: int | None = None,
+        num_oov_indices: int = 1,
+        mask_token: str | None = None,
+        oov_token: str = "[UNK]",
+        invert: bool = False,
+    ) -> None:
+        super().__init__(vocabulary, max_tokens, num_oov_indices, mask_token, oov_token, invert)

@@ -1,0 +1,144 @@
+"""The storage of a mutable table, which lives outside any compiled graph.
+
+Slots are changed in place. Rows are only appended, and a key that is overwritten or removed leaves
+its row behind until the table is compacted. A change allocates all it needs before it writes, so a
+failed one leaves the table as it was.
+"""
+
+import math
+import threading
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from torchmx._backend import backend_of
+from torchmx._ops.tables import INSERT, PRESENT, REHASH, REMOVE, SEED, SIZE
+from torchmx._ops.text import IMPOSTOR
+from torchmx.strings import Strings
+from torchmx.tables import _columns as columns
+from torchmx.tables._columns import Column, Schema
+from torchmx.tables._entries import Entries, build_entries, first_positions, index_strings
+
+REMOVED = 1  # As in csrc/table.h.
+# Of a bucket's four slots, how many may be taken on average. Doubling from there gives 46 bytes an
+# entry.
+KEYS_PER_BUCKET = 2.8
+# Less waste than this is not worth a rebuild.
+SLACK = 64
+
+
+class Store:
+    """Callers hold `lock` throughout a call, and pass keys and values that suit the schema."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.reserved = 0
+
+    def load(self, schema: Schema, device: torch.device, entries: Entries | None) -> None:
+        """Take over these entries, or start empty."""
+        if entries is None:
+            self.install(_no_entries(schema, device))
+        else:
+            # Moving between devices copies the slots as they are, marks of removal included.
+            tags = entries.slots[1:, :4]
+            self.install(entries, 0 if tags.is_meta else int((tags == REMOVED).sum()))
+
+    def install(self, entries: Entries, removed: int = 0) -> None:
+        # A removed key's slot stays taken until the slots are rehashed.
+        self.entries, self._removed = entries, removed
+
+    def clear(self) -> None:
+        fresh = _no_entries(self.entries.schema, self.entries.slots.device)
+        self.install(_rehashed(fresh, self.reserved))
+
+    def reserve(self, count: int) -> None:
+        if count + self._removed > _capacity(self.entries):
+            self.install(_rehashed(self.entries, max(count, self.entries.count)))
+        self.reserved = count
+
+    def insert(self, keys: Column, values: Column) -> None:
+        """For flat keys."""
+        if not len(keys):
+            return
+        entries, removed = self.entries, self._removed
+        if entries.rows is not None and len(entries.rows) > 2 * entries.count + SLACK:
+            entries, removed = self._rebuilt(entries), 0
+        ids = entries.identify(keys)
+        while isinstance(keys, Strings) and _collide(entries, keys, ids):
+            entries, removed = self._rebuilt(entries), 0
+            ids = entries.identify(keys)
+
+        needed = entries.count + len(ids)
+        if needed + removed > _capacity(entries) and entries.count:
+            needed -= int(entries.contains(ids).sum())
+        if needed + removed > _capacity(entries):
+            entries, removed = _rehashed(entries, max(needed, self._roomy(entries))), 0
+
+        payloads = values
+        if entries.rows is not None:
+            start = len(entries.rows)
+            payloads = torch.arange(start, start + len(ids), device=ids.device)
+            stored = None
+            if entries.stored is not None:
+                stored = Strings(columns.extended(entries.stored, keys))
+            entries = replace(entries, stored=stored, rows=columns.extended(entries.rows, values))
+        in_place = entries.slots is self.entries.slots
+        if in_place:
+            self.install(entries, removed)  # Slots must never name rows that the table lacks.
+        entries = _changed(entries, INSERT, ids, payloads)
+        if not in_place and _capacity(entries) > 1.04 * self._roomy(entries) + SLACK:
+            entries = _rehashed(entries, self._roomy(entries))  # The keys had many repeats.
+        self.install(entries, removed)
+
+    def remove(self, keys: Column) -> None:
+        before = self.entries
+        after = _changed(before, REMOVE, before.identify(keys), None)
+        self.install(after, self._removed + before.count - after.count)
+        if _capacity(after) > 4 * self._roomy(after) + SLACK:
+            self.install(self._rebuilt(after))
+
+    def admit(self, ids: Tensor, limit: int) -> None:
+        """Number the new ones of a vector of ids, by first appearance, until there are `limit`."""
+        count = self.entries.count
+        if count < limit:
+            new = ids[~self.entries.contains(ids)]
+            places = torch.arange(len(new), device=new.device)
+            new = new[first_positions(new) == places][: limit - count]
+            self.insert(new, count + places[: len(new)])
+
+    def _roomy(self, entries: Entries) -> int:
+        return max(2 * entries.count, self.reserved)
+
+    def _rebuilt(self, entries: Entries) -> Entries:
+        """With a new seed and no dead rows."""
+        return _rehashed(build_entries("table", *entries.unordered()), self._roomy(entries))
+
+
+def _no_entries(schema: Schema, device: torch.device) -> Entries:
+    keys = columns.empty(schema.key_dtype, (), device)
+    return build_entries("table", keys, columns.empty(*schema[1:], device))
+
+
+def _capacity(entries: Entries) -> int:
+    return int((len(entries.slots) - 1) * KEYS_PER_BUCKET)
+
+
+def _collide(entries: Entries, keys: Strings, ids: Tensor) -> bool:
+    seed = int(entries.slots[0, SEED])
+    return bool((ids == IMPOSTOR).any()) or index_strings(keys, seed) is None
+
+
+def _changed(entries: Entries, change: int, ids: Tensor, payloads: Column | None) -> Entries:
+    slots = entries.slots
+    backend_of(slots).change_table(change, slots, ids, payloads, int(slots[0, SEED]))
+    return replace(entries, count=int(slots[0, SIZE]))
+
+
+def _rehashed(entries: Entries, capacity: int) -> Entries:
+    """The seed stays, so that keys keep their order and memory is walked from end to end."""
+    old = entries.slots
+    slots = old.new_empty((math.ceil(capacity / KEYS_PER_BUCKET) + 2, old.shape[1]))
+    backend_of(old).change_table(REHASH, slots, old[1:, :4], old[1:], int(old[0, SEED]))
+    slots[0, PRESENT:], slots[0, SIZE] = old[0, PRESENT:], old[0, SIZE]
+    return replace(entries, slots=slots)

@@ -1,0 +1,35 @@
+"""Sparse and jagged keys, of which only the stored entries are looked up."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def is_structured(keys: Any) -> bool:
+    return isinstance(keys, Tensor) and (keys.layout is not torch.strided or keys.is_nested)
+
+
+def map_stored(call: str, keys: Any, function: Callable[[Tensor], Any]) -> Tensor:
+    """A tensor with the structure of `keys`, and `function` of its stored entries as its own."""
+    if keys.layout not in (torch.sparse_coo, torch.sparse_csr, torch.jagged):
+        raise TypeError(f"{call}: keys must be dense, COO, CSR or jagged, not {keys.layout} ones.")
+    # Coalescing would add up keys that share a place.
+    stored = keys._values() if keys.layout is torch.sparse_coo else keys.values()
+    values = function(stored)
+    if not isinstance(values, Tensor):
+        raise TypeError(
+            f"{call}: a sparse or jagged tensor cannot hold strings. Pass its values()."
+        )
+    if keys.layout is torch.jagged:
+        return torch.nested.nested_tensor_from_jagged(
+            values, keys.offsets(), keys.lengths(), jagged_dim=keys._ragged_idx
+        )
+    size = keys.shape + values.shape[stored.dim() :]
+    if keys.layout is torch.sparse_csr:
+        indices = (keys.crow_indices(), keys.col_indices())
+        return torch.sparse_csr_tensor(*indices, values, size, check_invariants=False)
+    return torch.sparse_coo_tensor(
+        keys._indices(), values, size, is_coalesced=keys.is_coalesced(), check_invariants=False
+    )

@@ -1,0 +1,141 @@
+"""The table that changes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchmx._arguments import as_int
+from torchmx.strings import Strings, strings_of
+from torchmx.tables import _columns as columns
+from torchmx.tables._columns import Column, Schema
+from torchmx.tables._convert import as_column_dtype, as_queries, as_values
+from torchmx.tables._entries import Entries, ops
+from torchmx.tables._mutable_ops import new_handle
+from torchmx.tables._store import Store
+from torchmx.tables._stored import StoredTable
+from torchmx.tables.hash_table import HashTable
+from torchmx.tables.initializers import TensorInitializer
+
+
+class MutableHashTable(StoredTable):
+    """A map that grows by itself, also inside a compiled function. Threads may share it.
+
+    Args:
+        key_dtype: ``torch.int32``, ``torch.int64``, ``torch.uint64`` or ``str``.
+        value_dtype: Any ``torch.dtype``, or ``str``.
+        default_value: The value of absent keys. Its shape is that of every value.
+        device: The default is torch's.
+
+    Example:
+        >>> counts = MutableHashTable(torch.int64, torch.float32, default_value=0)
+        >>> counts.insert([7, 8, 7], [1, 2, 3])
+        >>> counts.remove([8])
+        >>> counts([7, 8])
+        tensor([3., 0.])
+    """
+
+    _HOLDERS = ("_store", "_handle")
+
+    def __init__(
+        self,
+        key_dtype: Any,
+        value_dtype: Any,
+        default_value: Any,
+        *,
+        device: torch.device | str | None = None,
+    ) -> None:
+        name = "MutableHashTable"
+        shape = default_value.shape if torch.is_tensor(default_value) else np.shape(default_value)
+        schema = Schema(
+            as_column_dtype(name, "key_dtype", key_dtype),
+            as_column_dtype(name, "value_dtype", value_dtype),
+            tuple(shape),
+        )
+        place = torch.empty(0, device=device).device
+        super().__init__(schema, default_value, torch.device("cpu"), name)
+        self._replace_entries(None, private=True)
+        self.to(place)
+
+    def insert(self, keys: Any, values: Any) -> None:
+        """Store ``values``, of shape ``keys.shape + value shape``. The last of equal keys wins.
+
+        If it fails, for lack of memory too, the table stays as it was.
+        """
+        call, device = f"{self.name}.insert", self._default.device
+        keys = as_queries(call, keys, self.key_dtype, device)
+        if isinstance(self.value_dtype, torch.dtype):
+            values = as_values(call, "values", values, self.value_dtype, device)
+        elif not isinstance(values, Strings):
+            values = Strings(values).to(device)
+        wanted = keys.shape + self._schema.value_shape
+        if values.shape != wanted:
+            raise ValueError(
+                f"{call}: values must have shape {tuple(wanted)}, not {tuple(values.shape)}."
+            )
+        rank = len(keys.shape)
+        if isinstance(keys, Strings) or isinstance(values, Strings):
+            keys, values = columns.flatten(keys, rank), columns.flatten(values, rank)
+        ops.hash_table_insert(self._live(), *columns.parts_of(keys), *columns.parts_of(values))
+
+    def remove(self, keys: Any) -> None:
+        """Remove keys. Absent ones are ignored."""
+        keys = as_queries(f"{self.name}.remove", keys, self.key_dtype, self._default.device)
+        ops.hash_table_remove(self._live(), *columns.parts_of(keys))
+
+    def reserve(self, n: int) -> None:
+        """Make room for ``n`` entries in all, and keep it."""
+        ops.hash_table_reserve(self._live(), as_int(f"{self.name}.reserve", "n", n))
+
+    def clear(self) -> None:
+        """Remove every entry."""
+        ops.hash_table_clear(self._live())
+
+    def freeze(self) -> HashTable:
+        """Return a copy as a :class:`HashTable`, which can be exported and used under ``vmap``."""
+        with self._store.lock:
+            initializer = TensorInitializer(*self._store.entries.unordered())
+        return HashTable(initializer, self.default_value)
+
+    def size(self) -> Tensor:
+        size: Tensor = ops.hash_table_size(self._live(), self._default)
+        return size
+
+    def export(self) -> tuple[Any, Any]:
+        with self._store.lock:
+            return self._store.entries.export()
+
+    def __len__(self) -> int:
+        return self._store.entries.count
+
+    def _live(self) -> Tensor:
+        if torch.compiler.is_exporting():
+            raise ValueError(
+                f"{self.name}: an exported program cannot hold a mutable table. Use its freeze()."
+            )
+        return self._handle
+
+    def _look_up(self, keys: Column, default: Tensor | None) -> Any:
+        default = self._default if default is None else default
+        arguments = (self._live(), *columns.parts_of(keys), default)
+        if self.value_dtype is str:
+            data, offsets = ops.hash_table_find_strings(*arguments)
+            return strings_of(data, offsets, keys.shape)
+        return ops.hash_table_find(*arguments).view(keys.shape + default.shape)
+
+    def _contains(self, keys: Column) -> Tensor:
+        found: Tensor = ops.hash_table_has(self._live(), *columns.parts_of(keys))
+        return found.view(keys.shape)
+
+    def _with_entries(self, use: Callable[[Entries | None], Any]) -> Any:
+        with self._store.lock:
+            return use(self._store.entries)
+
+    def _replace_entries(self, entries: Entries | None, private: bool) -> None:
+        if "_store" not in vars(self):
+            self._store = Store()
+            self._handle = new_handle(self._store)
+        with self._store.lock:
+            self._store.load(self._schema, self._default.device, entries)

@@ -1,0 +1,105 @@
+"""Tables that give every key an id, known or not."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchmx._arguments import INT64_MIN, as_count
+from torchmx.strings import Strings
+from torchmx.tables._columns import Column, Schema, parts_of
+from torchmx.tables._entries import ops
+from torchmx.tables._stored import device_after
+from torchmx.tables.base import LookupTable
+from torchmx.tables.hash_table import HashTable
+from torchmx.tables.initializers import Initializer, TensorInitializer
+from torchmx.tables.text_file import TextFileInitializer
+
+
+def buckets_of(keys: Column, needed: Tensor, buckets: int) -> Tensor:
+    """TensorFlow's bucket for each needed key, and 0 for the others."""
+    if buckets == 1:
+        return torch.zeros_like(needed, dtype=torch.int64)
+    found: Tensor = ops.fingerprint_buckets(*parts_of(keys), needed, buckets)
+    return found
+
+
+class VocabularyTable(LookupTable):
+    """Ids for known keys, and hashed ids after them for the rest, exactly as TensorFlow's
+    ``StaticVocabularyTable`` gives them.
+
+    An unknown key gets ``entries + Fingerprint64(key) % num_oov_buckets``, where an integer is
+    hashed as its decimal text. :meth:`size` counts the buckets too.
+
+    Args:
+        initializer: Keys and their integer ids, or None to hash every string.
+        num_oov_buckets: At least 1.
+
+    Example:
+        >>> table = VocabularyTable(TensorInitializer(["cat", "dog"], [0, 1]), num_oov_buckets=1)
+        >>> table(["dog", "eel"])
+        tensor([1, 2])
+    """
+
+    def __init__(self, initializer: Initializer | None, num_oov_buckets: int) -> None:
+        name = "VocabularyTable"
+        buckets = as_count(name, "num_oov_buckets", num_oov_buckets, 1)
+        if initializer is None:
+            initializer = TensorInitializer(Strings([]), [])
+        if isinstance(initializer, Initializer):
+            schema = initializer._schema
+            if schema.value_dtype not in (torch.int32, torch.int64) or schema.value_shape:
+                raise TypeError(f"{name}: ids must be int32 or int64, but these map {schema}.")
+        known = HashTable(initializer, -1, name=name)
+        super().__init__(Schema(known.key_dtype, torch.int64, ()), -1, known._default.device, name)
+        self.table, self.num_oov_buckets = known, buckets
+
+    def size(self) -> Tensor:
+        return self.table.size() + self.num_oov_buckets
+
+    def export(self) -> tuple[Any, Any]:
+        keys, ids = self.table.export()
+        return keys, ids.long()
+
+    def initialize(self) -> None:
+        self.table.initialize()
+
+    def __len__(self) -> int:
+        return len(self.table) + self.num_oov_buckets
+
+    def _look_up(self, keys: Column, default: Tensor | None) -> Tensor:
+        # No id is the least integer, so one probe also tells which keys are unknown.
+        mark = INT64_MIN if self.table.value_dtype is torch.int64 else -(2**31)
+        ids: Tensor = self.table.lookup(keys, mark)
+        unknown = ids == mark
+        if default is None:
+            default = self.table.size() + buckets_of(keys, unknown, self.num_oov_buckets)
+        return torch.where(unknown, default, ids.long())
+
+    def _contains(self, keys: Column) -> Tensor:
+        return self.table.contains(keys)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        self._default = torch.full((), -1, device=device_after(fn, self._default.device))
+        return super()._apply(fn, recurse)
+
+
+def index_table_from_file(
+    filename: str | os.PathLike[str],
+    *,
+    vocab_size: int | None = None,
+    default_value: int = -1,
+    num_oov_buckets: int = 0,
+    key_dtype: Any = str,
+) -> HashTable | VocabularyTable:
+    """Map each line of a file to its number, counted from 0.
+
+    Unknown keys get ``default_value``, or, if ``num_oov_buckets`` is positive, the hashed ids of a
+    :class:`VocabularyTable`. For other encodings or a header, use :class:`TextFileInitializer`.
+    """
+    initializer = TextFileInitializer(filename, key_dtype, vocab_size=vocab_size)
+    if num_oov_buckets == 0:
+        return HashTable(initializer, default_value)
+    return VocabularyTable(initializer, num_oov_buckets)

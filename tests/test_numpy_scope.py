@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from torch._dynamo.testing import CompileCounter
+from torch.utils.checkpoint import checkpoint
 
 import torchmx
 from tests.support import assert_same
@@ -203,6 +204,19 @@ class TestCompiled:
         for _ in range(2):
             assert [x.dim() for x in draws(self.weights)] == [1, 1, 0]
             assert is_numpy()
+
+    def test_a_checkpoint_is_recomputed_in_the_scope_around_it(self):
+        def total(x):
+            return x.sin().sum() * sample_multinomial(x).dim()
+
+        @torch.compile(fullgraph=True, backend="aot_eager")
+        def step(x):
+            with NumpyScope.disableNumpyShape():
+                return checkpoint(total, x, use_reentrant=False)
+
+        weights = self.weights.clone().requires_grad_()
+        step(weights).backward()
+        torch.testing.assert_close(weights.grad, self.weights.cos())
 
     def test_an_error_from_a_graph_restores_the_mode(self):
         @torch.compile(fullgraph=True, backend="eager")

@@ -50,6 +50,7 @@ def arguments_like(argument, device):
         "int": st.sampled_from([0, 0, 1, 2, -1, -3, 5]),
         "List[int]": st.lists(st.sampled_from([-1, 0, 1, 3, 40, 2**62]), max_size=2),
         "ScalarType": DTYPES,
+        "str": DTYPES.map(str) | st.just("real"),
         "Generator": st.none(),
     }[kind.removeprefix("Optional[").removesuffix("]") if "Optional" in kind else kind]
     return st.none() | values if "Optional" in kind else values
@@ -75,7 +76,7 @@ def test_a_tensor_whose_storage_was_freed_is_refused(device):
     lam = torch.ones(1000, device=device)
     lam.untyped_storage().resize_(8)
     with pytest.raises(ValueError, match="needs 4000 bytes of storage"):
-        ops._poisson(lam, key(0, device), [], torch.float32, True)
+        ops._poisson(lam, key(0, device), [], "float32", True)
 
 
 def test_a_row_number_out_of_range_is_refused():

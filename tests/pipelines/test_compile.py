@@ -65,7 +65,10 @@ def test_two_equal_calls_in_a_training_graph_draw_apart(real_device):
 @pytest.mark.parametrize(("keyed", "budget"), [(False, 1.0), (True, 1.0), (True, 0.0)])
 def test_a_compiled_backward_pass_recomputes_the_same_draws(keyed, budget, real_device):
     # A key passed in is the manual's way out for activation_memory_budget < 1.
-    program, inputs = Program(samplers_for("checkpoint"), real_device), make_inputs(real_device)
+    names = samplers_for("checkpoint")
+    if torch.__version__ < "2.13":  # It refuses a side effect in a checkpoint, even one undone.
+        names.remove("legacy_scope")
+    program, inputs = Program(names, real_device), make_inputs(real_device)
     inputs = inputs if keyed else without_key(inputs)
     scale = torch.ones_like(flat(program(inputs)), requires_grad=True)
 
@@ -94,7 +97,8 @@ def test_a_new_step_number_or_seed_does_not_recompile(real_device):
     for seed, step in [(12, 3), (13, 4), (2**40, 2**50 + 1)]:
         assert_same(compiled(lam, seed, step), draw(lam, seed, step))
     assert counter.frame_count == 1
-    assert_same(compiled(lam, 2**64 - 5, 2**63), draw(lam, 2**64 - 5, 2**63))
+    if torch.__version__ >= "2.13":  # Before it, inductor takes no argument past int64.
+        assert_same(compiled(lam, 2**64 - 5, 2**63), draw(lam, 2**64 - 5, 2**63))
 
 
 def test_out_is_filled_by_a_compiled_graph(real_device):

@@ -64,7 +64,8 @@ def check_sample_dtype(call: str, dtype: torch.dtype, check: bool) -> None:
 
 def warn(message: str) -> None:
     """Warn at the user's line, however many of our frames and torch's lie between. Eager only."""
-    if torch.compiler.is_compiling():
+    # In torch 2.11, is_compiling() is false while dynamo runs an op on fake tensors.
+    if torch.compiler.is_compiling() or torch._guards.TracingContext.try_get() is not None:
         return
     frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
     packages = (frame.f_globals.get("__name__", "").partition(".")[0] for frame in frames)

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchmx._arguments import INT64_MAX, INT64_MIN
+from torchmx._arguments import INT64_MAX, INT64_MIN, as_dtype
 from torchmx._ops.checks import check_key, check_same_device
 from torchmx._ops.keys import keys_first
-from torchmx._ops.library import batch_first
+from torchmx._ops.library import batch_first, define_kernel
 
 
 def key_for(
@@ -42,7 +42,6 @@ def samples_shape(
             f"{call}: key has shape {tuple(key.shape)}, but its leading dimensions must be the "
             f"leading ones of the batch shape of {name}, {tuple(batch)}."
         )
-    shape = shape or ()  # AOTInductor passes an empty list as None.
     for size in shape:
         if type(size) is int and size < 0:
             raise ValueError(f"{call}: shape must not be negative, but is {tuple(shape)}.")
@@ -75,14 +74,33 @@ def _overlap(first: Tensor, second: Tensor) -> bool:
     return a.data_ptr() < b.data_ptr() + b.nbytes() and b.data_ptr() < a.data_ptr() + a.nbytes()
 
 
-def vmap_rule(call: str, name: str) -> Callable[..., tuple[Tensor, int]]:
-    """For a kernel op that starts (data, key): the mapped dimension gets a key a row."""
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
 
-    def rule(
+
+def define_sampler(
+    call: str, schema: str, draw: Callable[..., Tensor], allocate: Callable[..., Tensor]
+) -> None:
+    """A kernel op whose arguments start (Tensor, Tensor key, SymInt[] shape, str dtype).
+
+    The dtype goes by `dtype_name` because AOTInductor in torch 2.11 hands a custom op the wrong
+    ScalarType. `draw` and `allocate` get a real one.
+    """
+    name = schema.partition("(")[0]
+
+    def adapted(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        def run(data: Tensor, key: Tensor, shape: Any, dtype: str, *rest: Any) -> Tensor:
+            # AOTInductor passes an empty list as None.
+            return function(data, key, shape or (), as_dtype(call, dtype), *rest)
+
+        return run
+
+    def vmap(
         info: Any, dims: Sequence[int | None], data: Tensor, key: Tensor, *rest: Any
     ) -> tuple[Tensor, int]:
+        # The mapped dimension becomes a batch dimension with a key for each row.
         data = batch_first(data, dims[0], info.batch_size)
         key = keys_first(call, key, dims[1], info.batch_size)
         return getattr(torch.ops.torchmx, name)(data, key, *rest), 0
 
-    return rule
+    define_kernel(schema, adapted(draw), adapted(allocate), vmap)

@@ -8,8 +8,8 @@ from torch import Tensor
 from torchmx._backend import backend_of
 from torchmx._dtypes import LARGEST_EXACT
 from torchmx._ops.checks import check_numeric, check_sample_dtype, place_of, subscript
-from torchmx._ops.draws import destination, key_for, samples_shape, vmap_rule
-from torchmx._ops.library import define_composite, define_kernel
+from torchmx._ops.draws import define_sampler, destination, dtype_name, key_for, samples_shape
+from torchmx._ops.library import define_composite
 
 CALL = "sample_multinomial"
 DEFAULT_DTYPE = torch.int32
@@ -112,16 +112,18 @@ def _sample_multinomial(
     dtype = dtype or DEFAULT_DTYPE
     _check_data(data, dtype, get_prob, check)
     key = key_for(CALL, data, key, generator)
-    samples = torch.ops.torchmx._multinomial(data.detach(), key, shape, dtype, get_prob, check)
+    samples = torch.ops.torchmx._multinomial(
+        data.detach(), key, shape, dtype_name(dtype), get_prob, check
+    )
     return [samples, _log_probabilities(data, samples)] if get_prob else [samples]
 
 
-define_kernel(
-    "_multinomial(Tensor data, Tensor key, SymInt[] shape, ScalarType dtype, bool normalized, "
+define_sampler(
+    CALL,
+    "_multinomial(Tensor data, Tensor key, SymInt[] shape, str dtype, bool normalized, "
     "bool check) -> Tensor",
     draw,
     _allocate,
-    vmap_rule(CALL, "_multinomial"),
 )
 define_composite(
     "sample_multinomial(Tensor data, SymInt[] shape=[], bool get_prob=False, "

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from torchmx._backend import backend_of
 from torchmx._ops.checks import check_numeric, check_sample_dtype, place_of, subscript
-from torchmx._ops.draws import destination, key_for, samples_shape, vmap_rule
-from torchmx._ops.library import define_composite, define_kernel
+from torchmx._ops.draws import define_sampler, destination, dtype_name, key_for, samples_shape
+from torchmx._ops.library import define_composite
 
 CALL = "sample_poisson"
 DEFAULT_DTYPE = torch.float32
@@ -70,16 +70,16 @@ def _sample_poisson(
     check_numeric(CALL, "lam", lam)
     key = key_for(CALL, lam, key, generator)
     counts: Tensor = torch.ops.torchmx._poisson(
-        lam.detach(), key, shape, dtype or DEFAULT_DTYPE, check
+        lam.detach(), key, shape, dtype_name(dtype or DEFAULT_DTYPE), check
     )
     return counts
 
 
-define_kernel(
-    "_poisson(Tensor lam, Tensor key, SymInt[] shape, ScalarType dtype, bool check) -> Tensor",
+define_sampler(
+    CALL,
+    "_poisson(Tensor lam, Tensor key, SymInt[] shape, str dtype, bool check) -> Tensor",
     draw,
     _allocate,
-    vmap_rule(CALL, "_poisson"),
 )
 define_composite(
     "sample_poisson(Tensor lam, SymInt[] shape=[], ScalarType? dtype=None, *, Tensor? key=None, "

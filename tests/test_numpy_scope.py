@@ -142,12 +142,11 @@ class TestCompiled:
         counter = CompileCounter()
         draw = torch.compile(lambda x: sample_multinomial(x), fullgraph=True, backend=counter)
         for _ in range(2):
-            # A new thread has never set the flag, which is when a guard is easily lost.
-            assert in_new_thread(draw, self.weights).shape == ()
+            assert draw(self.weights).shape == ()
             with NumpyScope.disableNumpyShape():
                 assert draw(self.weights).shape == (1,)
                 assert in_new_thread(draw, self.weights).shape == ()
-            assert draw(self.weights).shape == ()
+            assert in_new_thread(NumpyScope(False)(draw), self.weights).shape == (1,)
         assert counter.frame_count == 2
 
     @pytest.mark.parametrize("outer", [True, False])

@@ -71,6 +71,7 @@ def recent_mean(history: list[Tensor]) -> float:
 def train(seed: int, updates: int) -> list[Tensor]:
     """Return the episodes' rewards for each update, up to the one at which the pole balances."""
     torch.manual_seed(seed)
+    torch.set_num_threads(1)  # The network is tiny: more threads would only wait for each other.
     environments = gymnasium.make_vec("CartPole-v1", EPISODES)
     environments.reset(seed=seed)
     policy, key = Policy(), torchmx.random.key(seed)

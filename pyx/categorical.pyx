@@ -7,7 +7,7 @@ from common cimport ALL_GOOD, ceil_div
 from exact_row cimport BLOCK, open_exact_row, uint128
 from filters cimport filter_and_weigh, last_category
 from guide cimport place_guide, plan_guide
-from heads cimport PADDED_TILE, TILE
+from heads cimport PADDED_TILE
 from jobs cimport CategoricalJob, MultinomialJob, set_categorical_job
 from logit_row cimport (LogitRow, drawing_job, log_probability, open_row, place_of, place_row,
                         row_scratch, store_cut, unmasked, value_at)
@@ -15,6 +15,7 @@ from long_row cimport LongRow, draw_long_row
 from race cimport run_race
 from runtime cimport allocate, connect_to_torch, parallel_for, prepare_output, report, thread_count
 from short_logits cimport are_short_and_plain, draw_short_logits
+from short_rows cimport short_tile_rows
 
 connect_to_torch()
 
@@ -96,12 +97,14 @@ cdef void draw_rows(int64_t index, int64_t end, void* context) noexcept nogil:
     worker.sums.sums = <double*>(worker.exact_sums + blocks)
     place_row(&worker.row, &run.job, scratch + sums_size)
     worker.guide_memory = scratch + sums_size + row_scratch(categories)
+    cdef int64_t draws = run.job.draws
     cdef bint in_lanes = are_short_and_plain(&run.job)
     while index < end and not (run.stop_at_bad and run.first_bad < index):
-        rows = min(TILE, end - index) if in_lanes else 1
+        rows = min(short_tile_rows(draws), end - index) if in_lanes else 1
         if in_lanes:
             for i in range(draw_short_logits(&run.job, index, rows, pending)):
-                draw_row(run, &worker, index + pending[i])
+                if i == 0 or pending[i] // draws != pending[i - 1] // draws:
+                    draw_row(run, &worker, index + pending[i] // draws)
         else:
             draw_row(run, &worker, index)
         index += rows

@@ -121,8 +121,7 @@ cdef inline void guess_edge(
 ) noexcept nogil:
     """Logits that likely lie on either side of where the weight below comes to `dropped`."""
     cdef double light = dropped / row.n, heavy = 1, middle
-    cdef int step
-    for step in range(<int>log2(row.n) // 3):
+    for _ in range(<int>log2(row.n) // 3):
         middle = sqrt(light * heavy)
         if weight_below(row, middle) > dropped:
             heavy = middle

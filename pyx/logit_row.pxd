@@ -3,15 +3,15 @@
 Vector passes read the logits rounded to float32, which keeps their order but may tie them.
 """
 from libc.math cimport INFINITY, NAN
-from libc.stdint cimport int64_t, uint32_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
 from common cimport ceil_div, fits_float
-from exact_row cimport BLOCK, BLOCK_GRAIN, uint128
+from exact_row cimport BLOCK, BLOCK_GRAIN, SPAN, SPAN_BLOCKS, uint128
 from jobs cimport CategoricalJob, MultinomialJob
 from lanes cimport (LANES, WIDE_LANES, all_negative, at_least, doubles, floats, greatest,
-                    greatest_lane, ints, load_floats, load_wide, load_widened, low_words, prefetch,
-                    store, vdouble, vfloat, vint)
+                    greatest_lane, ints, load_floats, load_ints, load_wide, load_widened, low_words,
+                    prefetch, store, vdouble, vfloat, vint)
 from runtime cimport parallel_for, read_into, read_tile
 
 
@@ -175,31 +175,37 @@ cdef inline bint open_row(LogitRow* row, int64_t index) noexcept nogil:
     return good and row.settings.valid and job.is_usable(largest)
 
 
-cdef inline vfloat weigh_lanes(
+cdef inline vint levels_of(
     vdouble low, vdouble high, vdouble largest_low, vdouble largest_high, double scale
 ) noexcept nogil:
-    return weight_at_level(
-        low_words(rounded_level(low, largest_low, scale), rounded_level(high, largest_high, scale))
+    return low_words(
+        rounded_level(low, largest_low, scale), rounded_level(high, largest_high, scale)
     )
 
 
 cdef inline void weigh_blocks(int64_t begin, int64_t end, void* context) noexcept nogil:
+    """Levels and weights have a loop each: one for both is too long to overlap its iterations."""
     cdef LogitRow* row = <LogitRow*>context
     cdef vdouble low, high, largest = doubles(row.largest)
     cdef double scale = row.settings.scale
+    cdef int32_t levels[SPAN]
     cdef float* weights = row.weights
+    cdef const double* wide = row.wide if row.is_wide else NULL
     cdef const float* values
-    cdef int64_t block, i
-    if row.is_wide:
-        for i from begin * BLOCK <= i < end * BLOCK by LANES:
-            low, high = load_wide(row.wide + i), load_wide(row.wide + i + WIDE_LANES)
-            store(weights + i, weigh_lanes(low, high, largest, largest, scale))
-        return
-    for block in range(begin, end):
-        values = block_of(row, block)
-        for i from 0 <= i < BLOCK by LANES:
-            low, high = load_widened(values + i), load_widened(values + i + WIDE_LANES)
-            store(weights + block * BLOCK + i, weigh_lanes(low, high, largest, largest, scale))
+    cdef int64_t first, count, block, i
+    for first from begin <= first < end by SPAN_BLOCKS:
+        count = min(SPAN_BLOCKS, end - first)
+        for block in range(count):
+            values = block_of(row, first + block)
+            for i from 0 <= i < BLOCK by LANES:
+                if wide:
+                    low = load_wide(wide + (first + block) * BLOCK + i)
+                    high = load_wide(wide + (first + block) * BLOCK + i + WIDE_LANES)
+                else:
+                    low, high = load_widened(values + i), load_widened(values + i + WIDE_LANES)
+                store(levels + block * BLOCK + i, levels_of(low, high, largest, largest, scale))
+        for i from 0 <= i < count * BLOCK by LANES:
+            store(weights + first * BLOCK + i, weight_at_level(load_ints(levels + i)))
 
 
 cdef inline void weigh(LogitRow* row) noexcept nogil:

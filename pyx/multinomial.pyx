@@ -29,7 +29,7 @@ cdef void draw_short_rows(int64_t row, int64_t end, void* context) noexcept nogi
     cdef Run* run = <Run*>context
     cdef int64_t rows
     while row < end and not (run.stop_at_bad and run.first_bad < row):
-        rows = min(short_tile_rows(&run.job), end - row)
+        rows = min(short_tile_rows(run.job.draws), end - row)
         report(&run.first_bad, draw_short_tile(&run.job, row, rows))
         row += rows
 
@@ -67,7 +67,7 @@ def sample(weights, key, out, int64_t categories, bint normalized, bint check):
     cdef int64_t grain = ceil_div(GRAIN, work), threads = thread_count()
     with nogil:
         prepare_output(&run.job.out)
-        if are_short(&run.job):
+        if are_short(categories, run.job.draws):
             parallel_for(rows, grain, draw_short_rows, &run)
         elif work > 4 * GRAIN and rows < 4 * threads and rows % threads:
             # Too few rows to keep the threads evenly busy, so they share each row.

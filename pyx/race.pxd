@@ -25,6 +25,20 @@ cdef inline int64_t list_contenders(
     return list_negative(marks, n, places)
 
 
+cdef inline double bar_for_tile(
+    const float* weights, const int32_t* heads, int64_t n, int64_t draws
+) noexcept nogil:
+    """A score that `draws` of these categories reach, since E <= u / (1 - u)."""
+    cdef float times[PADDED_TILE]
+    cdef float u
+    cdef int64_t i
+    for i in range(n):
+        u = <float>((<uint32_t>heads[i] >> 8) + 1) * <float>2.0**-24
+        times[i] = u / ((<float>1 - u) * abs(weights[i]))  # A weight may be -0.
+    nth_element(&times[0], &times[draws - 1], &times[n])
+    return -log(times[draws - 1]) - 1e-3 if times[draws - 1] < 1e25 else -INFINITY
+
+
 cdef inline int64_t find_leaders(LogitRow* row, double bar) noexcept nogil:
     """Fill `ranked` with categories that reach `bar`, among them the best. Return how many."""
     cdef int32_t heads[PADDED_TILE]
@@ -40,6 +54,8 @@ cdef inline int64_t find_leaders(LogitRow* row, double bar) noexcept nogil:
                 heads[i] = row.job.keys.head(race.first_draw + row.places[start + i])
         else:
             fill_heads(&row.job.keys, race.first_draw + start, n, heads)
+        if bar == -INFINITY and 2 * draws <= n:
+            bar = bar_for_tile(row.weights + start, heads, n, draws)
         for j in range(list_contenders(row.weights + start, heads, n, bar, contenders)):
             i = start + contenders[j]
             if row.cut.keeps(value_at(row, i), i):
@@ -57,9 +73,10 @@ cdef inline bint run_race(LogitRow* row) noexcept nogil:
     """Make the draws of a weighed row. False if it has too few categories for them."""
     cdef int64_t i, found = 0, draws = row.job.draws
     cdef int64_t* out = <int64_t*>row.job.out.data + row.index * draws
-    cdef double total = weight_below(row, INFINITY), expected = draws + 3 * sqrt(draws) + 3
+    cdef double total = weight_below(row, INFINITY) if row.n > TILE else 0
+    cdef double expected = draws + 3 * sqrt(draws) + 3
     # Unless a few categories hold most of the weight, about `expected` reach this bar.
-    if total > expected or draws == 1:
+    if total > expected:
         found = find_leaders(row, log(total / expected) - min(expected / total, 1) / 2)
     if found < draws:
         found = find_leaders(row, -INFINITY)

@@ -25,12 +25,9 @@ cdef enum:
     SHORT_DRAWS = 32
 
 
-cdef inline bint are_short(const MultinomialJob* job) noexcept nogil:
+cdef inline bint are_short(int64_t categories, int64_t draws) noexcept nogil:
     """Each draw here passes over its whole row, so this suits few draws only."""
-    return (
-        job.categories <= SHORT_CATEGORIES and job.draws <= SHORT_DRAWS
-        and job.categories * job.draws <= 2048
-    )
+    return categories <= SHORT_CATEGORIES and draws <= SHORT_DRAWS and categories * draws <= 2048
 
 
 cdef inline vint sum_rows(const MultinomialJob* job, int64_t row, vfloat* sums) noexcept nogil:
@@ -65,6 +62,24 @@ cdef inline vint search_rows(const vfloat* sums, int64_t width, vint heads) noex
     return surely | below(surely, possibly)
 
 
+cdef inline void search_draws(
+    const vfloat* sums, int64_t width, vint trusted, const int32_t* heads, int64_t draws,
+    int32_t* samples,
+) noexcept nogil:
+    """All the draws of LANES rows. A tile holds whole groups of LANES rows, so they fit."""
+    cdef int32_t across[LANES]
+    cdef int64_t j, lane
+    if draws == 1:
+        store(samples, search_rows(sums, width, load_ints(heads)) | ~trusted)
+        return
+    for j in range(draws):
+        for lane in range(LANES):
+            across[lane] = heads[lane * draws + j]
+        store(across, search_rows(sums, width, load_ints(across)) | ~trusted)
+        for lane in range(LANES):
+            samples[lane * draws + j] = across[lane]
+
+
 cdef inline int64_t draw_short_tile(
     const MultinomialJob* job, int64_t first_row, int64_t rows
 ) noexcept nogil:
@@ -74,24 +89,16 @@ cdef inline int64_t draw_short_tile(
     cdef int32_t heads[PADDED_TILE]
     cdef int32_t samples[PADDED_TILE]
     cdef int32_t pending[PADDED_TILE]
-    cdef int32_t across[LANES]
     cdef int64_t draws = job.draws, start = first_row * draws, n = rows * draws
-    cdef int64_t row, i, j, lane, first_bad = ALL_GOOD
-    cdef vint trusted, found
+    cdef int64_t row, i, j, first_bad = ALL_GOOD
+    cdef vint trusted
     cdef ExactRow exact
     fill_heads(&job.keys, start, n, heads)
     for row from 0 <= row < rows by LANES:
         trusted = sum_rows(job, first_row + row, sums)
-        if draws == 1:
-            found = search_rows(sums, job.categories, load_ints(heads + row))
-            store(samples + row, found | ~trusted)
-            continue
-        for j in range(draws):
-            for lane in range(LANES):
-                across[lane] = heads[min((row + lane) * draws + j, n)]
-            store(across, search_rows(sums, job.categories, load_ints(across)) | ~trusted)
-            for lane in range(LANES):
-                samples[(row + lane) * draws + j] = across[lane]
+        search_draws(
+            sums, job.categories, trusted, heads + row * draws, draws, samples + row * draws
+        )
     write_tile(&job.out, start, n, samples)
     exact.row = -1
     for i in range(list_negative(samples, n, pending)):
@@ -105,5 +112,5 @@ cdef inline int64_t draw_short_tile(
     return first_bad
 
 
-cdef inline int64_t short_tile_rows(const MultinomialJob* job) noexcept nogil:
-    return TILE // (job.draws * LANES) * LANES
+cdef inline int64_t short_tile_rows(int64_t draws) noexcept nogil:
+    return TILE // (draws * LANES) * LANES

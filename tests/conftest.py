@@ -1,4 +1,6 @@
 import os
+import random
+import secrets
 import tempfile
 
 import hypothesis
@@ -40,8 +42,13 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.fixture(autouse=True)
-def seeded():
+def seeded(monkeypatch):
     torch.manual_seed(0)
+    # Tables take 64-bit seeds from the system.
+    seeds, system = random.Random(0), secrets.randbits
+    monkeypatch.setattr(
+        secrets, "randbits", lambda n: seeds.getrandbits(n) if n == 64 else system(n)
+    )
 
 
 def pytest_generate_tests(metafunc):

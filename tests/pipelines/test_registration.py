@@ -14,8 +14,8 @@ OP_NAMES = {name for name in torch._C._dispatch_get_all_op_names() if name.start
 SCHEMAS = [torch._C.parse_schema(line) for line in (DATA / "schemas.txt").read_text().splitlines()]
 
 
-def calls_of(names, inputs, device):
-    """(op, args, kwargs) for the public ops that some cases call, and for the kernels beneath."""
+def calls_of(program, inputs):
+    """(op, args, kwargs) for the public ops that a program calls, and for the kernels beneath."""
     calls = []
 
     def record(self, function, types, args=(), kwargs=None):
@@ -31,14 +31,13 @@ def calls_of(names, inputs, device):
         __torch_dispatch__ = record
 
     for mode in (Public, Kernels):
-        program = Program(names, device)
         with mode():
             program(inputs)
     return calls
 
 
 def test_every_op_is_in_the_matrix():
-    called = {op.name() for op, _, _ in calls_of(list(CASES), make_inputs("cpu"), "cpu")}
+    called = {op.name() for op, _, _ in calls_of(Program(list(CASES), "cpu"), make_inputs("cpu"))}
     assert called == OP_NAMES, "add a line to CASES in tests/pipelines/cases.py"
 
 
@@ -46,7 +45,8 @@ def test_every_op_is_in_the_matrix():
 @pytest.mark.parametrize("name", names_for("opcheck"))
 def test_opcheck(name, real_device):
     inputs = with_gradients(make_inputs(real_device))
-    calls = {op: call for op, *call in calls_of([name], inputs, real_device)}
+    program = Program([name], real_device)  # A handle works only while its table lives.
+    calls = {op: call for op, *call in calls_of(program, inputs)}
     assert calls
     for op, (args, kwargs) in calls.items():
         checks = ["test_schema", "test_autograd_registration", "test_faketensor"]

@@ -1,6 +1,6 @@
 """What the stored files in tests/data/format-* hold.
 
-For a new format, `python -m tests.tables.fixtures FOLDER` writes them. Old ones are never rewritten.
+For a new format, `python -m tests.tables.fixtures FOLDER` writes them. Never rewrite old ones.
 """
 
 import pickle

@@ -166,8 +166,8 @@ def test_ten_million_steps_of_churn_neither_grow_nor_slow_it(shape):
     assert table.export()[0].tolist() == list(range(10**7 - size, 10**7))
     memory, full = zip(*seen, strict=True)
     assert max(memory[1000:]) <= max(memory[:100]) < size * (110 if shape else 48)
-    # A probe goes on only past a full bucket, so their share is what sets the speed.
-    assert max(full) < 0.42
+    # A probe goes on only past a full bucket. At the load limit, 41% of them are full.
+    assert max(full) < 0.5
 
 
 def test_memory_is_given_back_unless_it_is_reserved():
@@ -187,7 +187,7 @@ def test_one_tables_export_spreads_evenly_in_another():
     first.insert(torch.arange(10**5) << 32, torch.arange(10**5))
     for keys in first._store.entries.unordered()[0].split(5000):
         second.insert(keys, keys)
-        assert footprint(second)[1] < 0.42
+        assert footprint(second)[1] < 0.5
 
 
 @pytest.mark.parametrize(

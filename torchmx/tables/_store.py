@@ -139,6 +139,7 @@ def _rehashed(entries: Entries, capacity: int) -> Entries:
     """The seed stays, so that keys keep their order and memory is walked from end to end."""
     old = entries.slots
     slots = old.new_empty((math.ceil(capacity / KEYS_PER_BUCKET) + 2, old.shape[1]))
-    backend_of(old).change_table(REHASH, slots, old[1:, :4], old[1:], int(old[0, SEED]))
+    if not old.is_meta:
+        backend_of(old).change_table(REHASH, slots, old[1:, :4], old[1:], int(old[0, SEED]))
     slots[0, PRESENT:], slots[0, SIZE] = old[0, PRESENT:], old[0, SIZE]
     return replace(entries, slots=slots)

@@ -6,9 +6,10 @@ from fractions import Fraction
 
 import mpmath
 import numpy as np
+import scipy.special
 import scipy.stats
 
-SPLIT, FOLD_IN, POISSON, MULTINOMIAL = 0, 1, 2, 4
+SPLIT, FOLD_IN, POISSON, MULTINOMIAL, RACE, ALIAS = 0, 1, 2, 4, 6, 8
 LOW = np.uint64(2**32 - 1)
 
 # A correct sampler fails a test once in a million seeds: investigate, do not reseed.
@@ -54,6 +55,29 @@ def categories_for(weights, exact):
     """Inverts one row's distribution at each uniform number, with no rounding at all."""
     sums = list(itertools.accumulate(map(Fraction, weights)))
     return [bisect.bisect_right(sums, u * sums[-1]) for u in exact]
+
+
+def filtered_log_probs(logits, temperature=1.0, top_k=None, top_p=None, min_p=None):
+    """One row in float64, by a stable sort and one filter after another."""
+    scores = np.asarray(logits, np.float64).copy()
+    order = np.argsort(-scores, kind="stable")
+    if temperature == 0:
+        scores[order[1:]] = -np.inf
+    scores = (scores - scores.max()) / (temperature or 1)
+    if top_k and top_k < len(scores):
+        scores[scores < scores[order[top_k - 1]]] = -np.inf
+    if top_p is not None and top_p < 1:
+        before = np.cumsum(scipy.special.softmax(scores)[order])[:-1]
+        scores[order[1:][before >= top_p]] = -np.inf
+    if min_p:
+        scores[np.exp(scores) < min_p] = -np.inf
+    return scipy.special.log_softmax(scores)
+
+
+def race_order(log_weights, uniform):
+    """The categories of positive weight, in the order of drawing without replacement."""
+    scores = log_weights - np.log(-np.log1p(-uniform))
+    return np.argsort(-scores, kind="stable")[: np.isfinite(scores).sum()]
 
 
 def poisson_cdf(k, rate):

@@ -5,7 +5,8 @@ import json
 
 import torch
 
-from torchmx import sample_multinomial, sample_poisson
+import torchmx
+from torchmx import sample_categorical, sample_multinomial, sample_poisson
 from torchmx.random import fold_in, key, split
 
 
@@ -28,6 +29,11 @@ def digests(device="cpu"):
     def multinomial(rows, categories, draws, keys=root):
         return digest(sample_multinomial((ramp(rows, categories) ** 2).to(device), draws, key=keys))
 
+    def categorical(rows, categories, draws, keys=root, **options):
+        logits = (ramp(rows, categories) * 16).to(device)
+        return digest(sample_categorical(logits, draws, key=keys, **options))
+
+    weights = (ramp(3, 30011) ** 2).to(device)
     return {
         "split": digest(split(root, 5000)),
         "fold_in": digest(fold_in(root, torch.arange(-2500, 2500, device=device))),
@@ -39,6 +45,13 @@ def digests(device="cpu"):
         "multinomial, one long row": multinomial(1, 500009, 2000),
         "multinomial, many draws": multinomial(3, 100003, 100003),
         "multinomial, row keys": multinomial(301, 300, 70, split(root, 301)),
+        "multinomial, no replacement": digest(torchmx.multinomial(weights, 500, key=root)),
+        "categorical, short rows": categorical(20011, 18, 1, temperature=1.5),
+        "categorical, one long row": categorical(1, 200003, 50000),
+        "categorical, filters": categorical(5, 70001, 99, top_k=9000, top_p=0.7, min_p=0.01),
+        "categorical, top-p": categorical(31, 3001, 9, split(root, 31), top_p=0.9),
+        "categorical, no replacement": categorical(31, 3001, 40, top_k=300, replacement=False),
+        "alias": digest(torchmx.AliasSampler(weights[0]).sample(100003, key=root)),
     }
 
 

@@ -26,6 +26,8 @@ for dtype in (torch.float16, torch.bfloat16, torch.float32):
     found[f"{dtype} one draw"] = extra(lambda: torchmx.sample_multinomial(data, get_prob=True))
     found[f"{dtype} guided"] = extra(lambda: torchmx.sample_multinomial(data, 3000))
     found[f"{dtype} strided"] = extra(lambda: torchmx.sample_multinomial(data.T))
+    found[f"{dtype} logits"] = extra(lambda: torchmx.sample_categorical(data, (), True, min_p=0.1))
+    found[f"{dtype} race"] = extra(lambda: torchmx.multinomial(data, 9))
     found[f"{dtype} poisson"] = extra(lambda: torchmx.sample_poisson(data, out=out))
 found["copy"] = extra(data.half)
 print(json.dumps(found))

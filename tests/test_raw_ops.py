@@ -55,6 +55,8 @@ def arguments_like(name, argument, device):
     tensors = any_tensors(device)
     plausible = {
         "key": key(1, device),
+        "logits": torch.linspace(-9, 9, 600, device=device).view(2, 300),
+        "table": torch.arange(12, device=device).view(6, 2),
         "slots": ops.hash_table_build(torch.arange(9, device=device), None, 3),
         "default": torch.tensor(0, device=device),
         **plausible_for_tables(name, device),

@@ -1,14 +1,17 @@
 """Fast, exact and reproducible samplers and hash tables for PyTorch."""
 
-from torchmx import nn, random
+from torchmx import distributions, nn, random
 from torchmx._version import __version__
+from torchmx.alias import AliasSampler, WeightedRandomSampler
 from torchmx.builders import (
     reshape_likeParam,
     sample_multinomialParam,
     sample_poissonParam,
     shape_arrayParam,
 )
+from torchmx.categorical import sample_categorical
 from torchmx.numpy_scope import NumpyScope
+from torchmx.replacements import multinomial, poisson
 from torchmx.sampling import sample_multinomial, sample_poisson
 from torchmx.shapes import reshape_like, shape_array, size_array
 from torchmx.strings import Strings
@@ -28,6 +31,7 @@ from torchmx.tables import (
 __all__ = [
     "LINE_NUMBER",
     "WHOLE_LINE",
+    "AliasSampler",
     "HashTable",
     "LookupTable",
     "MutableHashTable",
@@ -36,13 +40,18 @@ __all__ = [
     "TensorInitializer",
     "TextFileInitializer",
     "VocabularyTable",
+    "WeightedRandomSampler",
     "__version__",
+    "distributions",
     "index_table_from_file",
+    "multinomial",
     "nn",
+    "poisson",
     "random",
     "reset_container",
     "reshape_like",
     "reshape_likeParam",
+    "sample_categorical",
     "sample_multinomial",
     "sample_multinomialParam",
     "sample_poisson",

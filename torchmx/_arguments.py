@@ -22,6 +22,14 @@ def require_tensor(call: str, name: str, value: object) -> None:
         raise TypeError(f"{call}: {name} must be a tensor, but is a {type(value).__name__}.")
 
 
+def require_tensors(call: str, name: str, data: Tensor, key: Tensor | None) -> None:
+    """For a sampler's input and key."""
+    if type(data) is not Tensor:  # isinstance is slow on tensors.
+        require_tensor(call, name, data)
+    if key is not None:
+        require_tensor(call, "key", key)
+
+
 def _is_symbolic(value: Any) -> bool:
     """Whether this is a traced size, whose range a comparison would narrow. Export forbids that."""
     if type(value) is not int:

@@ -19,6 +19,11 @@ LARGEST_EXACT = {dtype: round(2 / torch.finfo(dtype).eps) for dtype in FLOATS} |
 BY_NAME = {name: value for name, value in vars(torch).items() if isinstance(value, torch.dtype)}
 
 
+def widened(tensor: torch.Tensor) -> torch.Tensor:
+    """Half precision as float32, for arithmetic."""
+    return tensor.float() if tensor.itemsize < 4 else tensor
+
+
 def as_signed(tensor: torch.Tensor) -> torch.Tensor:
     """View unsigned integers as signed ones, for which torch has many more operators."""
     if tensor.dtype in UNSIGNED:

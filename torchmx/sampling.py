@@ -6,7 +6,7 @@ from typing import Literal, overload
 import torch
 from torch import Tensor
 
-from torchmx._arguments import Dtype, Shape, as_dtype, as_shape, require_tensor
+from torchmx._arguments import Dtype, Shape, as_dtype, as_shape, require_tensors
 from torchmx._ops import multinomial, poisson
 from torchmx._ops.draws import key_for
 from torchmx._ops.library import runs_directly
@@ -14,13 +14,6 @@ from torchmx._out import Out, as_outs, deliver
 from torchmx.numpy_scope import check_legacy_shape, thread
 
 __all__ = ["sample_multinomial", "sample_poisson"]
-
-
-def _check_inputs(call: str, name: str, data: Tensor, key: Tensor | None) -> None:
-    if type(data) is not Tensor:  # isinstance is slow on tensors.
-        require_tensor(call, name, data)
-    if key is not None:
-        require_tensor(call, "key", key)
 
 
 def sample_poisson(
@@ -57,7 +50,7 @@ def sample_poisson(
                 [ 999596, 1000833]])
     """
     call = poisson.CALL
-    _check_inputs(call, "lam", lam, key)
+    require_tensors(call, "lam", lam, key)
     if not thread.mode.numpy_shape:
         check_legacy_shape(call, "lam", lam)
     outs = as_outs(call, out, 1)
@@ -152,7 +145,7 @@ def sample_multinomial(
                 [0, 0, 0]], dtype=torch.int32)
     """
     call = multinomial.CALL
-    _check_inputs(call, "data", data, key)
+    require_tensors(call, "data", data, key)
     outs = as_outs(call, out, 2 if get_prob else 1)
     first = outs[0] if outs else None
     shape = as_shape(call, shape)

@@ -76,6 +76,47 @@ def multinomial(rows, categories, draws, scaled=True):
     return prepare
 
 
+def from_logits(peer_name, peer, rows=32, categories=128256, **options):
+    def prepare(device, scale):
+        logits = 3 * torch.randn(rows * scale, categories, device=device)
+        return 1, {
+            "torchmx": lambda: torchmx.sample_categorical(logits, check=logits.is_cpu, **options),
+            peer_name: lambda: peer(logits),
+            "limit: sum(-1)": lambda: logits.sum(-1),
+        }
+
+    return prepare
+
+
+def by_softmax(logits):
+    return torch.multinomial(logits.softmax(-1), 1)
+
+
+def by_sort(logits):
+    probs, order = logits.softmax(-1).sort(descending=True)
+    return order.gather(
+        -1, torch.multinomial(probs.masked_fill_(probs.cumsum(-1) - probs > 0.9, 0), 1)
+    )
+
+
+def by_topk(logits):
+    values, order = logits.topk(50)
+    return order.gather(-1, by_softmax(values))
+
+
+def by_distribution(logits):
+    distribution = torch.distributions.Categorical(logits=logits, validate_args=False)
+    return distribution.log_prob(distribution.sample())
+
+
+def without_replacement(device, scale):
+    weights = torch.rand(64 * scale, 10**5, device=device)
+    return 1, {
+        "torchmx": lambda: torchmx.multinomial(weights, 100, check=weights.is_cpu),
+        "torch.multinomial": lambda: torch.multinomial(weights, 100),
+    }
+
+
 def random_keys(count, device):
     return torch.randint(-(2**63), 2**63 - 1, (count,), device=device)
 
@@ -196,6 +237,25 @@ CPU = [
     Workload("M2", "Multinomial, 65,536 x 18, one draw", 20, 40, multinomial(65536, 18, 1)),
     Workload("M3", "Multinomial, 1,024 x 1,000, 1,000 draws", 8, 16, multinomial(1024, 1000, 1000)),
     Workload("M4", "Multinomial, 1 x 1e6, 1e6 draws", 8, 16, multinomial(1, 10**6, 10**6)),
+    Workload(
+        "C1",
+        "Logits, 32 x 128,256, one draw",
+        20,
+        40,
+        from_logits("softmax, multinomial", by_softmax),
+    ),
+    Workload(
+        "C2", "Logits, top_p=0.9", 40, 100, from_logits("sort, multinomial", by_sort, top_p=0.9)
+    ),
+    Workload("C3", "Logits, top_k=50", 1.5, 3, from_logits("topk, multinomial", by_topk, top_k=50)),
+    Workload(
+        "C4",
+        "Logits, 65,536 x 18, draw and log-prob",
+        8,
+        20,
+        from_logits("Categorical", by_distribution, 65536, 18, get_prob=True),
+    ),
+    Workload("C5", "64 x 1e5 weights, 100 draws without replacement", 8, 30, without_replacement),
     Workload("T1", "Lookup in 1e4 keys", 2, 4, lookup(10**4)),
     Workload("T2", "Lookup in 1e6 keys", 4, 7, lookup(10**6)),
     Workload("T3", "Lookup in 1e7 keys", 5, 8, lookup(10**7)),

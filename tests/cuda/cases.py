@@ -10,6 +10,7 @@ import sys
 
 import torch
 
+import torchmx
 from tests.cuda.emulation import emulated
 from tests.support import assert_same
 from torchmx import HashTable, TensorInitializer, sample_multinomial, sample_poisson
@@ -38,6 +39,33 @@ def multinomial(rows, categories, draws, dtype, device):
     weights[1::5, categories // 3] = -1
     weights[2::50] *= torch.finfo(dtype).max  # In float64, these go to the exact rule.
     return sample_multinomial(weights.to(device), draws, key=key(3, device), check=False)
+
+
+FILTERS = {
+    "plain": {},
+    "top_k": {"top_k": 7, "temperature": 3.0},
+    "top_p": {"top_p": 0.8},
+    "all": {"temperature": 0.7, "top_k": 40, "top_p": 0.95, "min_p": 0.02},
+}
+
+
+def categorical(rows, categories, draws, filters, replacement, dtype, device):
+    """bfloat16 makes many ties."""
+    logits = (uniform(rows, categories) * 9 - 4).to(dtype)
+    logits[:, 1::3] = -math.inf
+    logits[1::5, categories // 3] = math.nan
+    options = {"replacement": replacement, "key": key(4, device), "check": False}
+    return torchmx.sample_categorical(logits.to(device), draws, **FILTERS[filters], **options)
+
+
+def race(rows, categories, draws, dtype, device):
+    weights = (uniform(rows, categories) ** 4 * 100).to(dtype)
+    weights[1::5, categories // 3] = -1
+    return torchmx.multinomial(weights.to(device), draws, key=key(5, device), check=False)
+
+
+def alias(categories, draws, device):
+    return torchmx.AliasSampler(uniform(categories).to(device)).sample(draws, key=keys(3, device))
 
 
 def table(size, value_shape, dtype, device):
@@ -74,6 +102,21 @@ CASES = {
                 for dtype in (torch.float16, torch.bfloat16, torch.float64)
             ),
         ],
+        # A thread has a row of up to 64 logits to itself.
+        categorical: [
+            (*shape, filters, replacement, dtype)
+            for *shape, dtype in [
+                (300, 18, 1, torch.float), (9, 64, 3, torch.bfloat16), (35, 65, 1, torch.half),
+                (4, 1025, 5, torch.double), (3, 9001, 2, torch.bfloat16), (3, 700, 300, torch.float),
+            ]
+            for filters in FILTERS
+            for replacement in (True, False)
+        ],
+        race: [
+            (300, 9, 4, torch.int16), (3, 64, 64, torch.double), (35, 65, 2, torch.half),
+            (3, 5000, 129, torch.float), (3, 1025, 1025, torch.float),
+        ],
+        alias: [(1, 1), (1000, 9001)],
         table: [
             (0, (), torch.int64), (1, (), torch.int64), (9001, (), torch.int16),
             (33, (3,), torch.uint8), (6000, (3,), torch.float32), (45, (70,), torch.float64),

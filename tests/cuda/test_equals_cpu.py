@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from tests.cuda import cases
 from tests.support import assert_same
-from torchmx import sample_multinomial
-from torchmx.random import key
+from torchmx import sample_categorical, sample_multinomial
+from torchmx.random import key, split
 
 
 @pytest.mark.parametrize("name", cases.CASES)
@@ -30,3 +30,13 @@ def test_rows_too_many_for_one_batch_of_scratch(gpu):
         return sample_multinomial(weights, 90, key=key(1, device))
 
     assert_same(gpu(draw), draw("cpu"))
+
+
+def test_logits_too_many_for_one_batch_of_scratch(gpu):
+    def draw(device):
+        logits = cases.uniform(2**20 + 8).float().to(device).unfold(0, 2**20, 1)
+        return sample_categorical(logits, 2, True, key=split(key(1, device), 9))
+
+    (samples, log_probs), expected = gpu(draw), draw("cpu")
+    assert_same(samples, expected[0])
+    torch.testing.assert_close(log_probs.cpu(), expected[1])

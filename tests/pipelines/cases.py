@@ -57,6 +57,21 @@ def digits_of(ids):
 
 MUTABLE = ["export", "vmap"]
 
+
+def filtered(probs, ids, keys):
+    by_row = {"temperature": (ids[:, 0] + 8) / 64, "top_k": ids[:, 1] % 4 + 3}
+    return mx.sample_categorical(
+        probs, 3, True, "float32", top_p=0.9, min_p=0.01, key=keys, **by_row
+    )
+
+
+def from_distributions(probs, key):
+    policy = mx.distributions.Categorical(logits=probs, validate_args=False)
+    counter = mx.distributions.Poisson(probs * 300, validate_args=False)
+    actions, counts = policy.sample((2,), key=key), counter.sample(key=key)
+    return actions, policy.log_prob(actions) + policy.entropy() + counter.log_prob(counts).sum(-1)
+
+
 CASES = {
     "split": Case(lambda keys, ids: random.split(keys, ids.shape[1])),
     "fold_in": Case(lambda keys, ids: random.fold_in(keys, ids.T)),
@@ -79,6 +94,27 @@ CASES = {
         lambda probs, key: mx.sample_multinomial(probs, (2, 3), True, "float32", key=key),
         differentiable=True,
     ),
+    "categorical": Case(lambda probs, key: mx.sample_categorical(probs, 2, key=key)),
+    "categorical_log_prob": Case(
+        lambda probs, key: mx.sample_categorical(probs, (), True, key=key), differentiable=True
+    ),
+    "categorical_filtered": Case(filtered, differentiable=True),
+    "categorical_distinct": Case(
+        lambda probs, key: mx.sample_categorical(
+            probs, 2, True, temperature=0.7, replacement=False, key=key
+        ),
+        differentiable=True,
+    ),
+    "torch_samplers": Case(
+        lambda rates, key: (
+            mx.multinomial(rates, 2, key=key),
+            mx.multinomial(rates, 9, True, key=key),
+            mx.poisson(rates, key=key),
+        )
+    ),
+    "distributions": Case(from_distributions, differentiable=True),
+    "alias": Case(lambda alias, ids, key: alias(ids.shape[1], key=key)),
+    "poisson_noise": Case(lambda noise, rates, key: noise(rates.detach(), key)),
     "shape_array": Case(lambda ids: mx.shape_array(ids)),
     "shape_array_range": Case(lambda ids: (mx.shape_array(ids, -1), mx.shape_array(ids, 1, 1))),
     "size_array": Case(lambda ids: mx.size_array(ids)),
@@ -109,6 +145,8 @@ def numbered_embedding():
 
 EVEN = torch.arange(0, 40, 2)
 MODULES = {
+    "alias": lambda: mx.AliasSampler(EVEN),
+    "noise": lambda: mx.nn.PoissonNoise(4),
     "table": lambda: mx.HashTable(mx.TensorInitializer(EVEN, EVEN * 7), -1),
     "vector_table": lambda: mx.HashTable(mx.TensorInitializer(EVEN, EVEN.outer(EVEN[:3]) / 3), 0),
     "digit_table": lambda: mx.HashTable(mx.TensorInitializer(list("02468"), EVEN[:5]), -1),

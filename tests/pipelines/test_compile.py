@@ -148,3 +148,14 @@ def test_loading_tables_of_other_sizes_does_not_recompile(real_device):
         table.load_state_dict(HashTable(TensorInitializer(range(size), values), 0).state_dict())
         assert_same(compiled(torch.arange(10, device=real_device)), values[:10])
     assert counter.frame_count == 1
+
+
+def test_new_sampling_settings_do_not_keep_recompiling(real_device):
+    def draw(logits, key, temperature, top_k):
+        return torchmx.sample_categorical(logits, 9, temperature=temperature, top_k=top_k, key=key)
+
+    compiled = torch.compile(draw, fullgraph=True, dynamic=True, backend="aot_eager")
+    logits, key = torch.randn(4, 99, device=real_device), random.key(1, real_device)
+    with torch._dynamo.config.patch(recompile_limit=2):
+        for settings in [(0.7, 5), (0.9, 7), (1.3, 50), (2.1, 3)]:
+            assert torch.equal(compiled(logits, key, *settings), draw(logits, key, *settings))

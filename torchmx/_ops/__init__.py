@@ -1,5 +1,15 @@
 """Defines `torch.ops.torchmx`. Exported programs name these ops, so a schema may only grow."""
 
-from torchmx._ops import keys, multinomial, poisson, shapes, tables, text
+from torchmx._ops import alias, categorical, keys, multinomial, poisson, race, shapes, tables, text
 
-__all__ = ["keys", "multinomial", "poisson", "shapes", "tables", "text"]
+__all__ = [
+    "alias",
+    "categorical",
+    "keys",
+    "multinomial",
+    "poisson",
+    "race",
+    "shapes",
+    "tables",
+    "text",
+]

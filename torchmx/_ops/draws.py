@@ -74,6 +74,19 @@ def _overlap(first: Tensor, second: Tensor) -> bool:
     return a.data_ptr() < b.data_ptr() + b.nbytes() and b.data_ptr() < a.data_ptr() + a.nbytes()
 
 
+def vmap_rule(call: str, name: str) -> Callable[..., tuple[Tensor, int]]:
+    """For a kernel op that starts (data, key): the mapped dimension gets a key for each row."""
+
+    def rule(
+        info: Any, dims: Sequence[int | None], data: Tensor, key: Tensor, *rest: Any
+    ) -> tuple[Tensor, int]:
+        data = batch_first(data, dims[0], info.batch_size)
+        key = keys_first(call, key, dims[1], info.batch_size)
+        return getattr(torch.ops.torchmx, name)(data, key, *rest), 0
+
+    return rule
+
+
 def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
@@ -95,12 +108,4 @@ def define_sampler(
 
         return run
 
-    def vmap(
-        info: Any, dims: Sequence[int | None], data: Tensor, key: Tensor, *rest: Any
-    ) -> tuple[Tensor, int]:
-        # The mapped dimension becomes a batch dimension with a key for each row.
-        data = batch_first(data, dims[0], info.batch_size)
-        key = keys_first(call, key, dims[1], info.batch_size)
-        return getattr(torch.ops.torchmx, name)(data, key, *rest), 0
-
-    define_kernel(schema, adapted(draw), adapted(allocate), vmap)
+    define_kernel(schema, adapted(draw), adapted(allocate), vmap_rule(call, name))

@@ -14,7 +14,7 @@ from torchmx._ops.library import define_composite
 CALL = "sample_multinomial"
 DEFAULT_DTYPE = torch.int32
 # The integer rule drops up to 2^-62 of the total for each category.
-MAX_CATEGORIES = 2**36
+MAX_CATEGORIES_LOG2 = 36
 
 
 def _check_data(data: Tensor, dtype: torch.dtype, normalized: bool, check: bool) -> None:
@@ -22,17 +22,21 @@ def _check_data(data: Tensor, dtype: torch.dtype, normalized: bool, check: bool)
     check_sample_dtype(CALL, dtype, check)
     if normalized and not data.is_floating_point():
         raise TypeError(f"{CALL}: get_prob needs float probabilities, but data is {data.dtype}.")
+    check_categories(CALL, "data", data, dtype, MAX_CATEGORIES_LOG2)
+
+
+def check_categories(call: str, name: str, data: Tensor, dtype: torch.dtype, log2: int) -> None:
     categories = data.shape[-1] if data.dim() else 0
     if type(categories) is not int:
         return
-    if not 0 < categories <= MAX_CATEGORIES:
+    if not 0 < categories <= 2**log2:
         raise ValueError(
-            f"{CALL}: the last dimension of data must hold from 1 to 2^36 categories, "
+            f"{call}: the last dimension of {name} must hold from 1 to 2^{log2} categories, "
             f"but its shape is {tuple(data.shape)}."
         )
     if categories - 1 > LARGEST_EXACT[dtype]:
         raise ValueError(
-            f"{CALL}: dtype {dtype} holds indices up to {LARGEST_EXACT[dtype]}, but data has "
+            f"{call}: dtype {dtype} holds indices up to {LARGEST_EXACT[dtype]}, but {name} has "
             f"{categories} categories. Use a wider dtype, such as torch.int64."
         )
 
@@ -70,21 +74,32 @@ def draw(
     return samples
 
 
-def _explain(data: Tensor, place: tuple[int, ...]) -> ValueError:
+def bad_weights(call: str, name: str, data: Tensor, place: tuple[int, ...]) -> ValueError | None:
+    """What is wrong with a row, if nothing can be drawn from it."""
     weights = data[place].detach().double()
-    row = f"row {subscript('data', place)}" if place else "data"
     invalid = ~(weights.isfinite() & (weights >= 0))
     if invalid.any():
         column = int(invalid.byte().argmax())
         return ValueError(
-            f"{CALL}: weights must be finite and not negative, but "
-            f"{subscript('data', (*place, column))} is {weights[column].item():.7g}."
+            f"{call}: weights must be finite and not negative, but "
+            f"{subscript(name, (*place, column))} is {weights[column].item():.7g}."
         )
-    if not weights.any():
-        return ValueError(f"{CALL}: {row} has no positive weight: all {len(weights)} are 0.")
+    if weights.any():
+        return None
     return ValueError(
-        f"{CALL}: get_prob needs probabilities that sum to 1 within 0.01, but {row} sums to "
-        f"{weights.sum().item():.7g}. Normalize it, or pass logits to sample_categorical."
+        f"{call}: {row_name(name, place)} has no positive weight: all {len(weights)} are 0."
+    )
+
+
+def row_name(name: str, place: tuple[int, ...]) -> str:
+    return f"row {subscript(name, place)}" if place else name
+
+
+def _explain(data: Tensor, place: tuple[int, ...]) -> ValueError:
+    return bad_weights(CALL, "data", data, place) or ValueError(
+        f"{CALL}: get_prob needs probabilities that sum to 1 within 0.01, but "
+        f"{row_name('data', place)} sums to {data[place].double().sum().item():.7g}. "
+        "Normalize it, or pass logits to sample_categorical."
     )
 
 

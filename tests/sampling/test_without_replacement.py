@@ -1,0 +1,108 @@
+"""Draws without replacement, from logits and from weights."""
+
+import itertools
+import math
+
+import numpy as np
+import pytest
+import torch
+
+import torchmx
+from tests import oracles
+from torchmx import sample_categorical
+from torchmx.random import key, split
+
+
+def from_logits(weights, draws, **options):
+    return sample_categorical(weights.double().log(), draws, replacement=False, **options)
+
+
+both = pytest.mark.parametrize("draw", [from_logits, torchmx.multinomial])
+
+
+@both
+def test_every_order_has_its_probability(draw, device):
+    weights = [1.0, 2.0, 0.0, 4.0, 9.0]
+    orders = list(itertools.permutations([0, 1, 3, 4], 3))
+    chances = [
+        math.prod(
+            weights[x] / (16 - sum(weights[y] for y in order[:i])) for i, x in enumerate(order)
+        )
+        for order in orders
+    ]
+    samples = draw(torch.tensor(weights, device=device).expand(60000, 5), 3, key=key(1)).cpu()
+    observed = np.array([(samples == torch.tensor(order)).all(1).sum() for order in orders])
+    assert observed.sum() == 60000
+    assert oracles.chi_square_pvalue(observed, chances) > oracles.FALSE_ALARM
+
+
+@both
+@pytest.mark.parametrize("power", [1, 8, 40])
+@pytest.mark.parametrize(("width", "draws"), [(7, 5), (1000, 2), (20011, 100), (1200, 1000)])
+def test_the_order_inverts_the_documented_race(width, draws, power, draw, device):
+    weights = torch.rand(3, width, dtype=torch.float64) ** -power
+    weights[:, 3::9] = 0
+    uniform = oracles.uniforms(key(2), oracles.RACE, 3 * width).reshape(3, width)
+    expected = [
+        oracles.race_order(*pair)[:draws]
+        for pair in zip(weights.log().numpy(), uniform, strict=True)
+    ]
+    assert draw(weights.to(device), draws, key=key(2)).tolist() == np.stack(expected).tolist()
+
+
+@both
+@pytest.mark.parametrize("side", [-1, 1])
+def test_a_boundary_between_two_racers(side, draw, device):
+    times = -np.log1p(-oracles.uniforms(key(3), oracles.RACE, 40000).reshape(-1, 2))
+    weights = torch.tensor(times * [1, 1 + side * 1e-10], device=device)
+    assert (draw(weights, 2, key=key(3))[:, 0] == (side > 0)).all()
+
+
+def test_weights_of_any_range_keep_their_order(device):
+    weights = torch.tensor([1e-200, 5e-324, 1e308, 0, 1], dtype=torch.float64, device=device)
+    assert torchmx.multinomial(weights, 4).tolist() == [2, 4, 0, 1]
+
+
+def test_equal_logits_far_below_the_largest_are_still_shuffled(device):
+    logits = torch.tensor([0, -1e30, -1e30, -1e30], device=device).expand(3000, 4)
+    second = sample_categorical(logits, 2, replacement=False, key=key(4))[:, 1]
+    observed = second.bincount()[1:].cpu().numpy()
+    assert oracles.chi_square_pvalue(observed, [1 / 3] * 3) > oracles.FALSE_ALARM
+
+
+@pytest.mark.parametrize("draws", [3, 6])
+def test_log_probabilities_are_conditional_on_the_earlier_draws(draws, device):
+    logits = torch.tensor([0, -40, 1, -math.inf, -41, 2, -90, -500], device=device)
+    logits.requires_grad_()
+    options = {"temperature": 0.5, "top_k": 6, "replacement": False}
+    samples, log_probs = sample_categorical(logits, draws, True, **options)
+    left = logits.detach().double().requires_grad_()
+    gone, expected = [3, 7], []
+    for sample in samples.tolist():
+        scores = (left / 0.5).index_fill(0, torch.tensor(gone, device=device), -math.inf)
+        expected.append(scores.log_softmax(0)[sample])
+        gone.append(sample)
+    torch.testing.assert_close(log_probs, torch.stack(expected).float())
+    log_probs.sum().backward()
+    sum(expected).backward()
+    torch.testing.assert_close(logits.grad, left.grad.float())
+
+
+@pytest.mark.parametrize("padding", [0, 200])
+def test_too_few_categories_are_named_or_marked(padding, device):
+    weights = torch.tensor([[1, 1, 1, 1], [0, 5, 0, 1]], device=device)
+    weights = torch.nn.functional.pad(weights, (0, padding))
+    with pytest.raises(ValueError, match=r"draw 3 .* row input\[1\], which has 2 positive weights"):
+        torchmx.multinomial(weights, 3)
+    with pytest.raises(ValueError, match=r"draw 3 .* row logits\[0\], which has 2 left"):
+        from_logits(weights, 3, top_p=0.5)
+    with pytest.raises(ValueError, match=r"draw 999 .* which has 4 positive"):
+        torchmx.multinomial(weights, 999)
+    for draw in (from_logits, torchmx.multinomial):
+        assert (draw(weights, 3, check=False) < 0).tolist() == [[False] * 3, [True] * 3]
+
+
+def test_a_row_follows_its_own_key(device):
+    weights, keys = torch.rand(4, 333, device=device), split(key(6), 4)
+    alone = torchmx.multinomial(weights[2], 9, key=keys[2])
+    assert torch.equal(torchmx.multinomial(weights, 9, key=keys)[2], alone)

@@ -1,0 +1,157 @@
+"""Draws from weights that are prepared once."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from torchmx._arguments import Shape, as_shape, require_tensor
+from torchmx._ops import alias
+from torchmx._ops.alias import CALL
+from torchmx._ops.checks import check_numeric, renamed
+from torchmx._ops.draws import key_for
+from torchmx._ops.library import runs_directly
+from torchmx._ops.multinomial import bad_weights
+from torchmx.random import fold_in
+from torchmx.replacements import multinomial
+
+__all__ = ["AliasSampler", "WeightedRandomSampler"]
+
+_SHARE_BITS = 62  # As in csrc/alias_rule.h.
+_CHUNK = 2**16  # The indices that a WeightedRandomSampler holds at a time.
+
+
+def _masses(weights: Tensor, bits: int) -> Tensor:
+    """Integers in proportion to the weights, that sum to 2^bits for each of them."""
+    scaled = weights / weights.max() * 2.0**bits
+    # The total is summed as two integers, so that it is the same on any device and thread count.
+    total = int(scaled.long().sum()) + int((scaled.frac() * 2.0**bits).long().sum()) / 2**bits
+    masses = (scaled * ((len(weights) << 2 * bits) / 2**bits / total)).long()
+    masses[masses.argmax()] += (len(weights) << bits) - masses.sum()
+    return masses
+
+
+def _build_table(call: str, weights: Tensor) -> Tensor:
+    """Each cell's share for its own category, and its alias.
+
+    Light categories, in order, fill their cells from the heavy ones, in order. A heavy one that has
+    given too much fills its own cell from the next. Running sums say at once who meets whom
+    (Hübschle-Schneider and Sanders, 2019).
+    """
+    check_numeric(call, "weights", weights)
+    if weights.dim() != 1 or not 0 < len(weights) <= 2**alias.MAX_CATEGORIES_LOG2:
+        raise ValueError(
+            f"{call}: weights must be one row of 1 to 2^32 numbers, but its shape is "
+            f"{tuple(weights.shape)}."
+        )
+    if error := bad_weights(call, "weights", weights, ()):
+        raise error
+    bits = _SHARE_BITS - (len(weights) - 1).bit_length()
+    cell, shares = 1 << bits, _masses(weights.detach().double(), bits)
+    aliases = torch.arange(len(weights), device=weights.device)
+    light, heavy = aliases[shares < cell], aliases[shares > cell]
+    lacks = cell - shares[light]
+    lacking, spare = lacks.cumsum(0), (shares[heavy] - cell).cumsum(0)
+    aliases[light] = heavy[torch.searchsorted(spare, lacking - lacks, right=True)]
+    aliases[heavy[:-1]] = heavy[1:]
+    shares[heavy] = cell - (lacking[torch.searchsorted(lacking, spare)] - spare)
+    return torch.stack([shares << (_SHARE_BITS - bits), aliases], -1)
+
+
+class AliasSampler(nn.Module):
+    """Draws indices with replacement from fixed weights, in constant time for each draw.
+
+    It holds 16 bytes a category, follows ``.to(device)``, and is saved in ``state_dict()``.
+
+    Args:
+        weights: One row of finite, non-negative numbers, at least one of them positive.
+
+    Example:
+        >>> AliasSampler([0, 0, 3]).sample(4)
+        tensor([2, 2, 2, 2])
+    """
+
+    def __init__(self, weights: Tensor | Sequence[float]) -> None:
+        super().__init__()
+        if not isinstance(weights, Tensor):
+            weights = torch.tensor(weights, dtype=torch.float64)
+        # Not a buffer, which Module.type() would cast and AveragedModel would average.
+        self._table = _build_table(CALL, weights)
+
+    def sample(
+        self,
+        shape: Shape = (),
+        *,
+        key: Tensor | None = None,
+        generator: torch.Generator | None = None,
+        check: bool = True,
+    ) -> Tensor:
+        """Return int64 indices of shape ``key.shape[:-1] + shape``. CUDA is never waited for.
+
+        Args:
+            shape: The draws for each key.
+            key: A key from :mod:`torchmx.random`, or a tensor of them.
+            generator: Where a key comes from if none is given. The default is torch's own.
+            check: As in the other samplers, but the weights were checked on construction.
+        """
+        if key is not None:
+            require_tensor(CALL, "key", key)
+        key = key_for(CALL, self._table, key, generator)
+        kernel = alias.draw if runs_directly(self._table, key) else torch.ops.torchmx._alias
+        samples: Tensor = kernel(self._table, key, as_shape(CALL, shape))
+        return samples
+
+    forward = sample
+
+    def extra_repr(self) -> str:
+        return f"categories={len(self._table)}"
+
+    def get_extra_state(self) -> Tensor:
+        return self._table
+
+    def set_extra_state(self, state: Any) -> None:
+        require_tensor(CALL, "the saved table", state)
+        alias.check_table(state)
+        limits = state.new_tensor([2**_SHARE_BITS, len(state) - 1])
+        damaged = ((state < 0) | (state > limits)).any(-1)
+        if damaged.any():
+            cell = int(damaged.byte().argmax())
+            raise ValueError(f"{CALL}: the saved table is damaged: cell {cell} is {state[cell]}.")
+        device = state.device if self._table.is_meta else self._table.device
+        self._table = state.to(device, copy=True)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        device = fn(self._table.new_empty(0)).device
+        if self._table.is_meta:  # As in to_empty(): a state is yet to be loaded.
+            self._table = torch.zeros_like(self._table, device=device)
+        self._table = self._table.to(device)
+        return super()._apply(fn, recurse)
+
+
+class WeightedRandomSampler(torch.utils.data.WeightedRandomSampler):
+    """:class:`torch.utils.data.WeightedRandomSampler` for a data set of any length.
+
+    With replacement the indices are drawn as they are needed, so ``num_samples`` costs no memory.
+    Without, there must be ``num_samples`` positive weights. Each pass reads ``weights`` afresh.
+
+    Example:
+        >>> sorted(WeightedRandomSampler([1, 0, 5], 2, replacement=False))
+        [0, 2]
+    """
+
+    def __iter__(self) -> Iterator[int]:
+        call = "WeightedRandomSampler"
+        key = key_for(call, self.weights, None, self.generator)
+        if self.replacement:
+            table = _build_table(call, self.weights)
+            for start in range(0, self.num_samples, _CHUNK):
+                count = min(_CHUNK, self.num_samples - start)
+                yield from alias.draw(table, fold_in(key, start), [count]).tolist()
+            return
+        try:
+            order = multinomial(self.weights, self.num_samples, key=key)
+        except ValueError as error:
+            raise renamed(error, call, "input", "weights") from None
+        for chunk in order.split(_CHUNK):
+            yield from chunk.tolist()

@@ -1,0 +1,101 @@
+"""`torch.multinomial` and `torch.poisson`, with their signatures and result types."""
+
+import torch
+from torch import Tensor
+
+from torchmx._arguments import as_count, require_tensors
+from torchmx._ops import multinomial as _multinomial
+from torchmx._ops import poisson as _poisson
+from torchmx._ops import race
+from torchmx._ops.checks import renamed
+from torchmx._ops.draws import key_for
+from torchmx._ops.library import runs_directly
+from torchmx._out import as_outs, deliver
+
+__all__ = ["multinomial", "poisson"]
+
+
+def multinomial(
+    input: Tensor,
+    num_samples: int,
+    replacement: bool = False,
+    *,
+    out: Tensor | None = None,
+    key: Tensor | None = None,
+    generator: torch.Generator | None = None,
+    check: bool = True,
+) -> Tensor:
+    """Draw ``num_samples`` indices from each row of weights, as :func:`torch.multinomial` does.
+
+    Args:
+        input: Finite, non-negative weights along the last dimension, float or integer, with any
+            number of batch dimensions.
+        num_samples: The draws for each row.
+        replacement: If false, a row's draws are distinct and in the order of drawing, and the row
+            must have ``num_samples`` positive weights.
+        out: An int64 tensor of the result's shape, or an empty one, which is filled and returned.
+        key: A key from :mod:`torchmx.random`, or one for each leading index of the batch.
+        generator: Where a key comes from if none is given. The default is torch's own.
+        check: Whether a bad row raises ``ValueError``. If not, its samples are -1.
+
+    Returns:
+        int64 indices of shape ``input.shape[:-1] + (num_samples,)``.
+
+    Example:
+        >>> multinomial(torch.tensor([0.0, 1e-30, 0.0, 1.0]), 2)
+        tensor([3, 1])
+    """
+    call = race.CALL
+    require_tensors(call, "input", input, key)
+    outs = as_outs(call, out, 1)
+    draws = as_count(call, "num_samples", num_samples)
+    key = key_for(call, input, key, generator)
+    samples: Tensor
+    if replacement or draws == 1:
+        try:
+            if runs_directly(input, key):
+                samples = _multinomial.draw(input, key, [draws], torch.int64, False, check)
+            else:
+                (samples,) = torch.ops.torchmx.sample_multinomial(
+                    input, [draws], False, torch.int64, key=key, check=check
+                )
+        except (ValueError, TypeError) as error:
+            raise renamed(error, call, "data", "input") from None
+    else:
+        samples = torch.ops.torchmx._race(input.detach(), key, draws, check)
+    if outs and outs[0].numel() == 0 and outs[0].dtype is samples.dtype:
+        outs[0].resize_(samples.shape)
+    return deliver(call, [samples], outs)[0] if outs else samples
+
+
+def poisson(
+    input: Tensor,
+    generator: torch.Generator | None = None,
+    *,
+    key: Tensor | None = None,
+    check: bool = True,
+) -> Tensor:
+    """Draw a count for each rate, in the shape and dtype of ``input``, as :func:`torch.poisson`.
+
+    Args:
+        input: Rates from 0 to 1e18.
+        generator: Where a key comes from if none is given. The default is torch's own.
+        key: A key from :mod:`torchmx.random`, or one for each leading index of ``input``.
+        check: Whether a bad rate, or a count past the range of the dtype, raises ``ValueError``.
+            If not, its place holds NaN or -1.
+
+    Example:
+        >>> poisson(torch.zeros(2, dtype=torch.float64))
+        tensor([0., 0.], dtype=torch.float64)
+    """
+    require_tensors("poisson", "input", input, key)
+    key = key_for("poisson", input, key, generator)
+    try:
+        if runs_directly(input, key):
+            return _poisson.draw(input, key, [], input.dtype, check)
+        counts: Tensor = torch.ops.torchmx.sample_poisson(
+            input, [], input.dtype, key=key, check=check
+        )
+    except (ValueError, TypeError) as error:
+        raise renamed(error, "poisson", "lam", "input") from None
+    return counts

@@ -27,7 +27,7 @@ def _masses(weights: Tensor, bits: int) -> Tensor:
     scaled = weights / weights.max() * 2.0**bits
     # The total is summed as two integers, so that it is the same on any device and thread count.
     total = int(scaled.long().sum()) + int((scaled.frac() * 2.0**bits).long().sum()) / 2**bits
-    masses = (scaled * ((len(weights) << 2 * bits) / 2**bits / total)).long()
+    masses: Tensor = (scaled * ((len(weights) << 2 * bits) / 2**bits / total)).long()
     masses[masses.argmax()] += (len(weights) << bits) - masses.sum()
     return masses
 

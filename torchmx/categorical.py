@@ -40,7 +40,9 @@ def _as_setting(name: str, value: Any, neutral: float, logits: Tensor) -> Tensor
     if value == neutral:
         return None
     dtype = torch.int64 if name == "top_k" else torch.float64
-    return torch.full((), value, dtype=dtype, device=logits.device)
+    # torch.full would make a compiled function recompile for each new float.
+    setting: Tensor = torch.ones((), dtype=dtype, device=logits.device) * value
+    return setting
 
 
 @overload
@@ -122,7 +124,7 @@ def sample_categorical(
         (tensor([1, 0]), tensor([0., 0.]))
     """
     require_tensors(CALL, "logits", logits, key)
-    settings = {
+    settings: dict[str, Any] = {
         "temperature": _as_setting("temperature", temperature, 1, logits),
         "top_k": _as_setting("top_k", top_k, 0, logits),
         "top_p": _as_setting("top_p", top_p, 1, logits),

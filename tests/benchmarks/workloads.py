@@ -94,9 +94,8 @@ def by_softmax(logits):
 
 def by_sort(logits):
     probs, order = logits.softmax(-1).sort(descending=True)
-    return order.gather(
-        -1, torch.multinomial(probs.masked_fill_(probs.cumsum(-1) - probs > 0.9, 0), 1)
-    )
+    probs.masked_fill_(probs.cumsum(-1) - probs > 0.9, 0)
+    return order.gather(-1, torch.multinomial(probs, 1))
 
 
 def by_topk(logits):

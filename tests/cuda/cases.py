@@ -107,7 +107,8 @@ CASES = {
             (*shape, filters, replacement, dtype)
             for *shape, dtype in [
                 (300, 18, 1, torch.float), (9, 64, 3, torch.bfloat16), (35, 65, 1, torch.half),
-                (4, 1025, 5, torch.double), (3, 9001, 2, torch.bfloat16), (3, 700, 300, torch.float),
+                (4, 1025, 5, torch.double), (3, 9001, 2, torch.bfloat16),
+                (3, 700, 300, torch.float),
             ]
             for filters in FILTERS
             for replacement in (True, False)

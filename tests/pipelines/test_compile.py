@@ -15,7 +15,14 @@ from tests.pipelines.support import (
     with_gradients,
 )
 from tests.support import assert_same
-from torchmx import HashTable, TensorInitializer, random, sample_multinomial, sample_poisson
+from torchmx import (
+    HashTable,
+    TensorInitializer,
+    random,
+    sample_categorical,
+    sample_multinomial,
+    sample_poisson,
+)
 
 pytestmark = pytest.mark.usefixtures("fresh_compiler")
 
@@ -152,7 +159,7 @@ def test_loading_tables_of_other_sizes_does_not_recompile(real_device):
 
 def test_new_sampling_settings_do_not_keep_recompiling(real_device):
     def draw(logits, key, temperature, top_k):
-        return torchmx.sample_categorical(logits, 9, temperature=temperature, top_k=top_k, key=key)
+        return sample_categorical(logits, 9, temperature=temperature, top_k=top_k, key=key)
 
     compiled = torch.compile(draw, fullgraph=True, dynamic=True, backend="aot_eager")
     logits, key = torch.randn(4, 99, device=real_device), random.key(1, real_device)

@@ -30,6 +30,8 @@ class PoissonNoise(nn.Module):
         tensor([0.0000, 1.2500])
     """
 
+    peak: float
+
     def __init__(self, peak: float = 1.0) -> None:
         super().__init__()
         if not isinstance(peak, numbers.Real):

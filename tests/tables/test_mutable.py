@@ -275,3 +275,14 @@ def test_export_and_vmap_point_to_freeze():
 def test_a_handle_of_no_table_is_refused():
     with pytest.raises(ValueError, match="not that of a live table"):
         torch.ops.torchmx.hash_table_clear(torch.tensor(5))
+
+
+def test_a_table_changed_in_inference_mode_can_be_changed_outside_it(device):
+    with torch.inference_mode():
+        table = MutableHashTable(str, torch.float32, [0, 0], device=device)
+        for word in "abcde":
+            table.insert([word], [[1, 1]])
+    table.insert(["f"], [[2, 2]])
+    scale = torch.ones((), device=device, requires_grad=True)
+    (table(["a", "f"]) * scale).sum().backward()
+    assert scale.grad == 6

@@ -150,3 +150,9 @@ def test_the_pickle_of_format_1_still_loads():
 def test_the_exported_program_of_format_1_still_runs():
     program = torch.export.load(DATA / "format-1" / "program.pt2").module()
     assert [result.tolist() for result in program(*fixtures.INPUTS)] == fixtures.OUTPUTS
+
+
+def test_a_model_on_the_meta_device_takes_a_state_by_assignment():
+    model = fixtures.model(filled=False).to("meta")
+    model.load_state_dict(fixtures.model().state_dict(), assign=True)
+    fixtures.check(model)

@@ -128,5 +128,6 @@ def _extended(rows: Tensor, more: Tensor) -> Tensor:
     else:
         grown = rows.new_empty((max(count, len(rows) * 3 // 2), *shape))[:count]
         grown[: len(rows)] = rows
-    grown[len(rows) :] = more
+    with torch.inference_mode():  # The storage may date from a call in that mode.
+        grown[len(rows) :] = more
     return grown

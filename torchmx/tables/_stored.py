@@ -12,11 +12,6 @@ from torchmx.tables._state import fields_of, from_bytes, from_state, to_bytes, t
 from torchmx.tables.base import LookupTable
 
 
-def device_after(fn: Callable[[Tensor], Tensor], device: torch.device) -> torch.device:
-    """Where `Module._apply` would move a tensor. Its casts would corrupt keys and values."""
-    return fn(torch.empty(0, device=device)).device
-
-
 class StoredTable(LookupTable):
     # The attributes that hold the entries, which a pickle replaces with their stored form.
     _HOLDERS: tuple[str, ...]
@@ -40,7 +35,8 @@ class StoredTable(LookupTable):
         return state
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "StoredTable":
-        device = device_after(fn, self._default.device)
+        # Only the device that `fn` chooses is taken over: a cast would corrupt keys and values.
+        device = fn(torch.empty(0, device=self._default.device)).device
         if device == self._default.device:
             return self
         if self._default.is_meta:
@@ -78,7 +74,11 @@ class StoredTable(LookupTable):
         missing_keys += missing
         if not missing:
             call = f"{self.name}: loading {prefix.rstrip('.') or 'its state'}"
-            entries = from_state(call, state, self._schema, self._default.device)
+            assign = self._default.is_meta and local_metadata.get("assign_to_params_buffers")
+            device = getattr(state["keys"], "device", None) if assign else None
+            entries = from_state(call, state, self._schema, device or self._default.device)
+            if assign:
+                self.to_empty(device=device)
             self._replace_entries(entries, private=False)
 
     def __getstate__(self) -> dict[str, Any]:

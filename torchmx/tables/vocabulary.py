@@ -1,7 +1,6 @@
 """Tables that give every key an id, known or not."""
 
 import os
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -11,7 +10,6 @@ from torchmx._arguments import INT64_MIN, as_count
 from torchmx.strings import Strings
 from torchmx.tables._columns import Column, Schema, parts_of
 from torchmx.tables._entries import ops
-from torchmx.tables._stored import device_after
 from torchmx.tables.base import LookupTable
 from torchmx.tables.hash_table import HashTable
 from torchmx.tables.initializers import Initializer, TensorInitializer
@@ -81,9 +79,14 @@ class VocabularyTable(LookupTable):
     def _contains(self, keys: Column) -> Tensor:
         return self.table.contains(keys)
 
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
-        self._default = torch.full((), -1, device=device_after(fn, self._default.device))
-        return super()._apply(fn, recurse)
+    @property
+    def _default(self) -> Tensor:
+        """The inner table's -1, which follows it from device to device."""
+        return self.table._default.long()
+
+    @_default.setter
+    def _default(self, value: Tensor) -> None:
+        pass
 
 
 def index_table_from_file(

@@ -119,14 +119,13 @@ class _Lookup(nn.Module):
 
     def _set_vocabulary(self, tokens: list[Any]) -> None:
         skipped = len(self._special) if tokens[: len(self._special)] == self._special else 0
-        seen = dict.fromkeys(self._special, "the mask or OOV token")
+        seen = dict.fromkeys(self._special, -1)
         for i, token in enumerate(tokens[skipped:], skipped):
-            if token in seen:
+            first = seen.setdefault(token, i)
+            if first != i:
+                earlier = "the mask or OOV token" if first < 0 else f"vocabulary[{first}]"
                 shown = self._column([token]).tolist()[0]
-                raise ValueError(
-                    f"{self._call}: vocabulary[{i}], {shown!r}, repeats {seen[token]}."
-                )
-            seen[token] = f"vocabulary[{i}]"
+                raise ValueError(f"{self._call}: vocabulary[{i}], {shown!r}, repeats {earlier}.")
         size = len(self._special) + len(tokens) - skipped
         if self.max_tokens is not None and size > self.max_tokens:
             raise ValueError(

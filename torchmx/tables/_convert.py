@@ -1,5 +1,6 @@
 """Turns the keys, values and defaults that users pass into tensors and `Strings`."""
 
+import math
 import numbers
 from typing import Any
 
@@ -116,6 +117,8 @@ def check_storable(call: str, keys: Column, key_dtype: ColumnDtype) -> None:
 
 
 def as_default_bytes(call: str, text: Any, device: torch.device) -> Tensor:
+    if isinstance(text, Strings) and not text.shape:
+        text = text.tolist()
     if isinstance(text, str):
         text = text.encode("utf-8", "surrogateescape")
     if not isinstance(text, bytes):
@@ -136,9 +139,16 @@ def as_values(call: str, name: str, data: Any, dtype: torch.dtype, device: torch
         _check_holds(call, name, dtype, data)
         return torch.full((), data, dtype=dtype, device=device)
     items = np.asarray(data, dtype=object)
-    for item in items.flat:
+    for item in _hardest_to_hold(items.ravel().tolist(), dtype):
         _check_holds(call, name, dtype, item)
     return torch.tensor(items.tolist(), dtype=dtype, device=device)
+
+
+def _hardest_to_hold(items: list[Any], dtype: torch.dtype) -> list[Any]:
+    if not items or not set(map(type, items)) <= {int, float if dtype.is_floating_point else int}:
+        return items
+    finite = [item for item in items if -math.inf < item < math.inf] or [0]
+    return [min(finite), max(finite)]
 
 
 def _widens(source: torch.dtype, target: torch.dtype) -> bool:
@@ -157,7 +167,7 @@ def _check_holds(call: str, name: str, dtype: torch.dtype, number: Any) -> None:
     if isinstance(value, complex):
         holds = False
     elif dtype.is_floating_point:
-        holds = not torch.finfo(dtype).max < abs(value) < float("inf")
+        holds = not torch.finfo(dtype).max < abs(value) < math.inf
     elif dtype is torch.bool:
         holds = value in (0, 1)
     else:

@@ -195,6 +195,7 @@ def test_one_tables_export_spreads_evenly_in_another():
     [
         ([5, 6], [[1, 2]], ValueError, r"values must have shape \(2, 2\), not \(1, 2\)"),
         ([5, 2**31], [[1, 2]] * 2, ValueError, r"torch.int32, but keys\[1\] is 2147483648"),
+        ([5], [[1, 2**63]], ValueError, "cannot hold values 9223372036854775808"),
         ([5], [[1, 2.5]], ValueError, "cannot hold values 2.5"),
         ([5], torch.ones(1, 2), TypeError, "values is torch.float32"),
         (["5"], [[1, 2]], TypeError, "these are str"),
@@ -275,3 +276,14 @@ def test_export_and_vmap_point_to_freeze():
 def test_a_handle_of_no_table_is_refused():
     with pytest.raises(ValueError, match="not that of a live table"):
         torch.ops.torchmx.hash_table_clear(torch.tensor(5))
+
+
+def test_a_table_changed_in_inference_mode_can_be_changed_outside_it(device):
+    with torch.inference_mode():
+        table = MutableHashTable(str, torch.float32, [0, 0], device=device)
+        for word in "abcde":
+            table.insert([word], [[1, 1]])
+    table.insert(["f"], [[2, 2]])
+    scale = torch.ones((), device=device, requires_grad=True)
+    (table(["a", "f"]) * scale).sum().backward()
+    assert scale.grad == 6

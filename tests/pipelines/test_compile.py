@@ -27,10 +27,12 @@ from torchmx import (
 pytestmark = pytest.mark.usefixtures("fresh_compiler")
 
 
+# Counting compilations would not do: dynamo starts one over when it makes a float a constant.
+@torch._dynamo.config.patch(error_on_recompile=True)
 def test_one_inductor_graph_equals_eager_at_every_size(real_device):
-    eager, counter = KeyedAndKeyless("compile", real_device), CompileCounterWithBackend("inductor")
+    eager = KeyedAndKeyless("compile", real_device)
     program = KeyedAndKeyless("compile", real_device)
-    compiled = torch.compile(program, fullgraph=True, dynamic=True, backend=counter)
+    compiled = torch.compile(program, fullgraph=True, dynamic=True)
     for rows, columns in [(5, 7), (12, 6), (40, 33)]:
         inputs = with_gradients(make_inputs(real_device, rows, columns, seed=rows))
         (results, draws), (expected, _) = compiled(inputs), eager(inputs)
@@ -39,7 +41,6 @@ def test_one_inductor_graph_equals_eager_at_every_size(real_device):
         floats = [tensor for tensor in tree_leaves(inputs) if tensor.requires_grad]
         gradients = [torch.autograd.grad(loss_of(x), floats) for x in (results, expected)]
         torch.testing.assert_close(*gradients)
-    assert counter.frame_count == 1
 
 
 def test_sizes_that_depend_on_values(real_device):

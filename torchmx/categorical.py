@@ -124,18 +124,18 @@ def sample_categorical(
         (tensor([1, 0]), tensor([0., 0.]))
     """
     require_tensors(CALL, "logits", logits, key)
-    settings: dict[str, Any] = {
+    settings = {
         "temperature": _as_setting("temperature", temperature, 1, logits),
         "top_k": _as_setting("top_k", top_k, 0, logits),
         "top_p": _as_setting("top_p", top_p, 1, logits),
         "min_p": _as_setting("min_p", min_p, 0, logits),
     }
-    arguments = (logits, as_shape(CALL, shape), get_prob, as_dtype(CALL, dtype))
-    options: dict[str, Any] = {"replacement": replacement, "key": key, "generator": generator}
+    shape, dtype = as_shape(CALL, shape), as_dtype(CALL, dtype)
+    options: dict[str, Any] = dict(
+        settings, replacement=replacement, key=key, generator=generator, check=check
+    )
     if runs_directly(logits, key, *settings.values()):
-        results = categorical.sample(*arguments, **settings, **options, check=check, directly=True)
+        results = categorical.sample(logits, shape, get_prob, dtype, **options, directly=True)
     else:
-        results = torch.ops.torchmx.sample_categorical(
-            *arguments, **settings, **options, check=check
-        )
+        results = torch.ops.torchmx.sample_categorical(logits, shape, get_prob, dtype, **options)
     return (results[0], results[1]) if get_prob else results[0]

@@ -4,6 +4,7 @@ import torch
 
 from tests import oracles
 from tests.support import SIGNED, UNSIGNED, assert_same
+from torchmx._backend import cpu
 from torchmx.random import fold_in, key, split
 
 # From Random123: counter, key and output.
@@ -82,3 +83,8 @@ def test_seeds_use_all_64_bits():
 def test_bad_arguments_are_named(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_the_benchmarks_limit_generates_the_heads_of_a_real_stream():
+    heads, _ = oracles.heads_and_tails(key(0), oracles.POISSON, 5000)
+    assert cpu._keys.last_head(5000) % 2**32 == heads[-1]

@@ -50,7 +50,7 @@ def test_opcheck(name, real_device):
     assert calls
     for op, (args, kwargs) in calls.items():
         checks = ["test_schema", "test_autograd_registration", "test_faketensor"]
-        results = tree_leaves(op(*args, **kwargs))
+        results = [x for x in tree_leaves(op(*args, **kwargs)) if x is not None]
         # opcheck itself crashes on an integer result beside one that needs a gradient.
         crashes = any(x.requires_grad for x in results) and not results[0].is_floating_point()
         layout_varies = op is ops.hash_table_build.default and real_device.type == "cuda"

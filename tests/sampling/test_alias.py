@@ -4,6 +4,7 @@ import copy
 import io
 import itertools
 import math
+import pickle
 from fractions import Fraction
 
 import numpy as np
@@ -14,7 +15,7 @@ from hypothesis import strategies as st
 from torch.utils.data import DataLoader
 
 from tests import oracles
-from tests.support import assert_same
+from tests.support import DATA, assert_same
 from torchmx import AliasSampler, WeightedRandomSampler
 from torchmx.random import key, split
 
@@ -119,3 +120,11 @@ def test_without_replacement_each_index_comes_once():
     assert sorted(WeightedRandomSampler(torch.rand(70000) + 1, 70000, False)) == list(range(70000))
     with pytest.raises(ValueError, match="from weights, which has 1 positive weight"):
         list(WeightedRandomSampler([0, 1], 2, False))
+
+
+def test_the_stored_samplers_of_format_1_still_load():
+    folder, loaded = DATA / "format-1", AliasSampler([1])
+    loaded.load_state_dict(torch.load(folder / "alias-state.pt", weights_only=True))
+    for sampler in (loaded, pickle.loads((folder / "alias.pickle").read_bytes())):
+        shares = sampler.sample(80000).bincount() / 80000
+        assert shares.tolist() == pytest.approx([1 / 8, 0, 3 / 8, 4 / 8], abs=0.01)

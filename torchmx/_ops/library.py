@@ -43,6 +43,15 @@ def batch_first(tensor: Tensor, dim: int | None, size: int) -> Tensor:
     return tensor.expand(size, *tensor.shape) if dim is None else tensor.movedim(dim, 0)
 
 
+# In torch 2.11, torch.compiler.is_exporting() is true under torch.compile too, while the flag
+# behind it is right. Newer releases have no such flag.
+_HAS_EXPORT_FLAG = hasattr(torch.compiler, "_is_exporting_flag")
+
+
+def is_exporting() -> bool:
+    return torch.compiler._is_exporting_flag if _HAS_EXPORT_FLAG else torch.compiler.is_exporting()
+
+
 def runs_directly(*tensors: Tensor | None) -> bool:
     """Whether nothing could tell that a call skipped the dispatcher, which doubles its cost."""
     if (

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from torchmx._arguments import as_count, require_tensor
 from torchmx._dtypes import INTEGERS
+from torchmx._ops.library import is_exporting
 from torchmx.tables import MutableHashTable
 from torchmx.tables._entries import ops
 from torchmx.tables._structure import is_structured, map_stored
@@ -62,7 +63,7 @@ class HashEmbedding(nn.Module):
             return map_stored(CALL, ids, self.forward)
         ids = _as_int64(ids)
         if self.training:
-            if torch.compiler.is_exporting():
+            if is_exporting():
                 raise ValueError(f"{CALL}: call eval() before exporting, as training adds ids.")
             ops.hash_table_admit(self.table._handle, ids, self.num_embeddings)
         return nn.functional.embedding(self.rows(ids), self.weight, sparse=self.sparse)
@@ -73,7 +74,7 @@ class HashEmbedding(nn.Module):
             return map_stored(CALL, ids, self.rows)
         ids = _as_int64(ids)
         rows: Any
-        if torch.compiler.is_exporting():
+        if is_exporting():
             # Like the weights, the slots become tensors of the program.
             rows = self.table._store.entries.look_up(ids, self.table.default_value)
         else:

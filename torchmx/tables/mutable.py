@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torchmx._arguments import as_int
+from torchmx._ops.library import is_exporting
 from torchmx.strings import Strings, strings_of
 from torchmx.tables import _columns as columns
 from torchmx.tables._columns import Column, Schema
@@ -111,7 +112,7 @@ class MutableHashTable(StoredTable):
         return self._store.entries.count
 
     def _live(self) -> Tensor:
-        if torch.compiler.is_exporting():
+        if is_exporting():
             raise ValueError(
                 f"{self.name}: an exported program cannot hold a mutable table. Use its freeze()."
             )

@@ -123,7 +123,7 @@ def test_a_divergence_from_a_masked_category_is_infinite():
 def test_bad_parameters_are_refused():
     for arguments in [{}, {"probs": torch.tensor(1.0)}, {"probs": torch.tensor([2.0, -1])}]:
         with pytest.raises(ValueError, match="probs"):
-            # In torch 2.11, any use of torch.compile turns validation off by default.
+            # Any earlier use of torch.compile turns validation off by default.
             ours.Categorical(**arguments, validate_args=True)
     with pytest.raises(ValueError, match=r"logits\[1\] is nan"):
         ours.Categorical(logits=torch.tensor([0, math.nan]), validate_args=False).sample()

@@ -1,18 +1,20 @@
 """Draws from weights that are prepared once."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from torchmx._arguments import Shape, as_shape, require_tensor
+from torchmx._holder import Holder
 from torchmx._ops import alias
 from torchmx._ops.alias import CALL
 from torchmx._ops.checks import check_numeric, renamed
 from torchmx._ops.draws import key_for
 from torchmx._ops.library import runs_directly
 from torchmx._ops.multinomial import bad_weights
+from torchmx._state import pack, unpack
 from torchmx.random import fold_in
 from torchmx.replacements import multinomial
 
@@ -59,7 +61,7 @@ def _build_table(call: str, weights: Tensor) -> Tensor:
     return torch.stack([shares << (_SHARE_BITS - bits), aliases], -1)
 
 
-class AliasSampler(nn.Module):
+class AliasSampler(Holder):
     """Draws indices with replacement from fixed weights, in constant time for each draw.
 
     It holds 16 bytes a category, follows ``.to(device)``, and is saved in ``state_dict()``.
@@ -76,7 +78,6 @@ class AliasSampler(nn.Module):
         super().__init__()
         if not isinstance(weights, Tensor):
             weights = torch.tensor(weights, dtype=torch.float64)
-        # Not a buffer, which Module.type() would cast and AveragedModel would average.
         self._table = _build_table(CALL, weights)
 
     def sample(
@@ -107,26 +108,29 @@ class AliasSampler(nn.Module):
     def extra_repr(self) -> str:
         return f"categories={len(self._table)}"
 
-    def get_extra_state(self) -> Tensor:
-        return self._table
-
     def set_extra_state(self, state: Any) -> None:
-        require_tensor(CALL, "the saved table", state)
-        alias.check_table(state)
-        limits = state.new_tensor([2**_SHARE_BITS, len(state) - 1])
-        damaged = ((state < 0) | (state > limits)).any(-1)
+        arrays = unpack(CALL, state)
+        if list(arrays) != ["table"]:
+            raise ValueError(f"{CALL}: the state must hold a table, but holds {list(arrays)}.")
+        table = arrays["table"]
+        alias.check_table(table)
+        limits = table.new_tensor([2**_SHARE_BITS, len(table) - 1])
+        damaged = ((table < 0) | (table > limits)).any(-1)
         if damaged.any():
             cell = int(damaged.byte().argmax())
-            raise ValueError(f"{CALL}: the saved table is damaged: cell {cell} is {state[cell]}.")
-        device = state.device if self._table.is_meta else self._table.device
-        self._table = state.to(device, copy=True)
+            raise ValueError(f"{CALL}: the saved table is damaged: cell {cell} is {table[cell]}.")
+        self._table = table.to(self._device_for(table.device), copy=True)
 
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
-        device = fn(self._table.new_empty(0)).device
-        if self._table.is_meta:  # As in to_empty(): a state is yet to be loaded.
-            self._table = torch.zeros_like(self._table, device=device)
-        self._table = self._table.to(device)
-        return super()._apply(fn, recurse)
+    @property
+    def _device(self) -> torch.device:
+        return self._table.device
+
+    def _move(self, device: torch.device) -> None:
+        table = self._table
+        self._table = torch.zeros_like(table, device=device) if table.is_meta else table.to(device)
+
+    def _packed(self) -> Tensor:
+        return pack({"table": self._table}, self._device)
 
 
 class WeightedRandomSampler(torch.utils.data.WeightedRandomSampler):

@@ -39,7 +39,7 @@ def change_and_read(mutable, ids):
     mutable.clear()
     mutable.reserve(4)
     mutable.insert(ids, ids * 3)
-    before = mutable(ids)
+    before = mutable(ids + 1, ids)
     mutable.remove(ids[0])
     return before, mutable(ids), mutable.contains(ids), mutable.size()
 

@@ -17,6 +17,7 @@ from torch.utils.data import DataLoader
 from tests import oracles
 from tests.support import DATA, assert_same
 from torchmx import AliasSampler, WeightedRandomSampler
+from torchmx._state import pack
 from torchmx.random import key, split
 
 WEIGHTS = st.integers(0, 4) | st.floats(0, 1) | st.floats(0, 1.7e308)
@@ -25,7 +26,7 @@ WEIGHTS = st.integers(0, 4) | st.floats(0, 1) | st.floats(0, 1.7e308)
 @given(st.lists(WEIGHTS, min_size=1, max_size=60).filter(any))
 def test_the_table_holds_each_probability(weights):
     masses = [0] * len(weights)
-    for own, (share, alias) in enumerate(AliasSampler(weights).get_extra_state().tolist()):
+    for own, (share, alias) in enumerate(AliasSampler(weights)._table.tolist()):
         assert 0 <= share <= 2**62
         masses[own] += share
         masses[alias] += 2**62 - share
@@ -53,7 +54,7 @@ def test_a_boundary_within_a_unit_of_the_uniform_number(side, device):
     table[list(shares), 0] = torch.tensor(list(shares.values()))
     expected = [int(x) if x % 1 * 2**62 < shares[int(x)] else 0 for x in places]
     sampler = AliasSampler(torch.ones(1, device=device))
-    sampler.set_extra_state(table)
+    sampler.set_extra_state(pack({"table": table}, "cpu"))
     assert sampler.sample(len(places), key=key(2)).tolist() == expected
 
 
@@ -73,7 +74,11 @@ def test_it_is_saved_copied_and_moved_but_never_cast(real_device):
         assert_same(other.sample(999, key=key(1)), sampler.sample(999, key=key(1)))
     for damaged in [torch.tensor([[0, 1]]), torch.tensor([[-1, 0]]), torch.ones(3, 2)]:
         with pytest.raises(ValueError, match=r"AliasSampler: .*table"):
-            loaded.load_state_dict({"_extra_state": damaged})
+            loaded.load_state_dict({"_extra_state": pack({"table": damaged}, "cpu")})
+    later = sampler.state_dict()
+    later["_extra_state"][0] = 2
+    with pytest.raises(ValueError, match="format version is 2"):
+        loaded.load_state_dict(later)
 
 
 @pytest.mark.parametrize(

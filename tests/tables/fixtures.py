@@ -63,6 +63,9 @@ if __name__ == "__main__":
     folder.mkdir()
     torch.save(model().state_dict(), folder / "state.pt")
     (folder / "model.pickle").write_bytes(pickle.dumps(model()))
+    sampler = mx.AliasSampler([1, 0, 3, 4])
+    torch.save(sampler.state_dict(), folder / "alias-state.pt")
+    (folder / "alias.pickle").write_bytes(pickle.dumps(sampler))
     program = torch.export.export(Program(model()), INPUTS)
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)  # It holds the paths of the machine that exports.

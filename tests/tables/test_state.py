@@ -2,7 +2,9 @@
 
 import copy
 import io
+import json
 import pickle
+import struct
 
 import pytest
 import torch
@@ -11,6 +13,7 @@ from torch import nn
 from tests.support import DATA, assert_same
 from tests.tables import fixtures
 from torchmx import HashTable, MutableHashTable, TensorInitializer
+from torchmx._state import pack, unpack
 
 
 def model_with(keys, values, device="cpu"):
@@ -25,14 +28,37 @@ def saved_and_loaded(state):
     return torch.load(file, weights_only=True)
 
 
-def test_the_state_is_the_sorted_entries_and_a_version(device):
+def with_arrays(table, **changes):
+    """The table's state, with some arrays replaced, or left out for None."""
+    arrays = unpack("test", table.state_dict()["_extra_state"]) | changes
+    return pack({name: x for name, x in arrays.items() if x is not None}, "cpu")
+
+
+def laid_out(index, *arrays, version=1):
+    """A state, written from the manual's description."""
+    text = index if isinstance(index, bytes) else json.dumps(index).encode()
+    pieces = [struct.pack("<qq", version, len(text)), text, *arrays]
+    data = b"".join(piece + bytes(-len(piece) % 16) for piece in pieces)
+    return torch.tensor(list(data), dtype=torch.uint8)
+
+
+INDEX = {"initialized": ["bool", []], "keys": ["int64", [2]], "values": ["int64", [2]]}
+ARRAYS = [b"\1", struct.pack("<qq", -4, 9), struct.pack("<qq", 2, 1)]
+
+
+def test_the_state_is_a_version_and_the_sorted_entries_in_a_plain_tensor(device):
     state = model_with([9, -4], [1, 2], device)[0].state_dict()
-    assert {name: tensor.tolist() for name, tensor in state.items()} == {
-        "format_version": 1,
-        "initialized": True,
-        "keys": [-4, 9],
-        "values": [2, 1],
-    }
+    assert_same(state, {"_extra_state": laid_out(INDEX, *ARRAYS)})
+    assert type(state["_extra_state"]) is torch.Tensor
+    assert b"torchmx" not in pickle.dumps(state)
+
+
+@pytest.mark.parametrize("step", [1, 2])
+def test_a_state_may_lie_anywhere_in_memory(step):
+    state, table = laid_out(INDEX, *ARRAYS), MutableHashTable(torch.int64, torch.int64, 0)
+    moved = torch.empty(2 * len(state) + 1, dtype=torch.uint8)[1::step][: len(state)].copy_(state)
+    table.load_state_dict({"_extra_state": moved})
+    assert table([9, -4]).tolist() == [1, 2]
 
 
 @pytest.mark.parametrize("keys", [[], [5], [40, 30, 20, 10]])
@@ -47,37 +73,41 @@ def test_a_checkpoint_brings_its_vocabulary_to_a_table_of_any_size_or_order(keys
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        ({"format_version": torch.tensor(99)}, "format_version is 99.*upgrade torchmx"),
-        ({"format_version": torch.ones(2)}, r"format_version is \[1.0, 1.0\]"),
+        (laid_out(INDEX, *ARRAYS, version=99), "format version is 99.*upgrade torchmx"),
+        (laid_out(INDEX, *ARRAYS)[:-1], "damaged.*needs 16 bytes, and 15 are left"),
+        (laid_out(INDEX, *ARRAYS)[:9], "only 9 bytes"),
+        (laid_out(INDEX, *ARRAYS, b"more"), "16 bytes follow"),
+        (laid_out(INDEX, *ARRAYS).half(), "must be a dense vector of uint8"),
+        (laid_out(INDEX, *ARRAYS).to("meta"), "with data"),
+        (laid_out(b"[" * 10**5), "damaged"),
+        (laid_out([1]), "damaged"),
+        (laid_out(INDEX | {"keys": ["int64", [-2, -1]]}, *ARRAYS), "damaged"),
+        (laid_out(INDEX | {"keys": ["int64", [2**70]]}, *ARRAYS), "damaged"),
+        (laid_out(INDEX | {"keys": ["qint32", [4]]}, *ARRAYS), "damaged"),
+        ([1, 2], "must be a dense vector"),
         ({"keys": torch.tensor([1.0, 2.0])}, "the state maps torch.float32 to torch.int64"),
         ({"keys": torch.tensor([1, 1])}, "the key 1 is given two values"),
         ({"keys": torch.tensor(1)}, r"they have \(\) and \(2,\)"),
-        ({"keys": [1, 2]}, "keys must be a dense tensor"),
-        ({"keys": torch.arange(2, device="meta")}, "keys must be a dense tensor with data"),
         ({"values": torch.arange(3)}, r"they have \(2,\) and \(3,\)"),
         ({"values": torch.ones(2, 2).long()}, r"they have \(2,\) and \(2, 2\)"),
         ({"initialized": torch.tensor(False)}, "initialized is False, and there are 2 keys"),
-        ({"values": None}, "Missing key.*0.values"),
+        ({"initialized": torch.ones(2)}, "initialized must be a 0-dim bool"),
+        ({"values": None}, "not the state of a table"),
     ],
 )
 def test_a_damaged_state_is_refused_and_the_table_stays(damage, message, device):
-    state = model_with([1, 2], [3, 4]).state_dict() | {f"0.{k}": v for k, v in damage.items()}
+    if isinstance(damage, dict):
+        damage = with_arrays(model_with([1, 2], [3, 4])[0], **damage)
     model = model_with([7], [8], device)
-    with pytest.raises((ValueError, TypeError, RuntimeError), match=message):
-        model.load_state_dict({k: v for k, v in state.items() if v is not None})
+    with pytest.raises((ValueError, TypeError), match=f"Loading 0._extra_state: .*{message}"):
+        model.load_state_dict(model.state_dict() | {"0._extra_state": damage})
     assert model[0]([7, 1]).tolist() == [8, 0]
 
 
 def test_missing_and_unexpected_keys_are_reported_as_for_any_module():
     model = model_with([7], [8])
     result = model.load_state_dict({"0.stray": torch.ones(1)}, strict=False)
-    assert result.missing_keys == [
-        "0.format_version",
-        "0.initialized",
-        "0.keys",
-        "0.values",
-        "1.weight",
-    ]
+    assert result.missing_keys == ["0._extra_state", "1.weight"]
     assert result.unexpected_keys == ["0.stray"]
 
 
@@ -108,7 +138,8 @@ def test_casts_and_averaging_leave_keys_and_values_alone(device):
 def test_a_table_follows_its_module_to_the_meta_device():
     model = model_with([1], [2]).to("meta")
     assert model(torch.zeros(3, dtype=torch.int64, device="meta")).shape == (3, 2)
-    assert model.state_dict()["0.keys"].shape == (1,)
+    assert model.state_dict()["0._extra_state"].is_meta
+    model = copy.deepcopy(model)
     model.to_empty(device="cpu")
     with pytest.raises(ValueError, match="not initialized"):
         model[0]([1])
@@ -122,11 +153,12 @@ def test_a_table_follows_its_module_to_the_meta_device():
     [[0, 1, 9], [0, 5, 3], [1, 2, 3], [0, -1, 3], [], [0.0, 1.0, 3.0], [[0, 1, 3]], [0, 3]],
 )
 def test_damaged_offsets_are_refused_and_the_table_stays(field, offsets, device):
-    state = HashTable(TensorInitializer(["a", "bc"], ["d", "ef"]), "").state_dict()
+    saved = HashTable(TensorInitializer(["a", "bc"], ["d", "ef"]), "")
+    state = {"_extra_state": with_arrays(saved, **{field: torch.tensor(offsets)})}
     table = MutableHashTable(str, str, "?", device=device)
     table.insert(["x"], ["y"])
     with pytest.raises((ValueError, TypeError), match=r"offsets|must have shape"):
-        table.load_state_dict(state | {field: torch.tensor(offsets)})
+        table.load_state_dict(state)
     assert table(["x", "a"]).tolist() == ["y", "?"]
 
 

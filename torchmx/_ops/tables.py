@@ -11,6 +11,8 @@ from torchmx._ops.checks import check_dense, check_integers, check_same_device
 from torchmx._ops.library import define_kernel
 
 PAYLOAD_BYTES = 8
+# Tags, as in csrc/table.h.
+REMOVED, HEADER_TAGS = 1, 2
 # Words of the header.
 SEED, SIZE, CROWDED, PRESENT = 1, 2, 3, 4
 # The values of Change.

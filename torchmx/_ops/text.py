@@ -142,6 +142,10 @@ def _fake_take(
     return unknown_strings(rows.numel(), data)
 
 
+def offsets_of(lengths: Tensor) -> Tensor:
+    return torch.cat([lengths.new_zeros(1, dtype=torch.int64), lengths.cumsum(0)])
+
+
 def take(data: Tensor, offsets: Tensor, rows: Tensor, default: Tensor) -> tuple[Tensor, Tensor]:
     """Copy the strings that `rows` numbers, or `default` for -1. It waits for the device."""
     call = "take_strings"
@@ -156,7 +160,7 @@ def take(data: Tensor, offsets: Tensor, rows: Tensor, default: Tensor) -> tuple[
             raise ValueError(f"{call}: rows is damaged: it asks for string {row} of {last}.")
         raise _damaged(call, row, data, offsets)
     lengths = torch.where(present, ends - starts, len(default))
-    new_offsets = torch.cat([lengths.new_zeros(1), lengths.cumsum(0)])
+    new_offsets = offsets_of(lengths)
     out = data.new_empty(int(new_offsets[-1]))
     if len(out):
         backend_of(out).copy_strings(data, default, starts.where(present, -1), new_offsets, out)

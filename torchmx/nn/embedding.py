@@ -9,7 +9,6 @@ from torchmx._arguments import as_count, require_tensor
 from torchmx._dtypes import INTEGERS
 from torchmx._ops.library import is_exporting
 from torchmx.tables import MutableHashTable
-from torchmx.tables._entries import ops
 from torchmx.tables._structure import is_structured, map_stored
 from torchmx.tables.vocabulary import buckets_of
 
@@ -65,7 +64,7 @@ class HashEmbedding(nn.Module):
         if self.training:
             if is_exporting():
                 raise ValueError(f"{CALL}: call eval() before exporting, as training adds ids.")
-            ops.hash_table_admit(self.table._handle, ids, self.num_embeddings)
+            self.table._run("hash_table_admit", "admit", ids, self.num_embeddings)
         return nn.functional.embedding(self.rows(ids), self.weight, sparse=self.sparse)
 
     def rows(self, ids: Tensor) -> Tensor:

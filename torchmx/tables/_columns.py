@@ -1,6 +1,7 @@
 """Operations that are alike for a table's keys and values, be they tensors or strings."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -12,6 +13,8 @@ from torchmx._ops.tables import PAYLOAD_BYTES
 from torchmx.strings import Strings, strings_of, unpack
 
 Column = Tensor | Strings
+# Flat keys and their values.
+Pair = tuple[Column, Column]
 ColumnDtype = torch.dtype | type[str]
 
 
@@ -26,6 +29,9 @@ class Schema(NamedTuple):
         if self.key_dtype is str or not isinstance(self.value_dtype, torch.dtype):
             return False
         return not self.value_shape and self.value_dtype.itemsize <= PAYLOAD_BYTES
+
+    def empty(self, device: torch.device) -> Pair:
+        return _empty(self.key_dtype, (), device), _empty(*self[1:], device)
 
     def __str__(self) -> str:
         shape = f" of shape {self.value_shape}" if self.value_shape else ""
@@ -51,7 +57,7 @@ def schema_of(call: str, keys: Column, values: Column) -> Schema:
     return Schema(dtype_of(keys), dtype_of(values), tuple(values.shape[rank:]))
 
 
-def empty(dtype: ColumnDtype, shape: tuple[int, ...], device: torch.device) -> Column:
+def _empty(dtype: ColumnDtype, shape: tuple[int, ...], device: torch.device) -> Column:
     if isinstance(dtype, torch.dtype):
         return torch.empty((0, *shape), dtype=dtype, device=device)
     return Strings([]).to(device)
@@ -73,13 +79,30 @@ def flatten(column: Column, rank: int) -> Column:
     """Merge the first `rank` dimensions."""
     if isinstance(column, Strings):
         return strings_of(column.data, column.offsets)
+    if rank == 1:
+        return column
     return column.reshape(math.prod(column.shape[:rank]), *column.shape[rank:])
+
+
+def between(column: Column, start: int, end: int) -> Column:
+    if isinstance(column, Tensor):
+        return column[start:end]
+    offsets = column.offsets[start : end + 1]
+    return strings_of(column.data[offsets[0] : offsets[-1]], offsets - offsets[0])
+
+
+def concatenate(pieces: Sequence[Any]) -> Column:
+    """For strings, each piece must use all of its data."""
+    if isinstance(pieces[0], Tensor):
+        return torch.cat(list(pieces))
+    lengths = torch.cat([piece.offsets.diff() for piece in pieces])
+    return strings_of(torch.cat([piece.data for piece in pieces]), text.offsets_of(lengths))
 
 
 def take(column: Column, rows: Tensor) -> Column:
     if isinstance(column, Strings):
         return strings_of(*text.take(column.data, column.offsets, rows, column.data[:0]))
-    return as_signed(column)[rows].view(column.dtype)
+    return as_signed(column).index_select(0, rows).view(column.dtype)
 
 
 def copy(column: Column) -> Column:
@@ -102,7 +125,12 @@ def same(a: Column, b: Column) -> Tensor:
     return torch.tensor([x == y for x, y in pairs], dtype=torch.bool, device=a.device)
 
 
-def ascending_order(keys: Column) -> Tensor:
+def sorted_by_key(keys: Column, values: Column) -> Pair:
+    order = _ascending_order(keys)
+    return take(keys, order), take(values, order)
+
+
+def _ascending_order(keys: Column) -> Tensor:
     """Strings are ordered by their bytes."""
     if isinstance(keys, Strings):
         items = unpack(keys, decode=False)

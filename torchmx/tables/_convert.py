@@ -81,7 +81,12 @@ def as_queries(call: str, keys: Any, key_dtype: ColumnDtype, device: torch.devic
         column = as_tensor(call, "keys", keys, key_dtype).to(device)
     else:
         column = Strings(keys).to(device)
-    dtype = dtype_of(column)
+    check_queries(call, column, key_dtype)
+    return column
+
+
+def check_queries(call: str, keys: Column, key_dtype: ColumnDtype) -> None:
+    dtype = dtype_of(keys)
     if dtype is not key_dtype:
         found = f"{call}: the table's keys are {name_of(key_dtype)}, but these are {name_of(dtype)}"
         if key_dtype is str or dtype not in INTEGERS:
@@ -91,7 +96,6 @@ def as_queries(call: str, keys: Any, key_dtype: ColumnDtype, device: torch.devic
                 f"{found}, and the two read the top bit differently. "
                 f"Convert them with .to({key_dtype})."
             )
-    return column
 
 
 def never_stored(queries: Column, key_dtype: ColumnDtype) -> Tensor | None:
@@ -104,7 +108,7 @@ def never_stored(queries: Column, key_dtype: ColumnDtype) -> Tensor | None:
 def check_storable(call: str, keys: Column, key_dtype: ColumnDtype) -> None:
     if isinstance(keys, Strings) or not isinstance(key_dtype, torch.dtype):
         return
-    if _widens(keys.dtype, key_dtype):
+    if keys.dtype is key_dtype or _widens(keys.dtype, key_dtype):
         return
     info, wide = torch.iinfo(key_dtype), keys.long().flatten()
     outside = ((wide < info.min) | (wide > min(info.max, 2**63 - 1))).nonzero()
@@ -134,7 +138,7 @@ def as_values(call: str, name: str, data: Any, dtype: torch.dtype, device: torch
         check_dense(call, name, data)
         if data.dtype is not dtype and not _widens(data.dtype, dtype):
             raise TypeError(f"{call}: the table's values are {dtype}, but {name} is {data.dtype}.")
-        return data.detach().to(device, dtype)
+        return data.detach().to(device, dtype).resolve_conj()
     if isinstance(data, (bool, int, float, complex)):
         _check_holds(call, name, dtype, data)
         return torch.full((), data, dtype=dtype, device=device)

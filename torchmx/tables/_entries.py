@@ -9,16 +9,15 @@ import torch
 from torch import Tensor
 
 from torchmx._ops import tables as table_ops
+from torchmx._ops import text as text_ops
 from torchmx._ops.checks import place_of, subscript
 from torchmx._ops.library import runs_directly
-from torchmx._ops.tables import PRESENT, SEED, SIZE
-from torchmx._ops.text import IMPOSTOR
+from torchmx._ops.tables import HEADER_TAGS, PRESENT, SEED, SIZE
 from torchmx.strings import Strings, strings_of
 from torchmx.tables import _columns as columns
-from torchmx.tables._columns import Column, Schema
+from torchmx.tables._columns import Column, Pair, Schema
 
 ops: Any = torch.ops.torchmx
-HEADER_TAGS = 2  # As in csrc/table.h.
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,8 +48,11 @@ class Entries:
         if isinstance(keys, Tensor):
             return keys
         assert self.stored is not None
-        stored = (self.stored.data, self.stored.offsets)
-        ids: Tensor = ops.hash_table_identify(self.slots, keys.data, keys.offsets, *stored)
+        strings = (keys.data, keys.offsets, self.stored.data, self.stored.offsets)
+        direct = runs_directly(self.slots, keys.data, keys.offsets)
+        ids: Tensor = (text_ops.identify if direct else ops.hash_table_identify)(
+            self.slots, *strings
+        )
         return ids.view(keys.shape)
 
     def look_up(self, keys: Column, default: Tensor) -> Column:
@@ -65,13 +67,15 @@ class Entries:
         return values
 
     def contains(self, keys: Column) -> Tensor:
-        found: Tensor = ops.hash_table_contains(self.slots, self.identify(keys))
+        ids = self.identify(keys)
+        direct = runs_directly(self.slots, ids)
+        found: Tensor = (table_ops.contains if direct else ops.hash_table_contains)(self.slots, ids)
         return found
 
     def size(self) -> Tensor:
         return self.slots[0, SIZE].clone()
 
-    def unordered(self) -> tuple[Column, Column]:
+    def unordered(self) -> Pair:
         header, tags = self.slots[0], self.slots[1:, :4]
         if self.slots.is_meta:
             ids = self.slots.new_empty(self.count)
@@ -87,10 +91,8 @@ class Entries:
         values = columns.take(self.rows, rows)
         return keys if self.stored is None else columns.take(self.stored, rows), values
 
-    def export(self) -> tuple[Column, Column]:
-        keys, values = self.unordered()
-        order = columns.ascending_order(keys)
-        return columns.take(keys, order), columns.take(values, order)
+    def export(self) -> Pair:
+        return columns.sorted_by_key(*self.unordered())
 
     def equals(self, other: "Entries") -> bool:
         return (self.schema, self.count) == (other.schema, other.count) and all(
@@ -145,21 +147,26 @@ def index_strings(keys: Strings, seed: int) -> tuple[Tensor, Tensor] | None:
     ids = ops.hash_table_identify(ops.hash_table_build(keys.offsets[:0], None, seed), *strings)
     slots = ops.hash_table_build(ids, None, seed)
     repeats = int(slots[0, SIZE]) < len(ids)
-    if repeats and (ops.hash_table_identify(slots, *strings, *strings) == IMPOSTOR).any():
+    if repeats and (ops.hash_table_identify(slots, *strings, *strings) == text_ops.IMPOSTOR).any():
         return None
     return ids, slots
 
 
-def first_positions(ids: Tensor) -> Tensor:
-    """For each of a vector of integers, where the first one equal to it is."""
-    _, slots = index_keys(ids)
+def first_positions(keys: Column) -> Tensor:
+    """For each of some flat keys, where the first one equal to it is."""
+    ids, slots = index_keys(keys)
     first: Tensor = ops.hash_table_lookup(slots, ids, slots.new_zeros(()))
     return first
 
 
+def firsts(first: Tensor) -> Tensor:
+    """Given `first_positions`, the places of the keys that repeat no earlier one."""
+    return (first == torch.arange(len(first), device=first.device)).nonzero().flatten()
+
+
 def _without_repeats(
     call: str, ids: Tensor, keys: Column, values: Column, where: Callable[[int], str]
-) -> tuple[Column, Column]:
+) -> Pair:
     first, places = first_positions(ids), torch.arange(len(ids), device=ids.device)
     repeats, kept = places[first != places], places[first == places]
     differ = ~columns.same(columns.take(values, repeats), columns.take(values, first[repeats]))

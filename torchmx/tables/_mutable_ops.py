@@ -4,10 +4,10 @@ Every op declares that it mutates the handle, lookups too: compilers would other
 past an insert. Keys and values come as a tensor, or as strings' data and offsets.
 """
 
-import contextlib
+import math
 import secrets
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -18,10 +18,12 @@ from torchmx._ops.library import define_kernel
 from torchmx._ops.text import unknown_strings
 from torchmx.tables import _columns as columns
 from torchmx.tables._columns import Column
-from torchmx.tables._convert import as_queries, check_storable, never_stored
+from torchmx.tables._convert import check_queries, check_storable, never_stored
 from torchmx.tables._store import Store
 
 _stores: weakref.WeakValueDictionary[int, Store] = weakref.WeakValueDictionary()
+# By the op's name: a function of a name for messages, a store, and the op's arguments.
+KERNELS: dict[str, Callable[..., Any]] = {}
 
 
 def new_handle(store: Store) -> Tensor:
@@ -32,153 +34,150 @@ def new_handle(store: Store) -> Tensor:
         return torch.tensor(number, device="cpu")
 
 
-@contextlib.contextmanager
-def _opened(call: str, handle: Tensor) -> Iterator[Store]:
+def _store_of(call: str, handle: Tensor) -> Store:
     well_formed = handle.dtype is torch.int64 and handle.dim() == 0
     store = _stores.get(int(handle)) if well_formed else None
     if store is None:
         raise ValueError(f"{call}: handle is not that of a live table in this process.")
-    with store.lock:
-        if store.entries.slots.is_cuda:
-            # Another stream's insert may free these while this one's kernels still read them.
-            for tensor in store.entries.tensors():
-                tensor.record_stream(torch.cuda.current_stream(tensor.device))
-        yield store
-
-
-def _keys(call: str, store: Store, keys: Tensor, offsets: Tensor | None) -> Column:
-    slots = store.entries.slots
-    check_dense(call, "keys", keys)
-    check_same_device(call, "keys", keys, "the table", slots)
-    column = columns.from_parts(call, keys, offsets)
-    return as_queries(call, column, store.entries.schema.key_dtype, slots.device)
-
-
-def _flat_shape(keys: Tensor, offsets: Tensor | None) -> tuple[int, ...]:
-    return tuple(keys.shape) if offsets is None else (offsets.shape[0] - 1,)
-
-
-def _insert(
-    handle: Tensor,
-    keys: Tensor,
-    offsets: Tensor | None,
-    values: Tensor,
-    value_offsets: Tensor | None,
-) -> None:
-    call = "hash_table_insert"
-    with _opened(call, handle) as store:
-        schema = store.entries.schema
-        check_dense(call, "values", values)
-        check_same_device(call, "values", values, "keys", keys)
-        new_keys = _keys(call, store, keys, offsets)
-        new_values = columns.from_parts(call, values.detach(), value_offsets)
-        if columns.schema_of(call, new_keys, new_values)[1:] != schema[1:]:
-            raise TypeError(
-                f"{call}: the table maps {schema}, but these map "
-                f"{columns.schema_of(call, new_keys, new_values)}."
-            )
-        check_storable(call, new_keys, schema.key_dtype)
-        rank = len(new_keys.shape)
-        store.insert(columns.flatten(new_keys, rank), columns.flatten(new_values, rank))
-
-
-def _remove(handle: Tensor, keys: Tensor, offsets: Tensor | None) -> None:
-    with _opened("hash_table_remove", handle) as store:
-        queries = _keys("hash_table_remove", store, keys, offsets)
-        negative = never_stored(queries, store.entries.schema.key_dtype)
-        store.remove(queries if negative is None else keys[~negative])
-
-
-def _look_up(
-    call: str, handle: Tensor, keys: Tensor, offsets: Tensor | None, default: Tensor, strings: bool
-) -> Any:
-    with _opened(call, handle) as store:
-        schema = store.entries.schema
-        wanted = (str, ()) if strings else (default.dtype, tuple(default.shape))
-        if schema[1:] != wanted:
-            raise TypeError(f"{call}: the table maps {schema}, which this default does not suit.")
-        return store.entries.look_up(_keys(call, store, keys, offsets), default)
-
-
-def _find(handle: Tensor, keys: Tensor, offsets: Tensor | None, default: Tensor) -> Any:
-    return _look_up("hash_table_find", handle, keys, offsets, default, False)
-
-
-def _find_strings(handle: Tensor, keys: Tensor, offsets: Tensor | None, default: Tensor) -> Any:
-    return columns.parts_of(
-        _look_up("hash_table_find_strings", handle, keys, offsets, default, True)
-    )
-
-
-def _has(handle: Tensor, keys: Tensor, offsets: Tensor | None) -> Tensor:
-    with _opened("hash_table_has", handle) as store:
-        return store.entries.contains(_keys("hash_table_has", store, keys, offsets))
-
-
-def _size(handle: Tensor, beside: Tensor) -> Tensor:
-    with _opened("hash_table_size", handle) as store:
-        return store.entries.size().to(beside.device)
-
-
-def _reserve(handle: Tensor, n: int) -> None:
-    if not 0 <= n <= 2**40:
-        raise ValueError(f"hash_table_reserve: n must be from 0 to 2^40, but is {n}.")
-    with _opened("hash_table_reserve", handle) as store:
-        store.reserve(n)
-
-
-def _clear(handle: Tensor) -> None:
-    with _opened("hash_table_clear", handle) as store:
-        store.clear()
-
-
-def _admit(handle: Tensor, keys: Tensor, limit: int) -> None:
-    call = "hash_table_admit"
-    with _opened(call, handle) as store:
-        if store.entries.schema != (torch.int64, torch.int64, ()):
-            raise TypeError(f"{call}: the table must map int64 to int64: {store.entries.schema}.")
-        _keys(call, store, keys, None)
-        store.admit(keys.flatten().long(), limit)
+    return store
 
 
 def _refuse_vmap(*arguments: Any) -> None:
     raise ValueError("vmap cannot take a MutableHashTable. Use its freeze().")
 
 
-def _define(schema: str, run: Callable[..., Any], fake: Callable[..., Any] | None = None) -> None:
-    schema = "hash_table_" + schema.replace("(", "(Tensor(a!) handle", 1)
-    # These run Python and wait for the device, which a CUDA graph could not replay.
-    tags = (torch.Tag.cudagraph_unsafe,)
-    define_kernel(schema, run, fake or (lambda *arguments: None), _refuse_vmap, tags)
+def _op(name: str, arguments: str = "", results: str = "()", fake: Any = None) -> Any:
+    """Define `hash_table_<name>`. `arguments`, and those of `fake`, follow the handle."""
+    name = f"hash_table_{name}"
+    schema = ", ".join(filter(None, ["Tensor(a!) handle", arguments]))
+
+    def define(kernel: Callable[..., Any]) -> None:
+        def run(handle: Tensor, *rest: Any) -> Any:
+            store = _store_of(name, handle)
+            return store.run(kernel, name, store, *rest)
+
+        KERNELS[name] = kernel
+        define_kernel(
+            f"{name}({schema}) -> {results}",
+            run,
+            lambda handle, *rest: fake and fake(*rest),
+            _refuse_vmap,
+            # These run Python and wait for the device, which a CUDA graph could not replay.
+            (torch.Tag.cudagraph_unsafe,),
+        )
+
+    return define
 
 
-KEYS = ", Tensor keys, Tensor? offsets"
-_define(f"insert({KEYS}, Tensor values, Tensor? value_offsets) -> ()", _insert)
-_define(f"remove({KEYS}) -> ()", _remove)
-_define("reserve(, SymInt n) -> ()", _reserve)
-_define("clear() -> ()", _clear)
-_define("admit(, Tensor keys, SymInt limit) -> ()", _admit)
-_define(
-    "size(, Tensor beside) -> Tensor",
-    _size,
-    lambda handle, beside: beside.new_empty((), dtype=torch.int64),
-)
-_define(
-    f"has({KEYS}) -> Tensor",
-    _has,
-    lambda handle, keys, offsets: keys.new_empty(_flat_shape(keys, offsets), dtype=torch.bool),
-)
-_define(
-    f"find({KEYS}, Tensor default) -> Tensor",
-    _find,
-    lambda handle, keys, offsets, default: default.new_empty(
-        (*_flat_shape(keys, offsets), *default.shape)
-    ),
-)
-_define(
-    f"find_strings({KEYS}, Tensor default) -> (Tensor, Tensor)",
-    _find_strings,
-    lambda handle, keys, offsets, default: unknown_strings(
-        keys.numel() if offsets is None else offsets.shape[0] - 1, keys
-    ),
-)
+KEYS = "Tensor keys, Tensor? offsets"
+
+
+def _keys(call: str, store: Store, keys: Tensor, offsets: Tensor | None) -> Column:
+    check_dense(call, "keys", keys)
+    check_same_device(call, "keys", keys, "the table", store.entries.slots)
+    column = columns.from_parts(call, keys, offsets)
+    check_queries(call, column, store.entries.schema.key_dtype)
+    return column
+
+
+def _check_default(call: str, store: Store, default: Tensor, strings: bool) -> None:
+    schema = store.entries.schema
+    if schema[1:] != ((str, ()) if strings else (default.dtype, default.shape)):
+        raise TypeError(f"{call}: the table maps {schema}, which this default does not suit.")
+
+
+def _shape(keys: Tensor, offsets: Tensor | None) -> tuple[int, ...]:
+    return tuple(keys.shape) if offsets is None else (offsets.shape[0] - 1,)
+
+
+def _fake_presence(keys: Tensor, offsets: Tensor | None) -> Tensor:
+    return keys.new_empty(_shape(keys, offsets), dtype=torch.bool)
+
+
+def _fake_values(keys: Tensor, offsets: Tensor | None, default: Tensor) -> Tensor:
+    return default.new_empty((*_shape(keys, offsets), *default.shape))
+
+
+def _fake_both(keys: Tensor, offsets: Tensor | None, default: Tensor) -> tuple[Tensor, Tensor]:
+    return _fake_values(keys, offsets, default), _fake_presence(keys, offsets)
+
+
+def _fake_strings(keys: Tensor, offsets: Tensor | None, default: Tensor) -> tuple[Tensor, Tensor]:
+    return unknown_strings(math.prod(_shape(keys, offsets)), keys)
+
+
+@_op("has", KEYS, "Tensor", _fake_presence)
+def _has(call: str, store: Store, keys: Tensor, offsets: Tensor | None) -> Tensor:
+    return store.contains(_keys(call, store, keys, offsets))
+
+
+@_op("find", f"{KEYS}, Tensor default", "Tensor", _fake_values)
+def _find(call: str, store: Store, keys: Tensor, offsets: Tensor | None, default: Tensor) -> Any:
+    _check_default(call, store, default, False)
+    return store.look_up(_keys(call, store, keys, offsets), default)
+
+
+@_op("find_and_has", f"{KEYS}, Tensor default", "(Tensor, Tensor)", _fake_both)
+def _both(call: str, store: Store, keys: Tensor, offsets: Tensor | None, default: Tensor) -> Any:
+    _check_default(call, store, default, False)
+    return store.look_up_and_contains(_keys(call, store, keys, offsets), default)
+
+
+@_op("find_strings", f"{KEYS}, Tensor default", "(Tensor, Tensor)", _fake_strings)
+def _strings(call: str, store: Store, keys: Tensor, offsets: Tensor | None, default: Tensor) -> Any:
+    _check_default(call, store, default, True)
+    return columns.parts_of(store.look_up(_keys(call, store, keys, offsets), default))
+
+
+@_op("size", "Tensor beside", "Tensor", lambda beside: beside.new_empty((), dtype=torch.int64))
+def _size(call: str, store: Store, beside: Tensor) -> Tensor:
+    return beside.new_full((), store.size(), dtype=torch.int64)
+
+
+@_op("insert", f"{KEYS}, Tensor values, Tensor? value_offsets")
+def _insert(
+    call: str,
+    store: Store,
+    keys: Tensor,
+    offsets: Tensor | None,
+    values: Tensor,
+    value_offsets: Tensor | None,
+) -> None:
+    schema = store.entries.schema
+    check_dense(call, "values", values)
+    check_same_device(call, "values", values, "keys", keys)
+    new_keys = _keys(call, store, keys, offsets)
+    new_values = columns.from_parts(call, values.detach(), value_offsets)
+    given = columns.schema_of(call, new_keys, new_values)
+    if given[1:] != schema[1:]:
+        raise TypeError(f"{call}: the table maps {schema}, but these map {given}.")
+    check_storable(call, new_keys, schema.key_dtype)
+    rank = len(new_keys.shape)
+    store.insert(columns.flatten(new_keys, rank), columns.flatten(new_values, rank))
+
+
+@_op("remove", KEYS)
+def _remove(call: str, store: Store, keys: Tensor, offsets: Tensor | None) -> None:
+    queries = _keys(call, store, keys, offsets)
+    negative = never_stored(queries, store.entries.schema.key_dtype)
+    store.remove(queries if negative is None else keys[~negative])
+
+
+@_op("reserve", "SymInt n")
+def _reserve(call: str, store: Store, n: int) -> None:
+    if not 0 <= n <= 2**40:
+        raise ValueError(f"{call}: n must be from 0 to 2^40, but is {n}.")
+    store.reserve(n)
+
+
+@_op("clear")
+def _clear(call: str, store: Store) -> None:
+    store.clear()
+
+
+@_op("admit", "Tensor keys, SymInt limit")
+def _admit(call: str, store: Store, keys: Tensor, limit: int) -> None:
+    if store.entries.schema != (torch.int64, torch.int64, ()):
+        raise TypeError(f"{call}: the table must map int64 to int64: {store.entries.schema}.")
+    _keys(call, store, keys, None)
+    store.admit(keys.flatten().long(), limit)

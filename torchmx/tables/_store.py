@@ -7,20 +7,21 @@ failed one leaves the table as it was.
 
 import math
 import threading
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from torchmx._backend import backend_of
-from torchmx._ops.tables import INSERT, PRESENT, REHASH, REMOVE, SEED, SIZE
+from torchmx._ops.tables import INSERT, PRESENT, REHASH, REMOVE, REMOVED, SEED, SIZE
 from torchmx._ops.text import IMPOSTOR
 from torchmx.strings import Strings
 from torchmx.tables import _columns as columns
-from torchmx.tables._columns import Column, Schema
-from torchmx.tables._entries import Entries, build_entries, first_positions, index_strings
+from torchmx.tables._columns import Column, Pair, Schema
+from torchmx.tables._entries import Entries, build_entries, first_positions, firsts, index_strings
 
-REMOVED = 1  # As in csrc/table.h.
 # Of a bucket's four slots, how many may be taken on average. Doubling from there gives 46 bytes an
 # entry.
 KEYS_PER_BUCKET = 2.8
@@ -29,11 +30,36 @@ SLACK = 64
 
 
 class Store:
-    """Callers hold `lock` throughout a call, and pass keys and values that suit the schema."""
+    """Callers go through `run`, and pass keys and values that suit the schema."""
+
+    entries: Entries
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
         self.reserved = 0
+
+    def run(self, call: Callable[..., Any], *arguments: Any) -> Any:
+        with self.lock:
+            if self.entries.slots.is_cuda:
+                # Another stream's insert may free these while this one's kernels still read them.
+                for tensor in self.entries.tensors():
+                    tensor.record_stream(torch.cuda.current_stream(tensor.device))
+            return call(*arguments)
+
+    def look_up(self, keys: Column, default: Tensor) -> Column:
+        return self.entries.look_up(keys, default)
+
+    def contains(self, keys: Column) -> Tensor:
+        return self.entries.contains(keys)
+
+    def look_up_and_contains(self, keys: Column, default: Tensor) -> tuple[Column, Tensor]:
+        return self.entries.look_up(keys, default), self.entries.contains(keys)
+
+    def size(self) -> int:
+        return self.entries.count
+
+    def unordered(self) -> Pair:
+        return self.entries.unordered()
 
     def load(self, schema: Schema, device: torch.device, entries: Entries | None) -> None:
         """Take over these entries, or start empty."""
@@ -100,12 +126,17 @@ class Store:
 
     def admit(self, ids: Tensor, limit: int) -> None:
         """Number the new ones of a vector of ids, by first appearance, until there are `limit`."""
-        count = self.entries.count
-        if count < limit:
-            new = ids[~self.entries.contains(ids)]
-            places = torch.arange(len(new), device=new.device)
-            new = new[first_positions(new) == places][: limit - count]
-            self.insert(new, count + places[: len(new)])
+        self._number(self._newcomers(ids, limit))
+
+    def _newcomers(self, ids: Tensor, limit: int) -> Tensor:
+        room = limit - self.entries.count
+        new = ids[~self.entries.contains(ids)] if room > 0 else ids[:0]
+        return new[firsts(first_positions(new))[:room]] if len(new) else new
+
+    def _number(self, new: Tensor) -> None:
+        if len(new):
+            count = self.entries.count
+            self.insert(new, torch.arange(count, count + len(new), device=new.device))
 
     def _roomy(self, entries: Entries) -> int:
         return max(2 * entries.count, self.reserved)
@@ -116,8 +147,7 @@ class Store:
 
 
 def _no_entries(schema: Schema, device: torch.device) -> Entries:
-    keys = columns.empty(schema.key_dtype, (), device)
-    return build_entries("table", keys, columns.empty(*schema[1:], device))
+    return build_entries("table", *schema.empty(device))
 
 
 def _capacity(entries: Entries) -> int:

@@ -11,17 +11,13 @@ def is_structured(keys: Any) -> bool:
     return isinstance(keys, Tensor) and (keys.layout is not torch.strided or keys.is_nested)
 
 
-def map_stored(call: str, keys: Any, function: Callable[[Tensor], Any]) -> Tensor:
+def map_stored(call: str, keys: Any, function: Callable[[Tensor], Tensor]) -> Tensor:
     """A tensor with the structure of `keys`, and `function` of its stored entries as its own."""
     if keys.layout not in (torch.sparse_coo, torch.sparse_csr, torch.jagged):
         raise TypeError(f"{call}: keys must be dense, COO, CSR or jagged, not {keys.layout} ones.")
     # Coalescing would add up keys that share a place.
     stored = keys._values() if keys.layout is torch.sparse_coo else keys.values()
     values = function(stored)
-    if not isinstance(values, Tensor):
-        raise TypeError(
-            f"{call}: a sparse or jagged tensor cannot hold strings. Pass its values()."
-        )
     if keys.layout is torch.jagged:
         return torch.nested.nested_tensor_from_jagged(
             values, keys.offsets(), keys.lengths(), jagged_dim=keys._ragged_idx

@@ -70,6 +70,10 @@ class LookupTable(nn.Module):
         """
         call, own = f"{self.name}.lookup", self._default
         if is_structured(keys):
+            if self.value_dtype is str:
+                raise TypeError(
+                    f"{call}: a sparse or jagged tensor cannot hold strings. Pass its values()."
+                )
             return map_stored(call, keys, lambda stored: self.lookup(stored, default_value))
         keys = as_queries(call, keys, self.key_dtype, own.device)
         negative = never_stored(keys, self.key_dtype)
@@ -89,8 +93,9 @@ class LookupTable(nn.Module):
             )
         if default.dim() <= own.dim() and negative is None:
             return self._look_up(keys, default.expand_as(own))
-        found = self.contains(keys).reshape(keys.shape + (1,) * own.dim())
-        return torch.where(found, self._look_up(keys, own), default)
+        values, found = self._look_up_and_contains(keys)
+        found = found if negative is None else found & ~negative
+        return torch.where(found.reshape(keys.shape + (1,) * own.dim()), values, default)
 
     def forward(self, keys: Any, default_value: Any = None) -> Any:
         """The same as :meth:`lookup`."""
@@ -150,3 +155,6 @@ class LookupTable(nn.Module):
 
     def _contains(self, keys: Column) -> Tensor:
         raise NotImplementedError
+
+    def _look_up_and_contains(self, keys: Column) -> tuple[Tensor, Tensor]:
+        return self._look_up(keys, self._default), self._contains(keys)

@@ -153,8 +153,9 @@ class HashTable(StoredTable):
     def _contains(self, keys: Column) -> Tensor:
         return self._entries.contains(keys)
 
-    def _with_entries(self, use: Callable[[Entries | None], Any]) -> Any:
-        return use(self._cell.entries)
+    def _with_entries(self, use: Callable[[Entries], Any]) -> Any:
+        entries = self._cell.entries
+        return None if entries is None else use(entries)
 
     def _replace_entries(self, entries: Entries | None, private: bool) -> None:
         if private:

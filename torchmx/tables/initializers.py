@@ -4,11 +4,11 @@ from typing import Any
 
 import torch
 
+from torchmx._state import from_pickle, to_pickle
 from torchmx.strings import Strings
 from torchmx.tables._columns import Schema, schema_of
 from torchmx.tables._convert import as_column, as_stored_keys
 from torchmx.tables._entries import Entries, build_entries
-from torchmx.tables._state import from_bytes, to_bytes
 
 
 class Initializer:
@@ -56,7 +56,7 @@ class TensorInitializer(Initializer):
         return build_entries(call, self.keys, self.values)
 
     def __getstate__(self) -> list[Any]:
-        return [x if isinstance(x, Strings) else to_bytes(x) for x in (self.keys, self.values)]
+        return [x if isinstance(x, Strings) else to_pickle(x) for x in (self.keys, self.values)]
 
     def __setstate__(self, state: list[Any]) -> None:
-        self.keys, self.values = (x if isinstance(x, Strings) else from_bytes(*x) for x in state)
+        self.keys, self.values = (x if isinstance(x, Strings) else from_pickle(*x) for x in state)

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from torchmx._arguments import as_int
-from torchmx._ops.library import is_exporting
+from torchmx._ops.library import is_exporting, runs_directly
 from torchmx.strings import Strings, strings_of
 from torchmx.tables import _columns as columns
-from torchmx.tables._columns import Column, Schema
+from torchmx.tables._columns import Column, Schema, parts_of
 from torchmx.tables._convert import as_column_dtype, as_queries, as_values
 from torchmx.tables._entries import Entries, ops
-from torchmx.tables._mutable_ops import new_handle
+from torchmx.tables._mutable_ops import KERNELS, new_handle
 from torchmx.tables._store import Store
 from torchmx.tables._stored import StoredTable
 from torchmx.tables.hash_table import HashTable
@@ -39,6 +39,7 @@ class MutableHashTable(StoredTable):
     """
 
     _HOLDERS = ("_store", "_handle")
+    _NAME = "MutableHashTable"
 
     def __init__(
         self,
@@ -48,7 +49,7 @@ class MutableHashTable(StoredTable):
         *,
         device: torch.device | str | None = None,
     ) -> None:
-        name = "MutableHashTable"
+        name = self._NAME
         shape = default_value.shape if torch.is_tensor(default_value) else np.shape(default_value)
         schema = Schema(
             as_column_dtype(name, "key_dtype", key_dtype),
@@ -71,72 +72,82 @@ class MutableHashTable(StoredTable):
             values = as_values(call, "values", values, self.value_dtype, device)
         elif not isinstance(values, Strings):
             values = Strings(values).to(device)
-        wanted = keys.shape + self._schema.value_shape
+        wanted = keys.shape + (() if self.value_dtype is str else self._default.shape)
         if values.shape != wanted:
             raise ValueError(
                 f"{call}: values must have shape {tuple(wanted)}, not {tuple(values.shape)}."
             )
-        rank = len(keys.shape)
-        if isinstance(keys, Strings) or isinstance(values, Strings):
-            keys, values = columns.flatten(keys, rank), columns.flatten(values, rank)
-        ops.hash_table_insert(self._live(), *columns.parts_of(keys), *columns.parts_of(values))
+        if isinstance(keys, Strings) or isinstance(values, Strings):  # Ops take strings flat.
+            keys, values = (columns.flatten(column, len(keys.shape)) for column in (keys, values))
+        self._run("hash_table_insert", "insert", *parts_of(keys), *parts_of(values))
 
     def remove(self, keys: Any) -> None:
         """Remove keys. Absent ones are ignored."""
-        keys = as_queries(f"{self.name}.remove", keys, self.key_dtype, self._default.device)
-        ops.hash_table_remove(self._live(), *columns.parts_of(keys))
+        keys = as_queries(f"{self.name}.remove", keys, self.key_dtype, self._device)
+        self._run("hash_table_remove", "remove", *parts_of(keys))
 
     def reserve(self, n: int) -> None:
         """Make room for ``n`` entries in all, and keep it."""
-        ops.hash_table_reserve(self._live(), as_int(f"{self.name}.reserve", "n", n))
+        self._run("hash_table_reserve", "reserve", as_int(f"{self.name}.reserve", "n", n))
 
     def clear(self) -> None:
         """Remove every entry."""
-        ops.hash_table_clear(self._live())
+        self._run("hash_table_clear", "clear")
 
     def freeze(self) -> HashTable:
         """Return a copy as a :class:`HashTable`, which can be exported and used under ``vmap``."""
-        with self._store.lock:
-            initializer = TensorInitializer(*self._store.entries.unordered())
-        return HashTable(initializer, self.default_value)
+        pair = self._store.run(self._store.unordered)
+        return HashTable(TensorInitializer(*pair), self.default_value)
 
     def size(self) -> Tensor:
-        size: Tensor = ops.hash_table_size(self._live(), self._default)
+        size: Tensor = self._run("hash_table_size", "size", self._default)
         return size
 
     def export(self) -> tuple[Any, Any]:
-        with self._store.lock:
-            return self._store.entries.export()
+        return columns.sorted_by_key(*self._store.run(self._store.unordered))
 
     def __len__(self) -> int:
         return self._store.entries.count
 
-    def _live(self) -> Tensor:
+    def _run(self, op: str, method: str, *arguments: Any) -> Any:
+        if runs_directly(*[x for x in arguments if type(x) is not int]):
+            return self._store.run(KERNELS[op], f"{self.name}.{method}", self._store, *arguments)
         if is_exporting():
             raise ValueError(
                 f"{self.name}: an exported program cannot hold a mutable table. Use its freeze()."
             )
-        return self._handle
+        return getattr(ops, op)(self._handle, *arguments)
 
     def _look_up(self, keys: Column, default: Tensor | None) -> Any:
         default = self._default if default is None else default
-        arguments = (self._live(), *columns.parts_of(keys), default)
         if self.value_dtype is str:
-            data, offsets = ops.hash_table_find_strings(*arguments)
+            data, offsets = self._run("hash_table_find_strings", "lookup", *parts_of(keys), default)
             return strings_of(data, offsets, keys.shape)
-        return ops.hash_table_find(*arguments).view(keys.shape + default.shape)
+        return _shaped_by(keys, self._run("hash_table_find", "lookup", *parts_of(keys), default))
 
     def _contains(self, keys: Column) -> Tensor:
-        found: Tensor = ops.hash_table_has(self._live(), *columns.parts_of(keys))
-        return found.view(keys.shape)
+        return _shaped_by(keys, self._run("hash_table_has", "contains", *parts_of(keys)))
 
-    def _with_entries(self, use: Callable[[Entries | None], Any]) -> Any:
+    def _look_up_and_contains(self, keys: Column) -> tuple[Tensor, Tensor]:
+        # One op, so that no other thread's change falls between the two.
+        both = self._run("hash_table_find_and_has", "lookup", *parts_of(keys), self._default)
+        return _shaped_by(keys, both[0]), _shaped_by(keys, both[1])
+
+    def _with_entries(self, use: Callable[[Entries], Any]) -> Any:
         with self._store.lock:
             return use(self._store.entries)
 
+    def _new_store(self) -> Store:
+        return Store()
+
     def _replace_entries(self, entries: Entries | None, private: bool) -> None:
         if "_store" not in vars(self):
-            self._store = Store()
+            self._store = self._new_store()
             self._handle = new_handle(self._store)
         with self._store.lock:
-            self._store.load(self._schema, self._default.device, entries)
+            self._store.load(self._schema, self._device, entries)
+
+
+def _shaped_by(keys: Column, answers: Tensor) -> Tensor:
+    """Ops answer for strings as for a flat batch."""
+    return answers.view(keys.shape + answers.shape[1:]) if isinstance(keys, Strings) else answers

@@ -1,0 +1,62 @@
+"""The stored form of a sharded table, which docs/distributed.md describes.
+
+It has PARTS parts however many ranks there are, so that a loading rank can name its share before it
+has seen the checkpoint. Each is the state of a table, alone in a tuple:
+torch.distributed.checkpoint takes a tuple as one object of any size.
+"""
+
+import zlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchmx._state import check_version
+from torchmx.tables import _columns as columns
+from torchmx.tables._columns import Pair, Schema
+from torchmx.tables._state import from_state, to_state
+
+PARTS = 256
+CPU = torch.device("cpu")
+
+
+def checksum(state: Tensor) -> int:
+    return zlib.crc32(state.cpu().contiguous().numpy().data)
+
+
+def to_parts(schema: Schema, pair: Pair, numbers: Sequence[int]) -> dict[str, tuple[Tensor]]:
+    """Deal entries evenly to these parts, on the CPU: a loading rank may lack this one's GPU."""
+    keys, values = (column.to(CPU) for column in pair)
+    parts = {}
+    for i, number in enumerate(numbers):
+        start, end = (len(keys) * j // len(numbers) for j in (i, i + 1))
+        share = (columns.between(keys, start, end), columns.between(values, start, end))
+        parts[str(number)] = (to_state(schema, share, CPU),)
+    return parts
+
+
+def from_parts(call: str, state: Mapping[str, Any], schema: Schema, numbers: Sequence[int]) -> Pair:
+    """The entries of these parts."""
+    version, sums, parts = (state.get(name) for name in ("format_version", "checksums", "parts"))
+    check_version(call, version)
+    if not (isinstance(sums, list) and len(sums) == PARTS and isinstance(parts, Mapping)):
+        raise ValueError(f"{call}: the state is damaged: it needs parts and {PARTS} checksums.")
+    pairs = [schema.empty(CPU)]
+    for number in numbers:
+        part: Any = parts.get(str(number))
+        if not (isinstance(part, tuple) and len(part) == 1):
+            raise ValueError(
+                f"{call}: the state lacks part {number} of a sharded table: a rank's state_dict() "
+                "holds only its own share. Save and load it with torch.distributed.checkpoint, "
+                "whose dcp_to_torch_save joins the shares."
+            )
+        pair = from_state(f"{call}: part {number}", part[0], schema)
+        if pair is None or checksum(part[0]) != sums[number]:
+            raise ValueError(
+                f"{call}: part {number} is damaged, or from another save than the rest, as when a "
+                "save over an earlier checkpoint is cut short. Give each save a new folder."
+            )
+        pairs.append((pair[0].to(CPU), pair[1].to(CPU)))
+    keys, values = map(columns.concatenate, zip(*pairs, strict=True))
+    return keys, values

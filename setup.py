@@ -112,7 +112,9 @@ def cuda_library() -> list[Extension]:
     ]
 
 
-extensions = cuda_library() + modules("torchmx._native", ["processor", "packing", "cuda"], [])
+extensions = cuda_library() + modules(
+    "torchmx._native", ["processor", "direct", "packing", "cuda"], []
+)
 for name, flags in INSTRUCTION_SETS.items():
     extensions += modules(f"torchmx._native.{name}", KERNELS, flags)
 

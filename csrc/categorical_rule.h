@@ -13,9 +13,12 @@ namespace tmx {
 
 enum Setting : int { TEMPERATURE, TOP_K, TOP_P, MIN_P, SETTINGS };
 
+TMX_INLINE double neutral_setting(int which) { return which == TEMPERATURE || which == TOP_P; }
+
 struct CategoricalJob {
   Strided logits;
   Strided settings[SETTINGS];  // A value for each row, or null `data`.
+  double constants[SETTINGS];  // The value for all rows, where `data` is null.
   Keys keys;
   Samples out;       // Always int64.
   float* log_probs;  // One for each sample, or null. With replacement only.
@@ -25,8 +28,12 @@ struct CategoricalJob {
   bool replacement;
   bool weighted;  // Whether `logits` holds weights, to be raced with no settings.
 
-  TMX_INLINE double setting(int which, int64_t row, double otherwise) const {
-    return settings[which].data ? settings[which].real_at(row) : otherwise;
+  TMX_INLINE double setting(int which, int64_t row) const {
+    return settings[which].data ? settings[which].real_at(row) : constants[which];
+  }
+
+  TMX_INLINE bool may_apply(int which) const {
+    return settings[which].data || constants[which] != neutral_setting(which);
   }
 
   // The value of a category that cannot be drawn. Anything not at or above it is bad.
@@ -50,8 +57,8 @@ struct Settings {
 };
 
 TMX_INLINE Settings settings_of(const CategoricalJob& job, int64_t row) {
-  const double t = job.setting(TEMPERATURE, row, 1), k = job.setting(TOP_K, row, 0);
-  const double p = job.setting(TOP_P, row, 1), m = job.setting(MIN_P, row, 0);
+  const double t = job.setting(TEMPERATURE, row), k = job.setting(TOP_K, row);
+  const double p = job.setting(TOP_P, row), m = job.setting(MIN_P, row);
   const bool valid = t >= 0 && t <= DBL_MAX && k >= 0 && p >= 0 && p <= 1 && m >= 0 && m <= 1;
   constexpr double LEVELS = 1.4426950408889634 * (1 << LEVEL_BITS);
   if (t == 0) return {1, 0, 0, 1, LEVELS, valid};  // Keeps the first of the largest alone.

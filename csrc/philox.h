@@ -61,29 +61,53 @@ struct Uniform {
   uint64_t tail;
 };
 
-// The keys of a call. Each serves `draws_per_key` consecutive elements of the output.
+// The heads of four consecutive draws are the words of one block.
+TMX_INLINE uint32_t head_at(Philox heads, uint64_t number) {
+  const Block<uint32_t> bits = heads.block(number >> 2);
+  // Selects, since indexing by a variable would move the block out of a GPU's registers.
+  const uint32_t even = number & 2 ? bits.word[2] : bits.word[0];
+  const uint32_t odd = number & 2 ? bits.word[3] : bits.word[1];
+  return number & 1 ? odd : even;
+}
+
+// A draw's key, and its number among that key's draws.
+struct Ticket {
+  const uint64_t* key;
+  uint64_t number;
+};
+
+// The keys of a call. Each serves `draws_per_key` consecutive draws. Where the input is a shard of
+// a batch, a key has a third word: how many of its rows come before those that it serves here.
 struct Keys {
   const uint64_t* data;
-  int64_t draws_per_key;
-  int stream;
+  int64_t draws_per_key, draws_per_row;
+  int words, stream;
   int64_t skipped;  // The call's draws before draw 0, for a job that is a part of one.
 
-  TMX_INLINE Philox heads(int64_t key) const { return open_stream(data + 2 * key, stream); }
+  TMX_INLINE Ticket first_of(int64_t index) const {
+    const uint64_t* key = data + words * index;
+    return {key, words == 3 ? key[2] * draws_per_row : 0};
+  }
+
+  TMX_INLINE Ticket ticket(int64_t draw) const {
+    draw += skipped;
+    const Ticket first = first_of(draw / draws_per_key);
+    return {first.key, first.number + draw % draws_per_key};
+  }
+
+  TMX_INLINE Philox heads(Ticket of) const { return open_stream(of.key, stream); }
+
+  TMX_INLINE Block<uint32_t> tail_block(Ticket of) const {
+    return open_stream(of.key, stream + 1).block(of.number);
+  }
 
   TMX_INLINE uint32_t head(int64_t draw) const {
-    draw += skipped;
-    const int64_t index = draw % draws_per_key;
-    const Block<uint32_t> bits = heads(draw / draws_per_key).block(index >> 2);
-    // Selects, since indexing by a variable would move the block out of a GPU's registers.
-    const uint32_t even = index & 2 ? bits.word[2] : bits.word[0];
-    const uint32_t odd = index & 2 ? bits.word[3] : bits.word[1];
-    return index & 1 ? odd : even;
+    const Ticket own = ticket(draw);
+    return head_at(heads(own), own.number);
   }
 
   TMX_INLINE Uniform complete(int64_t draw, uint32_t head) const {
-    draw += skipped;
-    const Philox tails = open_stream(data + 2 * (draw / draws_per_key), stream + 1);
-    const Block<uint32_t> bits = tails.block(draw % draws_per_key);
+    const Block<uint32_t> bits = tail_block(ticket(draw));
     return {head, join(bits.word[0], bits.word[1])};
   }
 };

@@ -22,11 +22,16 @@ cdef extern from "philox.h" namespace "tmx" nogil:
     cppclass Philox:
         Block block(uint64_t index)
 
+    ctypedef struct Ticket:
+        const uint64_t* key
+        uint64_t number
+
     cppclass Keys:
         const uint64_t* data
-        int64_t draws_per_key, skipped
-        int stream
-        Philox heads(int64_t key)
+        int64_t draws_per_key, draws_per_row, skipped
+        int words, stream
+        Ticket first_of(int64_t index)
+        Philox heads(Ticket of)
         uint32_t head(int64_t draw)
         Uniform complete(int64_t draw, uint32_t head)
 

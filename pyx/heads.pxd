@@ -2,7 +2,7 @@
 from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from common cimport Block, Keys, Philox
+from common cimport Block, Keys, Philox, Ticket
 from lanes cimport LANES, load_ints, lowest_bit, signs
 
 
@@ -22,32 +22,37 @@ cdef enum:
     PADDED_TILE = TILE + 96
 
 
+cdef inline void fill_words(
+    Philox stream, uint64_t first, int64_t n, int32_t* words
+) noexcept nogil:
+    """Write `n` words of a stream from word `first` on, and up to a batch more."""
+    cdef int64_t done = 0, skipped
+    cdef PhiloxBatch batch
+    cdef Block block
+    while done < n and ((first + done) & 3 or n <= 12):
+        block = stream.block((first + done) >> 2)
+        skipped = (first + done) & 3
+        if skipped:
+            memcpy(words + done, block.word + skipped, 4 * (4 - skipped))
+        else:
+            memcpy(words + done, block.word, 16)
+        done += 4 - skipped
+    if done < n:
+        batch.open(stream)
+    while done < n:
+        batch.write((first + done) >> 2, words + done)
+        done += 4 * BATCH_BLOCKS
+
+
 cdef inline void fill_heads(
     const Keys* keys, int64_t start, int64_t n, int32_t* heads
 ) noexcept nogil:
     start += keys.skipped
-    cdef int64_t key = start // keys.draws_per_key, index = start % keys.draws_per_key
-    cdef int64_t count, done, skipped
-    cdef Philox stream
-    cdef PhiloxBatch batch
-    cdef Block block
+    cdef int64_t key = start // keys.draws_per_key, index = start % keys.draws_per_key, count
+    cdef Ticket first
     while n > 0:
-        count = min(n, keys.draws_per_key - index)
-        stream = keys.heads(key)
-        done = 0
-        while done < count and ((index + done) & 3 or count <= 12):
-            block = stream.block((index + done) >> 2)
-            skipped = (index + done) & 3
-            if skipped:
-                memcpy(heads + done, block.word + skipped, 4 * (4 - skipped))
-            else:
-                memcpy(heads + done, block.word, 16)
-            done += 4 - skipped
-        if done < count:
-            batch.open(stream)
-        while done < count:
-            batch.write((index + done) >> 2, heads + done)
-            done += 4 * BATCH_BLOCKS
+        count, first = min(n, keys.draws_per_key - index), keys.first_of(key)
+        fill_words(keys.heads(first), first.number + index, count, heads)
         heads += count
         n -= count
         key += 1

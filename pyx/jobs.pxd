@@ -40,15 +40,19 @@ cdef extern from "categorical_rule.h" namespace "tmx" nogil:
         MIN_P
         SETTINGS
 
+    double neutral_setting(int which)
+
     cppclass CategoricalJob:
         Strided logits
         Strided settings[SETTINGS]
+        double constants[SETTINGS]
         Keys keys
         Samples out
         float* log_probs
         double* cuts
         int64_t rows, categories, draws
         bint replacement, weighted
+        bint may_apply(int which)
         double masked()
         bint is_usable(double largest)
 
@@ -170,6 +174,11 @@ cdef inline char* all_of(tensor) except? NULL:
     return address_of(tensor, tensor.numel())
 
 
+cdef inline char* output_of(tensor) except? NULL:
+    """For a result, which is new or has been through `check_storage`."""
+    return <char*><uintptr_t>tensor.data_ptr()
+
+
 cdef inline int set_strided(Strided* strided, tuple view) except -1:
     """Drop dimensions of length 1 and merge those that lie end to end."""
     cdef int64_t size, stride, extent = 1
@@ -195,13 +204,22 @@ cdef inline int set_strided(Strided* strided, tuple view) except -1:
     return 0
 
 
-cdef inline int set_draws(Samples* out, Keys* keys, tuple view, key, int stream) except -1:
+cdef inline int set_samples(Samples* out, tuple view) except -1:
     tensor, out.dtype = view
     out.count = tensor.numel()
-    out.data = address_of(tensor, out.count)
-    cdef int64_t words = key.numel()
-    keys.data = <uint64_t*>address_of(key, words)
-    keys.draws_per_key = out.count // (words // 2)
+    out.data = output_of(tensor)
+    return 0
+
+
+cdef inline int set_keys(Keys* keys, key, int stream, int64_t rows, int64_t draws) except -1:
+    """For `draws` uniform numbers a row. `key` is a tensor of keys, or the bytes of one."""
+    cdef int64_t words = 2
+    if type(key) is bytes:
+        keys.data, keys.words = <uint64_t*><char*><bytes>key, 2
+    else:
+        words = key.numel()
+        keys.data, keys.words = <uint64_t*>address_of(key, words), key.size(-1)
+    keys.draws_per_row, keys.draws_per_key = draws, rows // (words // keys.words) * draws
     keys.stream, keys.skipped = stream, 0
     return 0
 
@@ -226,28 +244,28 @@ cdef inline int set_values(Values* values, tensor, int64_t width) except -1:
 cdef inline int set_derive_job(DeriveJob* job, parents, data, children, bint split) except -1:
     set_strided(&job.parents, parents)
     set_strided(&job.data, data)
-    job.children = <uint64_t*>all_of(children)
+    job.children = <uint64_t*>output_of(children)
     job.stream = SPLIT if split else FOLD_IN
     return 0
 
 
 cdef inline int set_poisson_job(PoissonJob* job, rates, key, out) except -1:
     set_strided(&job.rates, rates)
-    set_draws(&job.out, &job.keys, out, key, POISSON)
+    set_samples(&job.out, out)
     job.draws = job.out.count // job.rates.count
-    return 0
+    return set_keys(&job.keys, key, POISSON, job.rates.count, job.draws)
 
 
 cdef inline int set_multinomial_job(
     MultinomialJob* job, weights, key, out, int64_t categories, bint normalized
 ) except -1:
     set_strided(&job.weights, weights)
-    set_draws(&job.out, &job.keys, out, key, MULTINOMIAL)
+    set_samples(&job.out, out)
     job.categories = categories
     job.rows = job.weights.count // categories
     job.draws = job.out.count // job.rows
     job.normalized = normalized
-    return 0
+    return set_keys(&job.keys, key, MULTINOMIAL, job.rows, job.draws)
 
 
 cdef inline int set_categorical_job(
@@ -257,24 +275,26 @@ cdef inline int set_categorical_job(
     set_strided(&job.logits, logits)
     for i in range(SETTINGS):
         job.settings[i].data = NULL
-        if settings[i] is not None:
+        if type(settings[i]) is tuple:
             set_strided(&job.settings[i], settings[i])
-    set_draws(&job.out, &job.keys, out, key, MULTINOMIAL if replacement else RACE)
-    job.log_probs = <float*>(NULL if log_probs is None else all_of(log_probs))
-    job.cuts = <double*>(NULL if cuts is None else all_of(cuts))
+        else:
+            job.constants[i] = neutral_setting(i) if settings[i] is None else settings[i]
+    set_samples(&job.out, out)
+    job.log_probs = <float*>(NULL if log_probs is None else output_of(log_probs))
+    job.cuts = <double*>(NULL if cuts is None else output_of(cuts))
     job.categories = logits[0].shape[logits[0].dim() - 1]
     job.rows = job.logits.count // job.categories
     job.draws = job.out.count // job.rows
     job.replacement, job.weighted = replacement, weighted
-    if not replacement:
-        job.keys.draws_per_key = job.keys.draws_per_key // job.draws * job.categories
-    return 0
+    if replacement:
+        return set_keys(&job.keys, key, MULTINOMIAL, job.rows, job.draws)
+    return set_keys(&job.keys, key, RACE, job.rows, job.categories)
 
 
 cdef inline int set_alias_job(AliasJob* job, table, key, out) except -1:
     job.cells, job.count = <AliasCell*>all_of(table), table.shape[0]
-    set_draws(&job.out, &job.keys, out, key, ALIAS)
-    return 0
+    set_samples(&job.out, out)
+    return set_keys(&job.keys, key, ALIAS, job.out.count, 1)
 
 
 cdef inline int set_change_job(

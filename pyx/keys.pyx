@@ -29,7 +29,8 @@ def last_head(int64_t n):
     cdef Keys keys
     cdef int64_t start
     key[0] = key[1] = heads[0] = 0
-    keys.data, keys.draws_per_key, keys.stream, keys.skipped = key, n, POISSON, 0
+    keys.data, keys.words, keys.stream = key, 2, POISSON
+    keys.draws_per_key, keys.draws_per_row, keys.skipped = n, 1, 0
     for start from 0 <= start < n by TILE:
         fill_heads(&keys, start, min(TILE, n - start), heads)
     return heads[max(n - 1, 0) % TILE]

@@ -21,7 +21,7 @@ cdef inline bint are_short_and_plain(const CategoricalJob* job) noexcept nogil:
     cdef int i
     if not are_short(job.categories, job.draws) or not fits_float(job.logits.dtype):
         return False
-    if job.settings[TOP_K].data or job.settings[TOP_P].data or job.settings[MIN_P].data:
+    if job.may_apply(TOP_K) or job.may_apply(TOP_P) or job.may_apply(MIN_P):
         return False
     if job.settings[TEMPERATURE].data:
         for i in range(job.settings[TEMPERATURE].dims):

@@ -3,7 +3,7 @@
 import contextlib
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 from torch import Tensor
@@ -17,6 +17,11 @@ Dtype = torch.dtype | str | None
 INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1
 
 
+def is_tensor(value: Tensor | float | None) -> TypeGuard[Tensor]:
+    """For a value of one of these types. `isinstance(number, Tensor)` is slow."""
+    return value is not None and not isinstance(value, (float, int))
+
+
 def require_tensor(call: str, name: str, value: object) -> None:
     if not isinstance(value, Tensor):
         raise TypeError(f"{call}: {name} must be a tensor, but is a {type(value).__name__}.")
@@ -26,7 +31,7 @@ def require_tensors(call: str, name: str, data: Tensor, key: Tensor | None) -> N
     """For a sampler's input and key."""
     if type(data) is not Tensor:  # isinstance is slow on tensors.
         require_tensor(call, name, data)
-    if key is not None:
+    if key is not None and type(key) is not Tensor:
         require_tensor(call, "key", key)
 
 
@@ -71,7 +76,7 @@ def as_bits(call: str, name: str, value: Any) -> int:
 
 def as_shape(call: str, shape: Shape) -> list[int]:
     if isinstance(shape, (tuple, list)):
-        return [as_int(call, "each entry of shape", size) for size in shape] if shape else []
+        return [as_int(call, "each entry of shape", size) for size in shape]
     return [as_int(call, "shape, if not a tuple,", shape)]
 
 
@@ -81,3 +86,15 @@ def as_dtype(call: str, dtype: Dtype) -> torch.dtype | None:
     if isinstance(dtype, str) and dtype.removeprefix("torch.") in BY_NAME:
         return BY_NAME[dtype.removeprefix("torch.")]
     raise TypeError(f"{call}: dtype must be a torch.dtype or its name, but is {dtype!r}.")
+
+
+def sampler_arguments(
+    call: str, name: str, data: Tensor, key: Tensor | None, shape: Shape, dtype: Dtype
+) -> tuple[list[int], torch.dtype | None]:
+    """`shape` and `dtype`, once `data` and `key` are known to be tensors."""
+    if type(data) is not Tensor or key is not None:
+        require_tensors(call, name, data, key)
+    return (
+        [] if type(shape) is tuple and not shape else as_shape(call, shape),
+        None if dtype is None else as_dtype(call, dtype),
+    )

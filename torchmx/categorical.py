@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, overload
 import torch
 from torch import Tensor
 
-from torchmx._arguments import Dtype, Shape, as_dtype, as_int, as_shape, require_tensors
+from torchmx._arguments import Dtype, Shape, as_int, sampler_arguments
 from torchmx._ops import categorical
 from torchmx._ops.categorical import CALL, SETTINGS, bad_setting
-from torchmx._ops.library import runs_directly
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -28,8 +27,9 @@ class _Options(TypedDict, total=False):
     check: bool
 
 
-def _as_setting(name: str, value: Any, neutral: float, logits: Tensor) -> Tensor | None:
-    if value is None or isinstance(value, Tensor):
+def _as_setting(name: str, value: Any, neutral: float) -> Tensor | float | None:
+    """None if the setting does nothing."""
+    if value is None or (type(value) is not float and isinstance(value, Tensor)):
         return value
     if name == "top_k":
         value = as_int(CALL, name, value)
@@ -37,12 +37,8 @@ def _as_setting(name: str, value: Any, neutral: float, logits: Tensor) -> Tensor
         raise TypeError(f"{CALL}: {name} must be a number or a tensor, but is {value!r}.")
     if not 0 <= value <= SETTINGS[name][0]:
         raise bad_setting(name, (), value)
-    if value == neutral:
-        return None
-    dtype = torch.int64 if name == "top_k" else torch.float64
-    # torch.full would make a compiled function recompile for each new float.
-    setting: Tensor = torch.ones((), dtype=dtype, device=logits.device) * value
-    return setting
+    number: float = value if name == "top_k" or isinstance(value, float) else float(value)
+    return None if number == neutral else number
 
 
 @overload
@@ -123,19 +119,14 @@ def sample_categorical(
         >>> sample_categorical(logits, get_prob=True, top_p=0.5)
         (tensor([1, 0]), tensor([0., 0.]))
     """
-    require_tensors(CALL, "logits", logits, key)
-    settings = {
-        "temperature": _as_setting("temperature", temperature, 1, logits),
-        "top_k": _as_setting("top_k", top_k, 0, logits),
-        "top_p": _as_setting("top_p", top_p, 1, logits),
-        "min_p": _as_setting("min_p", min_p, 0, logits),
-    }
-    shape, dtype = as_shape(CALL, shape), as_dtype(CALL, dtype)
-    options: dict[str, Any] = dict(
-        settings, replacement=replacement, key=key, generator=generator, check=check
+    shape, dtype = sampler_arguments(CALL, "logits", logits, key, shape, dtype)
+    settings = (
+        _as_setting("temperature", temperature, 1),
+        _as_setting("top_k", top_k, 0),
+        _as_setting("top_p", top_p, 1),
+        _as_setting("min_p", min_p, 0),
     )
-    if runs_directly(logits, key, *settings.values()):
-        results = categorical.sample(logits, shape, get_prob, dtype, **options, directly=True)
-    else:
-        results = torch.ops.torchmx.sample_categorical(logits, shape, get_prob, dtype, **options)
+    results = categorical.sample(
+        logits, shape, get_prob, dtype or torch.int64, key, generator, check, settings, replacement
+    )
     return (results[0], results[1]) if get_prob else results[0]

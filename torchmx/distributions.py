@@ -8,16 +8,21 @@ import torch
 from torch import Tensor, distributions
 from torch.distributions.utils import broadcast_all, lazy_property
 
-from torchmx._arguments import require_tensor
+from torchmx._arguments import require_tensor, require_tensors
 from torchmx._dtypes import widened
+from torchmx._ops import categorical, multinomial, poisson
 
 __all__ = ["Categorical", "Poisson"]
 
-ops = torch.ops.torchmx
+
+def _flat(sample_shape: Sequence[int]) -> list[int]:
+    return [math.prod(sample_shape)] if len(sample_shape) else []
 
 
 def _samples_first(samples: Tensor, sample_shape: Sequence[int]) -> Tensor:
-    """From batch_shape + (count,) to sample_shape + batch_shape."""
+    """From batch_shape + _flat(sample_shape) to sample_shape + batch_shape."""
+    if not len(sample_shape):
+        return samples
     return samples.movedim(-1, 0).contiguous().view((*sample_shape, *samples.shape[:-1]))
 
 
@@ -92,11 +97,10 @@ class Categorical(distributions.Categorical):
         check: bool = True,
     ) -> Tensor:
         """``key`` may have leading dimensions equal to those of ``batch_shape``."""
-        op = ops.sample_categorical if self._from_logits else ops.sample_multinomial
-        shape = [math.prod(sample_shape)]
-        drawn = op(
-            self._given, shape, False, torch.int64, key=key, generator=generator, check=check
-        )
+        require_tensors("Categorical", "its parameter", self._given, key)
+        sampler = categorical.sample if self._from_logits else multinomial.sample
+        shape = _flat(sample_shape)
+        drawn = sampler(self._given, shape, False, torch.int64, key, generator, check)
         return _samples_first(drawn[0], sample_shape)
 
     def log_prob(self, value: Tensor) -> Tensor:
@@ -152,10 +156,9 @@ class Poisson(distributions.Poisson):
         check: bool = True,
     ) -> Tensor:
         """``key`` may have leading dimensions equal to those of ``batch_shape``."""
-        shape, dtype = [math.prod(sample_shape)], self.rate.dtype
-        counts = ops.sample_poisson(
-            self.rate, shape, dtype, key=key, generator=generator, check=check
-        )
+        require_tensors("Poisson", "rate", self.rate, key)
+        shape = _flat(sample_shape)
+        counts = poisson.sample(self.rate, shape, self.rate.dtype, key, generator, check)
         return _samples_first(counts, sample_shape)
 
     def log_prob(self, value: Tensor) -> Tensor:

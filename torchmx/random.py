@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from torchmx._arguments import as_bits, as_int, require_tensor
+from torchmx._ops import keys
 
 __all__ = ["fold_in", "key", "split"]
 
@@ -31,8 +32,7 @@ def split(key: Tensor, n: int = 2) -> Tensor:
         torch.Size([5, 2])
     """
     require_tensor("split", "key", key)
-    children: Tensor = torch.ops.torchmx.split(key, as_int("split", "n", n))
-    return children
+    return keys.split(key, as_int("split", "n", n))
 
 
 def fold_in(key: Tensor, data: int | Tensor) -> Tensor:
@@ -51,5 +51,4 @@ def fold_in(key: Tensor, data: int | Tensor) -> Tensor:
     if not isinstance(data, Tensor):
         bits = as_bits("fold_in", "data", data)
         data = torch.full((), bits, dtype=torch.int64, device=key.device)
-    children: Tensor = torch.ops.torchmx.fold_in(key, data)
-    return children
+    return keys.fold_in(key, data)

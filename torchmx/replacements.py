@@ -8,8 +8,6 @@ from torchmx._ops import multinomial as _multinomial
 from torchmx._ops import poisson as _poisson
 from torchmx._ops import race
 from torchmx._ops.checks import renamed
-from torchmx._ops.draws import key_for
-from torchmx._ops.library import runs_directly
 from torchmx._out import as_outs, deliver
 
 __all__ = ["multinomial", "poisson"]
@@ -49,20 +47,15 @@ def multinomial(
     require_tensors(call, "input", input, key)
     outs = as_outs(call, out, 1)
     draws = as_count(call, "num_samples", num_samples)
-    key = key_for(call, input, key, generator)
-    samples: Tensor
     if replacement or draws == 1:
         try:
-            if runs_directly(input, key):
-                samples = _multinomial.draw(input, key, [draws], torch.int64, False, check)
-            else:
-                (samples,) = torch.ops.torchmx.sample_multinomial(
-                    input, [draws], False, torch.int64, key=key, check=check
-                )
+            (samples,) = _multinomial.sample(
+                input, [draws], False, torch.int64, key, generator, check
+            )
         except (ValueError, TypeError) as error:
             raise renamed(error, call, "data", "input") from None
     else:
-        samples = torch.ops.torchmx._race(input.detach(), key, draws, check)
+        samples = race.sample(input, draws, key, generator, check)
     if outs and outs[0].numel() == 0 and outs[0].dtype is samples.dtype:
         outs[0].resize_(samples.shape)
     return deliver(call, [samples], outs)[0] if outs else samples
@@ -89,13 +82,7 @@ def poisson(
         tensor([0., 0.], dtype=torch.float64)
     """
     require_tensors("poisson", "input", input, key)
-    key = key_for("poisson", input, key, generator)
     try:
-        if runs_directly(input, key):
-            return _poisson.draw(input, key, [], input.dtype, check)
-        counts: Tensor = torch.ops.torchmx.sample_poisson(
-            input, [], input.dtype, key=key, check=check
-        )
+        return _poisson.sample(input, [], input.dtype, key, generator, check)
     except (ValueError, TypeError) as error:
         raise renamed(error, "poisson", "lam", "input") from None
-    return counts

@@ -6,10 +6,8 @@ from typing import Literal, overload
 import torch
 from torch import Tensor
 
-from torchmx._arguments import Dtype, Shape, as_dtype, as_shape, require_tensors
+from torchmx._arguments import Dtype, Shape, sampler_arguments
 from torchmx._ops import multinomial, poisson
-from torchmx._ops.draws import key_for
-from torchmx._ops.library import runs_directly
 from torchmx._out import Out, as_outs, deliver
 from torchmx.numpy_scope import check_legacy_shape, thread
 
@@ -50,20 +48,14 @@ def sample_poisson(
                 [ 999596, 1000833]])
     """
     call = poisson.CALL
-    require_tensors(call, "lam", lam, key)
+    shape, dtype = sampler_arguments(call, "lam", lam, key, shape, dtype)
     if not thread.mode.numpy_shape:
         check_legacy_shape(call, "lam", lam)
+    if out is None:
+        return poisson.sample(lam, shape, dtype or poisson.DEFAULT_DTYPE, key, generator, check)
     outs = as_outs(call, out, 1)
-    first = outs[0] if outs else None
-    shape = as_shape(call, shape)
-    dtype = as_dtype(call, dtype) or (poisson.DEFAULT_DTYPE if first is None else first.dtype)
-    if runs_directly(lam, key, first):
-        counts = poisson.draw(lam, key_for(call, lam, key, generator), shape, dtype, check, first)
-    else:
-        counts = torch.ops.torchmx.sample_poisson(
-            lam, shape, dtype, key=key, generator=generator, check=check
-        )
-    return deliver(call, [counts], outs)[0] if outs else counts
+    counts = poisson.sample(lam, shape, dtype or outs[0].dtype, key, generator, check, outs[0])
+    return deliver(call, [counts], outs)[0]
 
 
 @overload
@@ -145,22 +137,15 @@ def sample_multinomial(
                 [0, 0, 0]], dtype=torch.int32)
     """
     call = multinomial.CALL
-    require_tensors(call, "data", data, key)
-    outs = as_outs(call, out, 2 if get_prob else 1)
+    shape, dtype = sampler_arguments(call, "data", data, key, shape, dtype)
+    outs = () if out is None else as_outs(call, out, 2 if get_prob else 1)
     first = outs[0] if outs else None
-    shape = as_shape(call, shape)
     if not thread.mode.numpy_shape:
         check_legacy_shape(call, "data", data)
         if data.dim() == 1 and not shape:
             shape = [1]
-    dtype = as_dtype(call, dtype) or multinomial.DEFAULT_DTYPE
-    if not get_prob and runs_directly(data, key, first):
-        key = key_for(call, data, key, generator)
-        results = [multinomial.draw(data, key, shape, dtype, False, check, first)]
-    else:
-        results = torch.ops.torchmx.sample_multinomial(
-            data, shape, get_prob, dtype, key=key, generator=generator, check=check
-        )
+    dtype = dtype or multinomial.DEFAULT_DTYPE
+    results = multinomial.sample(data, shape, get_prob, dtype, key, generator, check, first)
     if outs:
         results = deliver(call, results, outs)
     return (results[0], results[1]) if get_prob else results[0]

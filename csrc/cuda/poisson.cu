@@ -42,6 +42,21 @@ __device__ __forceinline__ Quad<Real> rates_of(const PoissonJob& job, int64_t dr
   return rates;
 }
 
+// A shard's draws may start within a block.
+__device__ __forceinline__ Block<uint32_t> four_heads(const Keys& keys, int64_t key, int64_t quad) {
+  const Ticket first = keys.first_of(key);
+  const uint64_t number = first.number + 4 * quad;
+  Block<uint32_t> heads = keys.heads(first).block(number >> 2);
+  if (number & 3) {
+    Block<uint32_t> next = keys.heads(first).block((number + 3) >> 2);
+    for (int shifts = number & 3; shifts > 0; --shifts) {
+      heads = {{heads.word[1], heads.word[2], heads.word[3], next.word[0]}};
+      next = {{next.word[1], next.word[2], next.word[3], 0}};
+    }
+  }
+  return heads;
+}
+
 // `Real` holds every value of the rates' dtype.
 template <class Real>
 __global__ void __launch_bounds__(THREADS)
@@ -53,7 +68,7 @@ __global__ void __launch_bounds__(THREADS)
     const int64_t block = quad - key * quads_per_key, draw = key * per_key + 4 * block;
     const int count = int(least(per_key - 4 * block, int64_t(4)));
     const Quad<Real> rates = rates_of<Real>(job, draw, count);
-    const Block<uint32_t> heads = job.keys.heads(key).block(block);
+    const Block<uint32_t> heads = four_heads(job.keys, key, block);
     // Judging by all four rates makes neighbouring threads likelier to take the same branch.
     const bool small = greatest(greatest(rates.at[0], rates.at[1]),
                                 greatest(rates.at[2], rates.at[3])) < SUM_MAX_RATE;

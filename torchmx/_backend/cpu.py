@@ -6,7 +6,16 @@ from types import ModuleType
 
 from torch import Tensor
 
-from torchmx._backend.views import CategoricalJob, Pair, either_view, packed, packed_pair, view_of
+from torchmx._backend.views import (
+    CategoricalJob,
+    Key,
+    Pair,
+    either_view,
+    key_view,
+    packed,
+    packed_pair,
+    view_of,
+)
 from torchmx._native.processor import runs_avx2
 
 
@@ -43,18 +52,18 @@ def derive_keys(parents: Tensor, data: Tensor, children: Tensor, split: bool) ->
     _keys.derive(view_of(parents), view_of(data), children, split)
 
 
-def poisson(rates: Tensor, key: Tensor, out: Tensor, check: bool) -> int | None:
+def poisson(rates: Tensor, key: Key, out: Tensor, check: bool) -> int | None:
     """With `check`, return the index of the first bad element of `out`, if there is one."""
-    bad: int | None = _poisson.sample(view_of(rates), packed(key), view_of(out), check)
+    bad: int | None = _poisson.sample(view_of(rates), key_view(key), view_of(out), check)
     return bad if check else None
 
 
 def multinomial(
-    weights: Tensor, key: Tensor, out: Tensor, normalized: bool, check: bool
+    weights: Tensor, key: Key, out: Tensor, normalized: bool, check: bool
 ) -> int | None:
     """With `check`, return the index of the first bad row, if there is one."""
     bad: int | None = _multinomial.sample(
-        view_of(weights), packed(key), view_of(out), weights.shape[-1], normalized, check
+        view_of(weights), key_view(key), view_of(out), weights.shape[-1], normalized, check
     )
     return bad if check else None
 
@@ -65,8 +74,8 @@ def categorical(job: CategoricalJob, check: bool) -> int | None:
     return bad if check else None
 
 
-def alias(table: Tensor, key: Tensor, out: Tensor) -> None:
-    _alias.sample(packed(table), packed(key), view_of(out))
+def alias(table: Tensor, key: Key, out: Tensor) -> None:
+    _alias.sample(packed(table), key_view(key), view_of(out))
 
 
 def change_table(

@@ -10,7 +10,16 @@ import torch
 from torch import Tensor
 
 from torchmx._arguments import INT64_MAX
-from torchmx._backend.views import CategoricalJob, Pair, either_view, packed, packed_pair, view_of
+from torchmx._backend.views import (
+    CategoricalJob,
+    Key,
+    Pair,
+    either_view,
+    key_view,
+    packed,
+    packed_pair,
+    view_of,
+)
 from torchmx._native.cuda import Library
 
 
@@ -53,22 +62,22 @@ class Cuda:
         arguments = (view_of(parents), view_of(data), children, split)
         self._queue(self._library.derive, children, False, *arguments)
 
-    def poisson(self, rates: Tensor, key: Tensor, out: Tensor, check: bool) -> int | None:
-        arguments = (view_of(rates), packed(key), view_of(out))
+    def poisson(self, rates: Tensor, key: Key, out: Tensor, check: bool) -> int | None:
+        arguments = (view_of(rates), key_view(key), view_of(out))
         return self._queue(self._library.poisson, out, check, *arguments)
 
     def multinomial(
-        self, weights: Tensor, key: Tensor, out: Tensor, normalized: bool, check: bool
+        self, weights: Tensor, key: Key, out: Tensor, normalized: bool, check: bool
     ) -> int | None:
-        arguments = (view_of(weights), packed(key), view_of(out), weights.shape[-1], normalized)
+        arguments = (view_of(weights), key_view(key), view_of(out), weights.shape[-1], normalized)
         return self._queue(self._library.multinomial, out, check, *arguments, _allocator(out))
 
     def categorical(self, job: CategoricalJob, check: bool) -> int | None:
         arguments = (*job.arguments(), _allocator(job.out))
         return self._queue(self._library.categorical, job.out, check, *arguments)
 
-    def alias(self, table: Tensor, key: Tensor, out: Tensor) -> None:
-        self._queue(self._library.alias, out, False, packed(table), packed(key), view_of(out))
+    def alias(self, table: Tensor, key: Key, out: Tensor) -> None:
+        self._queue(self._library.alias, out, False, packed(table), key_view(key), view_of(out))
 
     def change_table(
         self, change: int, slots: Tensor, keys: Tensor, values: Tensor | None, seed: int

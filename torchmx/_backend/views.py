@@ -5,21 +5,21 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from torchmx._dtypes import CODES
-
-MAX_DIMS = 16  # As in csrc/tensors.h.
+from torchmx._arguments import is_tensor
+from torchmx._native.direct import view_of as view_of
 
 # The data and offsets of strings.
 Pair = tuple[Tensor, Tensor]
-
-
-def view_of(tensor: Tensor) -> tuple[Tensor, int]:
-    """A tensor with the code of its dtype, for pyx/jobs.pxd."""
-    return tensor.contiguous() if tensor.dim() > MAX_DIMS else tensor, CODES[tensor.dtype]
+# A tensor of keys, or the bytes of one that pyx/direct.pyx has drawn.
+Key = Tensor | bytes
 
 
 def packed(tensor: Tensor | None) -> Tensor | None:
     return None if tensor is None else tensor.contiguous()
+
+
+def key_view(key: Key) -> Key:
+    return key if isinstance(key, bytes) else key.contiguous()
 
 
 def packed_pair(strings: Pair | None) -> Pair | None:
@@ -31,19 +31,22 @@ def either_view(keys: Tensor | Pair) -> tuple[Pair | None, tuple[Tensor, int] | 
 
 
 class CategoricalJob(NamedTuple):
-    """As in csrc/categorical_rule.h. Each setting has the batch's shape, or is None."""
+    """As in csrc/categorical_rule.h. A setting is a number, or broadcasts to the batch."""
 
     logits: Tensor
-    key: Tensor
+    key: Key
     out: Tensor
-    settings: Sequence[Tensor | None] = (None,) * 4
     log_probs: Tensor | None = None
     cuts: Tensor | None = None
+    settings: Sequence[Tensor | float | None] = (None,) * 4
     replacement: bool = False
     weighted: bool = False
 
     def arguments(self) -> tuple[Any, ...]:
-        settings = [None if setting is None else view_of(setting) for setting in self.settings]
-        inputs = (view_of(self.logits), settings, packed(self.key))
+        settings = [
+            view_of(x.expand(self.logits.shape[:-1])) if x is not None and is_tensor(x) else x
+            for x in self.settings
+        ]
+        inputs = (view_of(self.logits), settings, key_view(self.key))
         outputs = (view_of(self.out), self.log_probs, self.cuts)
         return *inputs, *outputs, self.replacement, self.weighted

@@ -8,9 +8,10 @@ from torch import Tensor
 
 from torchmx._backend import backend_of
 from torchmx._ops.checks import check_dense
-from torchmx._ops.draws import samples_shape
+from torchmx._ops.draws import key_for, samples_shape
 from torchmx._ops.keys import keys_first
-from torchmx._ops.library import define_kernel
+from torchmx._ops.library import define_kernel, runs_directly
+from torchmx._ops.shards import LocalRows, is_sharded
 
 CALL = "AliasSampler"
 MAX_CATEGORIES_LOG2 = 32  # A head must be able to reach every cell.
@@ -38,6 +39,20 @@ def draw(table: Tensor, key: Tensor, shape: Sequence[int]) -> Tensor:
     samples = _allocate(table, key, shape)
     if samples.numel():
         backend_of(table).alias(table, key, samples)
+    return samples
+
+
+def sample(
+    table: Tensor, shape: Sequence[int], key: Tensor | None, generator: torch.Generator | None
+) -> Tensor:
+    """The op, by the quickest route. The batch is that of the keys."""
+    key = key_for(CALL, table, key, generator)
+    if runs_directly(table, key):
+        return draw(table, key, shape)
+    if is_sharded(key):
+        rows = LocalRows(CALL, key, key.dim() - 1)
+        return rows.whole(sample(table, shape, rows.of(key, key.dim() - 1), None))
+    samples: Tensor = torch.ops.torchmx._alias(table, key, shape)
     return samples
 
 

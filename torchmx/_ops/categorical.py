@@ -2,15 +2,16 @@
 
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from torchmx._arguments import is_tensor
 from torchmx._backend import backend_of
-from torchmx._backend.views import CategoricalJob
+from torchmx._backend.views import CategoricalJob, Key
 from torchmx._ops.checks import (
     check_integers,
     check_numeric,
@@ -19,12 +20,13 @@ from torchmx._ops.checks import (
     place_of,
     subscript,
 )
-from torchmx._ops.draws import key_for, samples_shape
+from torchmx._ops.draws import key_for, may_mark, plain_call, samples_shape, with_key
 from torchmx._ops.keys import keys_first
-from torchmx._ops.library import batch_first, define_composite, define_kernel
-from torchmx._ops.log_probs import filtered_log_probs
+from torchmx._ops.library import batch_first, define_composite, define_kernel, runs_directly
+from torchmx._ops.log_probs import chunked_log_probs, filtered_log_probs
 from torchmx._ops.multinomial import check_categories, row_name
 from torchmx._ops.race import MAX_CATEGORIES_LOG2, too_few
+from torchmx._ops.shards import is_sharded
 
 CALL = "sample_categorical"
 
@@ -36,8 +38,9 @@ SETTINGS = {
     "min_p": (1.0, "between 0 and 1"),
 }
 
-Settings = Sequence[Tensor | None]
-Drawn = tuple[Tensor, Tensor, Tensor]
+# Only a call that runs directly passes numbers on. The ops take tensors.
+Settings = Sequence[Tensor | float | None]
+Drawn = tuple[Tensor, Any, Any]
 
 
 def bad_setting(name: str, place: Sequence[int], value: float) -> ValueError:
@@ -46,7 +49,7 @@ def bad_setting(name: str, place: Sequence[int], value: float) -> ValueError:
     )
 
 
-def check_logits(logits: Tensor, dtype: torch.dtype, check: bool) -> None:
+def _check_logits(logits: Tensor, dtype: torch.dtype, check: bool) -> None:
     check_numeric(CALL, "logits", logits)
     if not logits.is_floating_point():
         raise TypeError(f"{CALL}: logits must hold floats, not {logits.dtype}.")
@@ -66,59 +69,88 @@ def _check_setting(name: str, setting: Tensor, logits: Tensor) -> None:
         )
 
 
+def _check_settings(settings: Settings, logits: Tensor) -> None:
+    for name, setting in zip(SETTINGS, settings, strict=True):
+        if is_tensor(setting):
+            _check_setting(name, setting, logits)
+
+
 def _allocate(
     logits: Tensor,
     key: Tensor,
-    temperature: Tensor | None,
-    top_k: Tensor | None,
-    top_p: Tensor | None,
-    min_p: Tensor | None,
+    settings: Settings,
     shape: Sequence[int],
     replacement: bool,
     get_prob: bool,
     get_cut: bool,
     check: bool,
 ) -> Drawn:
-    """The samples, their log-probabilities and each row's cut. What is not wanted is empty."""
-    check_logits(logits, torch.int64, check)
-    for name, setting in zip(SETTINGS, (temperature, top_k, top_p, min_p), strict=True):
-        if setting is not None:
-            _check_setting(name, setting, logits)
+    """The samples and, if they are wanted, their log-probabilities and each row's cut."""
+    _check_logits(logits, torch.int64, check)
+    _check_settings(settings, logits)
     if get_prob and not replacement:
         raise ValueError(f"{CALL}: without replacement, log-probabilities come from the cut.")
     batch = logits.shape[:-1]
-    size = samples_shape(CALL, "logits", logits, batch, key, shape or ())  # See define_sampler.
+    size = samples_shape(CALL, "logits", logits, batch, key, shape)
     return (
-        logits.new_empty(size, dtype=torch.int64),
-        logits.new_empty(size if get_prob else (*batch, 0), dtype=torch.float32),
-        logits.new_empty((*batch, 2 if get_cut else 0), dtype=torch.float64),
+        logits.new_empty(size=size, dtype=torch.int64),
+        logits.new_empty(size=size, dtype=torch.float32) if get_prob else None,
+        logits.new_empty(size=(*batch, 2), dtype=torch.float64) if get_cut else None,
     )
 
 
-def draw(logits: Tensor, key: Tensor, *rest: Any) -> Drawn:
-    """Takes the arguments of `_allocate`."""
-    samples, log_probs, cuts = _allocate(logits, key, *rest)
-    *settings, _, replacement, get_prob, get_cut, check = rest
-    batch = logits.shape[:-1]
-    if samples.numel():
-        by_row = [None if setting is None else setting.expand(batch) for setting in settings]
-        wanted = (log_probs if get_prob else None, cuts if get_cut else None)
-        job = CategoricalJob(logits, key, samples, by_row, *wanted, replacement)
-        bad = backend_of(logits).categorical(job, check)
-        if bad is not None:
-            place = place_of(bad, batch)
-            raise _explain(logits, key, settings, place, samples[place].numel())
+def _draw(
+    logits: Tensor,
+    key: Tensor,
+    settings: Settings,
+    shape: Sequence[int],
+    replacement: bool,
+    get_prob: bool,
+    get_cut: bool,
+    check: bool,
+) -> Drawn:
+    drawn = _allocate(logits, key, settings, shape, replacement, get_prob, get_cut, check)
+    if drawn[0].numel():
+        _fill(logits, key, settings, drawn, replacement, check)
     elif logits.numel() and (check or get_cut):  # Bad rows are refused even for no draws.
-        cuts = draw(logits, key, *settings, (), True, False, get_cut, check)[2]
-    return samples, log_probs, cuts
+        return *drawn[:2], _draw(logits, key, settings, (), True, False, get_cut, check)[2]
+    return drawn
 
 
-def _explain(
-    logits: Tensor, key: Tensor, settings: Settings, place: tuple[int, ...], draws: int
-) -> ValueError:
-    own: list[Tensor | None] = []
+def _fill(
+    logits: Tensor, key: Key, settings: Settings, drawn: Drawn, replacement: bool, check: bool
+) -> None:
+    job = CategoricalJob(logits, key, *drawn, settings, replacement)
+    bad = backend_of(logits).categorical(job, check)
+    if bad is not None:
+        place = place_of(bad, logits.shape[:-1])
+        raise _explain(logits, settings, place, drawn[0][place].numel())
+
+
+def _as_kernel(function: Callable[..., Drawn]) -> Callable[..., tuple[Tensor, ...]]:
+    """In the form of the kernel op, whose results are empty where they are not wanted."""
+
+    def run(logits: Tensor, key: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+        settings, (shape, *flags) = rest[: len(SETTINGS)], rest[len(SETTINGS) :]
+        drawn = function(logits, key, settings, shape or (), *flags)  # See define_sampler.
+        return tuple(
+            logits.new_empty((*logits.shape[:-1], 0), dtype=dtype) if result is None else result
+            for result, dtype in zip(drawn, (None, torch.float32, torch.float64), strict=True)
+        )
+
+    return run
+
+
+def _through_kernel_op(logits: Tensor, key: Tensor, settings: Any, *rest: Any) -> Drawn:
+    detached = [None if setting is None else setting.detach() for setting in settings]
+    drawn: Drawn = torch.ops.torchmx._categorical(logits.detach(), key, *detached, *rest)
+    return drawn
+
+
+def _explain(logits: Tensor, settings: Settings, place: tuple[int, ...], draws: int) -> ValueError:
+    own = []
     for name, setting in zip(SETTINGS, settings, strict=True):
-        if setting is not None:
+        if is_tensor(setting):
             indices = place[len(place) - setting.dim() :]
             at = tuple(i % size for i, size in zip(indices, setting.shape, strict=True))
             setting = setting[at]
@@ -136,7 +168,8 @@ def _explain(
         )
     if values.isneginf().all():
         return ValueError(f"{CALL}: {row} is fully masked: all {len(values)} are -inf.")
-    edge, last = draw(values, key.new_zeros(2), *own, (), True, False, True, False)[2].tolist()
+    key = logits.new_zeros(2, dtype=torch.int64)
+    edge, last = _draw(values, key, own, (), True, False, True, False)[2].tolist()
     ties = values[: int(min(last, len(values))) + 1].double() == edge
     kept = int((values.double() > edge).sum() + ties.sum())
     return too_few(CALL, draws, row, f"{kept} left after masks and filters")
@@ -157,18 +190,71 @@ def _vmap(
     return torch.ops.torchmx._categorical(logits, key, *settings, *rest[len(SETTINGS) :]), (0, 0, 0)
 
 
-def _may_differentiate(logits: Tensor, temperature: Tensor | None) -> bool:
+def _can_fuse(logits: Tensor, replacement: bool) -> bool:
+    """Whether the kernel can give log-probabilities. They are float32, with no gradient."""
+    return replacement and logits.dtype is not torch.float64
+
+
+def _may_differentiate(logits: Tensor, temperature: Tensor | float | None) -> bool:
     return (
         torch._C._are_functorch_transforms_active()
         or forward_ad._current_level >= 0
         or (
             torch.is_grad_enabled()
-            and (logits.requires_grad or (temperature is not None and temperature.requires_grad))
+            and (logits.requires_grad or (is_tensor(temperature) and temperature.requires_grad))
         )
     )
 
 
-def sample(
+def _as_tensor(setting: Tensor | float | None, logits: Tensor) -> Tensor | None:
+    if setting is None or isinstance(setting, Tensor):
+        return setting
+    dtype = torch.float64 if isinstance(setting, (float, torch.SymFloat)) else torch.int64
+    # torch.full would make a compiled function recompile for each new float.
+    tensor: Tensor = torch.ones((), dtype=dtype, device=logits.device) * setting
+    return tensor
+
+
+def _beside(settings: Settings, logits: Tensor) -> list[Any]:
+    return [x.to(logits.device) if is_tensor(x) and x.is_cpu else x for x in settings]
+
+
+def _results(
+    kernel: Callable[..., Drawn],
+    logits: Tensor,
+    key: Tensor,
+    settings: Settings,
+    shape: Sequence[int],
+    get_prob: bool,
+    dtype: torch.dtype,
+    replacement: bool,
+    check: bool,
+) -> list[Tensor]:
+    fused = get_prob and _can_fuse(logits, replacement)
+    recorded = get_prob and _may_differentiate(logits, settings[0])
+    composed = recorded or (get_prob and not fused)
+    cut = composed and any(setting is not None for setting in settings)
+    samples, log_probs, cuts = kernel(logits, key, settings, shape, replacement, fused, cut, check)
+    if composed:
+        chunked = kernel is _draw and logits.is_cpu and not recorded
+        smooth = (chunked_log_probs if chunked else filtered_log_probs)(
+            logits,
+            samples,
+            _as_tensor(settings[0], logits),
+            cuts if cut else None,
+            replacement,
+            may_mark(logits, check),
+        )
+        # Keeping the kernel's values makes them the same with and without a gradient.
+        log_probs = log_probs + (smooth - smooth.detach()) if fused else smooth
+    if dtype.is_floating_point:
+        samples = samples.to(dtype).masked_fill(samples < 0, torch.nan)
+    elif dtype is not torch.int64:
+        samples = samples.to(dtype)
+    return [samples, log_probs] if get_prob else [samples]
+
+
+def _sample_categorical(
     logits: Tensor,
     shape: Sequence[int] = (),
     get_prob: bool = False,
@@ -182,42 +268,58 @@ def sample(
     key: Tensor | None = None,
     generator: torch.Generator | None = None,
     check: bool = True,
-    directly: bool = False,
 ) -> list[Tensor]:
-    dtype = dtype or torch.int64
-    check_logits(logits, dtype, check)
-    key = key_for(CALL, logits, key, generator)
-    settings = [
-        x if x is None else (x.to(logits.device) if x.is_cpu else x)
-        for x in (temperature, top_k, top_p, min_p)
-    ]
-    # The kernel's own log-probabilities are float32 and have no gradient.
-    fused = get_prob and replacement and logits.dtype is not torch.float64
-    composed = get_prob and (not fused or _may_differentiate(logits, temperature))
-    inputs = [logits, key, *settings]
-    if not directly:
-        inputs = [x if x is None else x.detach() for x in inputs]
-    kernel: Any = draw if directly else torch.ops.torchmx._categorical
-    samples, log_probs, cuts = kernel(*inputs, shape, replacement, fused, composed, check)
-    if composed:
-        filtered = any(setting is not None for setting in settings)
-        cut = cuts if filtered else None
-        smooth = filtered_log_probs(logits, samples, settings[0], cut, replacement)
-        # Keeping the kernel's values makes them the same with and without a gradient.
-        log_probs = log_probs + (smooth - smooth.detach()) if fused else smooth
-    if dtype.is_floating_point:
-        samples = samples.to(dtype).masked_fill(samples < 0, torch.nan)
-    elif dtype is not torch.int64:
-        samples = samples.to(dtype)
-    return [samples, log_probs] if get_prob else [samples]
+    options = (shape, get_prob, dtype or torch.int64, replacement, check)
+    _check_logits(logits, options[2], check)
+    settings = _beside((temperature, top_k, top_p, min_p), logits)
+    _check_settings(settings, logits)
+
+    def body(logits: Tensor, key: Tensor, *settings: Tensor | None) -> list[Tensor]:
+        return _results(_through_kernel_op, logits, key, settings, *options)
+
+    return with_key(CALL, "logits", logits, logits.dim() - 1, key, generator, body, settings)
+
+
+def sample(
+    logits: Tensor,
+    shape: Sequence[int],
+    get_prob: bool,
+    dtype: torch.dtype,
+    key: Tensor | None,
+    generator: torch.Generator | None,
+    check: bool,
+    settings: Settings = (None, None, None, None),
+    replacement: bool = True,
+) -> list[Tensor]:
+    """The op, by the quickest route. Settings that are numbers must be in range."""
+    _check_logits(logits, dtype, check)
+    tensors = [x for x in settings if x is not None and is_tensor(x)]
+    # With no tensors to check and nothing to convert or compose, the kernel is all that remains.
+    bare = not tensors and dtype is torch.int64
+    if get_prob:
+        bare = bare and _can_fuse(logits, replacement) and not _may_differentiate(logits, None)
+    if bare and (plain := plain_call(logits, True, shape, dtype, key, generator)):
+        log_probs = torch.empty_like(plain[1], dtype=torch.float32) if get_prob else None
+        _fill(logits, plain[0], settings, (plain[1], log_probs, None), replacement, check)
+        return [plain[1]] if log_probs is None else [plain[1], log_probs]
+    if runs_directly(logits, key, *tensors):
+        key, settings = key_for(CALL, logits, key, generator), _beside(settings, logits)
+        return _results(_draw, logits, key, settings, shape, get_prob, dtype, replacement, check)
+    options: dict[str, Any] = {
+        name: _as_tensor(setting, logits) for name, setting in zip(SETTINGS, settings, strict=True)
+    }
+    options.update(replacement=replacement, key=key, generator=generator, check=check)
+    op: Any = _sample_categorical if is_sharded(logits) else torch.ops.torchmx.sample_categorical
+    results: list[Tensor] = op(logits, shape, get_prob, dtype, **options)
+    return results
 
 
 define_kernel(
     "_categorical(Tensor logits, Tensor key, Tensor? temperature, Tensor? top_k, Tensor? top_p, "
     "Tensor? min_p, SymInt[] shape, bool replacement, bool get_prob, bool get_cut, bool check) "
     "-> (Tensor, Tensor, Tensor)",
-    draw,
-    _allocate,
+    _as_kernel(_draw),
+    _as_kernel(_allocate),
     _vmap,
 )
 define_composite(
@@ -225,5 +327,5 @@ define_composite(
     "ScalarType? dtype=None, *, Tensor? temperature=None, Tensor? top_k=None, Tensor? top_p=None, "
     "Tensor? min_p=None, bool replacement=True, Tensor? key=None, Generator? generator=None, "
     "bool check=True) -> Tensor[]",
-    sample,
+    _sample_categorical,
 )

@@ -43,11 +43,13 @@ def check_same_device(call: str, name: str, tensor: Tensor, other_name: str, oth
         )
 
 
-def check_key(call: str, key: Tensor) -> None:
+def check_key(call: str, key: Tensor, placed: bool = False) -> None:
+    """With `placed`, keys may have the third word that those of a shard do."""
     check_dense(call, "key", key)
     if key.dtype is not torch.int64:
         raise TypeError(f"{call}: key must be int64, not {key.dtype}. Use torchmx.random.key.")
-    if key.dim() == 0 or key.shape[-1] != 2:
+    words = key.shape[-1] if key.dim() else 0
+    if words != 2 and not (placed and words == 3):
         raise ValueError(
             f"{call}: key must have shape (..., 2), not {tuple(key.shape)}. Use torchmx.random.key."
         )

@@ -5,11 +5,15 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
 from torchmx._arguments import INT64_MAX, INT64_MIN, as_dtype
+from torchmx._backend.views import Key
+from torchmx._native.direct import check_storage, prepare_plain
 from torchmx._ops.checks import check_key, check_same_device
 from torchmx._ops.keys import keys_first
 from torchmx._ops.library import batch_first, define_kernel
+from torchmx._ops.shards import LocalRows, is_sharded
 
 
 def key_for(
@@ -28,20 +32,75 @@ def key_for(
             return key
     elif generator is not None:
         raise ValueError(f"{call}: pass key or generator, not both.")
+    else:
+        check_key(call, key)
     return key if key.device == device else key.to(device)
+
+
+def plain_call(
+    data: Tensor,
+    has_rows: bool,
+    shape: Sequence[int],
+    dtype: torch.dtype,
+    key: Tensor | None,
+    generator: torch.Generator | None,
+) -> tuple[Key, Tensor] | None:
+    """For the commonest calls, what `key_for`, `samples_shape` and `destination` would give.
+
+    None for any call that they might refuse, or that does not run directly.
+    """
+    if generator is not None or is_compiling():
+        return None
+    prepared: tuple[Key, Tensor] | None = prepare_plain(data, has_rows, shape, dtype, key)
+    return prepared
+
+
+def with_key(
+    call: str,
+    name: str,
+    data: Tensor,
+    batch_dims: int,
+    key: Tensor | None,
+    generator: torch.Generator | None,
+    body: Callable[..., list[Tensor]],
+    settings: Sequence[Tensor | None] = (),
+) -> list[Tensor]:
+    """Call `body(data, key, *settings)`, on this rank's rows if `data` is a DTensor."""
+    if not is_sharded(data):
+        if key is not None and is_sharded(key):
+            raise TypeError(f"{call}: key is a DTensor, so {name} must be one too.")
+        return body(data, key_for(call, data, key, generator), *settings)
+    rows = LocalRows(call, data, batch_dims)
+    keys = key_for(call, data, key, generator)
+    _check_key_batch(call, name, keys, rows.batch)
+    if key is None:
+        keys = rows.agreed(keys)
+    elif is_sharded(keys) or keys.dim() > 1:
+        keys = rows.of(keys, keys.dim() - 1)
+    own = [None if setting is None else rows.of_broadcast(setting) for setting in settings]
+    try:
+        results = body(rows.of(data, batch_dims), rows.placed(keys), *own)
+    except ValueError as error:
+        where = f"Places count from the start of this rank's shard, which is at {rows.starts}."
+        raise ValueError(f"{error} {where}") from None
+    return [rows.whole(result) for result in results]
+
+
+def _check_key_batch(call: str, name: str, key: Tensor, batch: Sequence[int]) -> None:
+    if key.dim() > 1 and tuple(key.shape[:-1]) != tuple(batch[: key.dim() - 1]):
+        raise ValueError(
+            f"{call}: key has shape {tuple(key.shape)}, but its leading dimensions must be the "
+            f"leading ones of the batch shape of {name}, {tuple(batch)}."
+        )
 
 
 def samples_shape(
     call: str, name: str, data: Tensor, batch: Sequence[int], key: Tensor, shape: Sequence[int]
 ) -> list[int]:
     """Check the key and `shape` against the batch shape of `data`."""
-    check_key(call, key)
+    check_key(call, key, placed=True)
     check_same_device(call, "key", key, name, data)
-    if key.dim() > 1 and tuple(key.shape[:-1]) != tuple(batch[: key.dim() - 1]):
-        raise ValueError(
-            f"{call}: key has shape {tuple(key.shape)}, but its leading dimensions must be the "
-            f"leading ones of the batch shape of {name}, {tuple(batch)}."
-        )
+    _check_key_batch(call, name, key, batch)
     for size in shape:
         if type(size) is int and size < 0:
             raise ValueError(f"{call}: shape must not be negative, but is {tuple(shape)}.")
@@ -63,10 +122,11 @@ def destination(
         and not _overlap(out, data)
         and not _overlap(out, key)
     ):
+        check_storage(out)
         # Writes through a pointer do not tell autograd that the tensor changed.
         torch.autograd.graph.increment_version(out)
         return out
-    return torch.empty(size=size, dtype=dtype, device=data.device)
+    return data.new_empty(size=size, dtype=dtype)
 
 
 def _overlap(first: Tensor, second: Tensor) -> bool:
@@ -85,6 +145,11 @@ def vmap_rule(call: str, name: str) -> Callable[..., tuple[Tensor, int]]:
         return getattr(torch.ops.torchmx, name)(data, key, *rest), 0
 
     return rule
+
+
+def may_mark(data: Tensor, check: bool) -> bool:
+    """Whether samples may hold marks of bad rows. A CUDA graph marks them even with `check`."""
+    return not (check and data.is_cpu)
 
 
 def dtype_name(dtype: torch.dtype) -> str:

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from torchmx._backend import backend_of
 from torchmx._ops.checks import check_integers, check_key, check_same_device
-from torchmx._ops.library import batch_first, define_composite, define_kernel
+from torchmx._ops.library import batch_first, define_composite, define_kernel, runs_directly
+from torchmx._ops.shards import LocalRows, is_sharded
 
 
 def _allocate(key: Tensor, data: Tensor, split: bool) -> Tensor:
@@ -16,13 +17,15 @@ def _allocate(key: Tensor, data: Tensor, split: bool) -> Tensor:
     check_key(call, key)
     check_integers(call, "data", data)
     check_same_device(call, "data", data, "key", key)
+    if data.dim() == 0:
+        return key.new_empty(size=key.shape)
     for keys, items in zip(reversed(key.shape[:-1]), reversed(data.shape), strict=False):
         if type(keys) is type(items) is int and keys != items and 1 not in (keys, items):
             raise ValueError(
                 f"{call}: data has shape {tuple(data.shape)}, which does not broadcast with "
                 f"the keys' {tuple(key.shape[:-1])}."
             )
-    return key.new_empty(torch.broadcast_tensors(key, data.unsqueeze(-1))[0].shape)
+    return key.new_empty(size=torch.broadcast_tensors(key, data.unsqueeze(-1))[0].shape)
 
 
 def _derive(key: Tensor, data: Tensor, split: bool) -> Tensor:
@@ -52,18 +55,46 @@ def _vmap(
     return torch.ops.torchmx._derive_keys(key, data, split), 0
 
 
-def _split(key: Tensor, n: int = 2) -> Tensor:
+def _split(key: Tensor, n: int = 2, kernel: Any = None) -> Tensor:
     check_key("split", key)
     if type(n) is int and n < 0:
         raise ValueError(f"split: n must not be negative, but is {n}.")
+    if is_sharded(key):
+        rows = LocalRows("split", key, key.dim() - 1)
+        return rows.whole(split(rows.of(key, key.dim() - 1), n))
     indices = torch.arange(n, device=key.device)
-    children: Tensor = torch.ops.torchmx._derive_keys(key.unsqueeze(-2), indices, True)
+    children: Tensor = (kernel or torch.ops.torchmx._derive_keys)(key.unsqueeze(-2), indices, True)
     return children
 
 
-def _fold_in(key: Tensor, data: Tensor) -> Tensor:
-    device = data.device if key.is_cpu else key.device
-    children: Tensor = torch.ops.torchmx._derive_keys(key.to(device), data.to(device), False)
+def _fold_in(key: Tensor, data: Tensor, kernel: Any = None) -> Tensor:
+    if is_sharded(key) or is_sharded(data):
+        check_key("fold_in", key)
+        batch = torch.broadcast_shapes(key.shape[:-1], data.shape)
+        key, data = key.expand(*batch, 2), data.expand(batch)
+        rows = LocalRows("fold_in", data if is_sharded(data) else key, len(batch))
+        return rows.whole(fold_in(rows.of(key, len(batch)), rows.of(data, len(batch))))
+    if key.device != data.device:
+        device = data.device if key.is_cpu else key.device
+        key, data = key.to(device), data.to(device)
+    children: Tensor = (kernel or torch.ops.torchmx._derive_keys)(key, data, False)
+    return children
+
+
+def split(key: Tensor, n: int) -> Tensor:
+    """The op, by the quickest route."""
+    if runs_directly(key):
+        return _split(key, n, _derive)
+    children: Tensor = (_split if is_sharded(key) else torch.ops.torchmx.split)(key, n)
+    return children
+
+
+def fold_in(key: Tensor, data: Tensor) -> Tensor:
+    """The op, by the quickest route."""
+    if runs_directly(key, data):
+        return _fold_in(key, data, _derive)
+    sharded = is_sharded(key) or is_sharded(data)
+    children: Tensor = (_fold_in if sharded else torch.ops.torchmx.fold_in)(key, data)
     return children
 
 

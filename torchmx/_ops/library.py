@@ -5,6 +5,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
+
+from torchmx._native.direct import is_unobserved
 
 _library = torch.library.Library("torchmx", "DEF")
 
@@ -54,18 +57,4 @@ def is_exporting() -> bool:
 
 def runs_directly(*tensors: Tensor | None) -> bool:
     """Whether nothing could tell that a call skipped the dispatcher, which doubles its cost."""
-    if (
-        torch.compiler.is_compiling()
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._is_torch_function_mode_enabled()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._is_tracing()
-        or torch.autograd.profiler._is_profiler_enabled
-    ):
-        return False
-    for tensor in tensors:
-        if tensor is not None and not (
-            type(tensor) is Tensor and (tensor.is_cpu or tensor.is_cuda) and not tensor.is_neg()
-        ):
-            return False
-    return True
+    return not is_compiling() and is_unobserved(tensors)

@@ -1,10 +1,30 @@
-"""Log-probabilities of draws from logits, made of torch's own ops so that every kind of
-differentiation works on them."""
+"""Log-probabilities of draws, made of torch's own ops so that all differentiation works on them."""
+
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from torchmx._dtypes import widened
+
+# Where nothing is recorded, this many logits are worked at a time, to bound the temporaries.
+CHUNK = 2**17
+
+
+def _by_row(samples: Tensor, batch_dims: int) -> Tensor:
+    """With each row's draws along one last dimension."""
+    return samples.flatten(batch_dims) if samples.dim() > batch_dims else samples.unsqueeze(-1)
+
+
+def chosen_log_probs(probs: Tensor, samples: Tensor, marked: bool) -> Tensor:
+    """`marked` says whether `samples` may hold marks of bad rows."""
+    indices = samples.nan_to_num(-1) if marked and samples.is_floating_point() else samples
+    flat = _by_row(indices.long(), probs.dim() - 1)
+    # Many draws add into one gradient, and a half-precision sum would stop growing.
+    widen = probs.itemsize < 4 and probs.requires_grad and samples.dim() >= probs.dim()
+    chosen = (probs.float() if widen else probs).gather(-1, flat.clamp(min=0) if marked else flat)
+    log_probs = (chosen.masked_fill(flat < 0, torch.nan) if marked else chosen).log()
+    return (log_probs.to(probs.dtype) if widen else log_probs).view_as(samples)
 
 
 def _scores(logits: Tensor, temperature: Tensor | None, cut: Tensor | None) -> Tensor:
@@ -46,13 +66,35 @@ def filtered_log_probs(
     temperature: Tensor | None,
     cut: Tensor | None,
     replacement: bool,
+    marked: bool,
 ) -> Tensor:
     """`cut` is the kernel's, or None if there is no setting at all."""
-    batch_dims = logits.dim() - 1
-    flat = samples.flatten(batch_dims) if samples.dim() > batch_dims else samples.unsqueeze(-1)
-    scores, indices = _scores(logits, temperature, cut), flat.clamp(min=0)
+    flat = _by_row(samples, logits.dim() - 1)
+    scores, indices = _scores(logits, temperature, cut), flat.clamp(min=0) if marked else flat
     if replacement:
         chosen = scores.log_softmax(-1).gather(-1, indices)
     else:
         chosen = _conditional(scores, indices)
-    return chosen.masked_fill(flat < 0, torch.nan).reshape(samples.shape)
+    return (chosen.masked_fill(flat < 0, torch.nan) if marked else chosen).reshape(samples.shape)
+
+
+def chunked_log_probs(
+    logits: Tensor,
+    samples: Tensor,
+    temperature: Tensor | None,
+    cut: Tensor | None,
+    replacement: bool,
+    marked: bool,
+) -> Tensor:
+    """`filtered_log_probs`, halving the batch until it is one row or a CHUNK."""
+    batch = logits.shape[:-1]
+    if logits.numel() <= max(CHUNK, logits.shape[-1]):
+        return filtered_log_probs(logits, samples, temperature, cut, replacement, marked)
+    dim = next(dim for dim, size in enumerate(batch) if size > 1)
+    by_row = (logits, samples, None if temperature is None else temperature.expand(batch), cut)
+    halves: list[Any] = [(None, None) if x is None else x.chunk(2, dim) for x in by_row]
+    parts = [
+        chunked_log_probs(*(pair[i] for pair in halves), replacement, marked)  # type: ignore[call-arg]
+        for i in range(2)
+    ]
+    return torch.cat(parts, dim)

@@ -1,15 +1,28 @@
 """The ops of `sample_multinomial`."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from torchmx._backend import backend_of
+from torchmx._backend.views import Key
 from torchmx._dtypes import LARGEST_EXACT
 from torchmx._ops.checks import check_numeric, check_sample_dtype, place_of, subscript
-from torchmx._ops.draws import define_sampler, destination, dtype_name, key_for, samples_shape
-from torchmx._ops.library import define_composite
+from torchmx._ops.draws import (
+    define_sampler,
+    destination,
+    dtype_name,
+    key_for,
+    may_mark,
+    plain_call,
+    samples_shape,
+    with_key,
+)
+from torchmx._ops.library import define_composite, runs_directly
+from torchmx._ops.log_probs import chosen_log_probs
+from torchmx._ops.shards import is_sharded
 
 CALL = "sample_multinomial"
 DEFAULT_DTYPE = torch.int32
@@ -55,7 +68,7 @@ def _allocate(
     return destination(size, dtype, data, key, out)
 
 
-def draw(
+def _draw(
     data: Tensor,
     key: Tensor,
     shape: Sequence[int],
@@ -66,11 +79,16 @@ def draw(
 ) -> Tensor:
     samples = _allocate(data, key, shape, dtype, normalized, check, out)
     if samples.numel():
-        bad = backend_of(data).multinomial(data, key, samples, normalized, check)
-        if bad is not None:
-            raise _explain(data, place_of(bad, data.shape[:-1]))
+        _fill(data, key, samples, normalized, check)
     elif check and data.numel():
-        draw(data, key, (), dtype, normalized, check)  # Bad rows are refused even for no draws.
+        _draw(data, key, (), dtype, normalized, check)  # Bad rows are refused even for no draws.
+    return samples
+
+
+def _fill(data: Tensor, key: Key, samples: Tensor, normalized: bool, check: bool) -> Tensor:
+    bad = backend_of(data).multinomial(data, key, samples, normalized, check)
+    if bad is not None:
+        raise _explain(data, place_of(bad, data.shape[:-1]))
     return samples
 
 
@@ -103,17 +121,6 @@ def _explain(data: Tensor, place: tuple[int, ...]) -> ValueError:
     )
 
 
-def _log_probabilities(data: Tensor, samples: Tensor) -> Tensor:
-    """Made of torch's own ops, so that every kind of differentiation works on it."""
-    indices = (samples.nan_to_num(-1) if samples.is_floating_point() else samples).long()
-    extra = indices.dim() - (data.dim() - 1)
-    flat = indices.flatten(data.dim() - 1) if extra else indices.unsqueeze(-1)
-    # Many draws add into one gradient, and a half-precision sum would stop growing.
-    source = data.float() if extra and data.requires_grad and data.itemsize < 4 else data
-    chosen = source.gather(-1, flat.clamp(min=0)).masked_fill(flat < 0, torch.nan)
-    return chosen.log().to(data.dtype).reshape(indices.shape)
-
-
 def _sample_multinomial(
     data: Tensor,
     shape: Sequence[int] = (),
@@ -126,18 +133,52 @@ def _sample_multinomial(
 ) -> list[Tensor]:
     dtype = dtype or DEFAULT_DTYPE
     _check_data(data, dtype, get_prob, check)
-    key = key_for(CALL, data, key, generator)
-    samples = torch.ops.torchmx._multinomial(
-        data.detach(), key, shape, dtype_name(dtype), get_prob, check
+    name = dtype_name(dtype)
+
+    def body(data: Tensor, key: Tensor) -> list[Tensor]:
+        samples = torch.ops.torchmx._multinomial(data.detach(), key, shape, name, get_prob, check)
+        return _results(data, samples, get_prob, check)
+
+    return with_key(CALL, "data", data, data.dim() - 1, key, generator, body)
+
+
+def _results(data: Tensor, samples: Tensor, get_prob: bool, check: bool) -> list[Tensor]:
+    if not get_prob:
+        return [samples]
+    return [samples, chosen_log_probs(data, samples, may_mark(data, check))]
+
+
+def sample(
+    data: Tensor,
+    shape: Sequence[int],
+    get_prob: bool,
+    dtype: torch.dtype,
+    key: Tensor | None,
+    generator: torch.Generator | None,
+    check: bool,
+    out: Tensor | None = None,
+) -> list[Tensor]:
+    """The op, by the quickest route. The samples are `out` if the kernel could write into that."""
+    _check_data(data, dtype, get_prob, check)
+    if out is None and (plain := plain_call(data, True, shape, dtype, key, generator)):
+        return _results(data, _fill(data, plain[0], plain[1], get_prob, check), get_prob, check)
+    if runs_directly(data, key, out):
+        drawn = key_for(CALL, data, key, generator)
+        # With two results, neither is delivered until both are known to fit.
+        samples = _draw(data, drawn, shape, dtype, get_prob, check, None if get_prob else out)
+        return _results(data, samples, get_prob, check)
+    op: Any = _sample_multinomial if is_sharded(data) else torch.ops.torchmx.sample_multinomial
+    results: list[Tensor] = op(
+        data, shape, get_prob, dtype, key=key, generator=generator, check=check
     )
-    return [samples, _log_probabilities(data, samples)] if get_prob else [samples]
+    return results
 
 
 define_sampler(
     CALL,
     "_multinomial(Tensor data, Tensor key, SymInt[] shape, str dtype, bool normalized, "
     "bool check) -> Tensor",
-    draw,
+    _draw,
     _allocate,
 )
 define_composite(

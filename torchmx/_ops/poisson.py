@@ -1,14 +1,25 @@
 """The ops of `sample_poisson`."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from torchmx._backend import backend_of
+from torchmx._backend.views import Key
 from torchmx._ops.checks import check_numeric, check_sample_dtype, place_of, subscript
-from torchmx._ops.draws import define_sampler, destination, dtype_name, key_for, samples_shape
-from torchmx._ops.library import define_composite
+from torchmx._ops.draws import (
+    define_sampler,
+    destination,
+    dtype_name,
+    key_for,
+    plain_call,
+    samples_shape,
+    with_key,
+)
+from torchmx._ops.library import define_composite, runs_directly
+from torchmx._ops.shards import is_sharded
 
 CALL = "sample_poisson"
 DEFAULT_DTYPE = torch.float32
@@ -29,7 +40,7 @@ def _allocate(
     return destination(size, dtype, lam, key, out)
 
 
-def draw(
+def _draw(
     lam: Tensor,
     key: Tensor,
     shape: Sequence[int],
@@ -39,11 +50,16 @@ def draw(
 ) -> Tensor:
     counts = _allocate(lam, key, shape, dtype, check, out)
     if counts.numel():
-        bad = backend_of(lam).poisson(lam, key, counts, check)
-        if bad is not None:
-            raise _explain(lam, place_of(bad, counts.shape)[: lam.dim()], dtype)
+        _fill(lam, key, counts, check)
     elif check and lam.numel():
-        draw(lam, key, (), torch.float32, check)  # Bad rates are refused even for no draws.
+        _draw(lam, key, (), torch.float32, check)  # Bad rates are refused even for no draws.
+    return counts
+
+
+def _fill(lam: Tensor, key: Key, counts: Tensor, check: bool) -> Tensor:
+    bad = backend_of(lam).poisson(lam, key, counts, check)
+    if bad is not None:
+        raise _explain(lam, place_of(bad, counts.shape)[: lam.dim()], counts.dtype)
     return counts
 
 
@@ -68,17 +84,38 @@ def _sample_poisson(
     check: bool = True,
 ) -> Tensor:
     check_numeric(CALL, "lam", lam)
-    key = key_for(CALL, lam, key, generator)
-    counts: Tensor = torch.ops.torchmx._poisson(
-        lam.detach(), key, shape, dtype_name(dtype or DEFAULT_DTYPE), check
-    )
+    name = dtype_name(dtype or DEFAULT_DTYPE)
+
+    def body(lam: Tensor, key: Tensor) -> list[Tensor]:
+        return [torch.ops.torchmx._poisson(lam.detach(), key, shape, name, check)]
+
+    return with_key(CALL, "lam", lam, lam.dim(), key, generator, body)[0]
+
+
+def sample(
+    lam: Tensor,
+    shape: Sequence[int],
+    dtype: torch.dtype,
+    key: Tensor | None,
+    generator: torch.Generator | None,
+    check: bool,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The op, by the quickest route. The result is `out` if the kernel could write into that."""
+    check_sample_dtype(CALL, dtype, check)
+    if out is None and (plain := plain_call(lam, False, shape, dtype, key, generator)):
+        return _fill(lam, plain[0], plain[1], check)
+    if runs_directly(lam, key, out):
+        return _draw(lam, key_for(CALL, lam, key, generator), shape, dtype, check, out)
+    op: Any = _sample_poisson if is_sharded(lam) else torch.ops.torchmx.sample_poisson
+    counts: Tensor = op(lam, shape, dtype, key=key, generator=generator, check=check)
     return counts
 
 
 define_sampler(
     CALL,
     "_poisson(Tensor lam, Tensor key, SymInt[] shape, str dtype, bool check) -> Tensor",
-    draw,
+    _draw,
     _allocate,
 )
 define_composite(

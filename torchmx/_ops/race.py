@@ -6,8 +6,8 @@ from torch import Tensor
 from torchmx._backend import backend_of
 from torchmx._backend.views import CategoricalJob
 from torchmx._ops.checks import check_numeric, place_of
-from torchmx._ops.draws import samples_shape, vmap_rule
-from torchmx._ops.library import define_kernel
+from torchmx._ops.draws import key_for, samples_shape, vmap_rule, with_key
+from torchmx._ops.library import define_kernel, runs_directly
 from torchmx._ops.multinomial import bad_weights, check_categories, row_name
 
 CALL = "multinomial"
@@ -29,7 +29,7 @@ def _allocate(weights: Tensor, key: Tensor, draws: int, check: bool) -> Tensor:
     return weights.new_empty(size, dtype=torch.int64)
 
 
-def draw(weights: Tensor, key: Tensor, draws: int, check: bool) -> Tensor:
+def _draw(weights: Tensor, key: Tensor, draws: int, check: bool) -> Tensor:
     samples = _allocate(weights, key, draws, check)
     if samples.numel():
         job = CategoricalJob(weights, key, samples, weighted=True)
@@ -41,13 +41,27 @@ def draw(weights: Tensor, key: Tensor, draws: int, check: bool) -> Tensor:
             available = f"{positive} positive weight{'s' * (positive != 1)}"
             raise bad_weights(CALL, "input", weights, place) or too_few(CALL, draws, row, available)
     elif check and weights.numel():
-        draw(weights, key, 1, check)  # Bad rows are refused even for no draws.
+        _draw(weights, key, 1, check)  # Bad rows are refused even for no draws.
     return samples
+
+
+def sample(
+    weights: Tensor, draws: int, key: Tensor | None, generator: torch.Generator | None, check: bool
+) -> Tensor:
+    """The op, by the quickest route."""
+    if runs_directly(weights, key):
+        return _draw(weights, key_for(CALL, weights, key, generator), draws, check)
+    check_categories(CALL, "input", weights, torch.int64, MAX_CATEGORIES_LOG2)
+
+    def body(weights: Tensor, key: Tensor) -> list[Tensor]:
+        return [torch.ops.torchmx._race(weights.detach(), key, draws, check)]
+
+    return with_key(CALL, "input", weights, weights.dim() - 1, key, generator, body)[0]
 
 
 define_kernel(
     "_race(Tensor weights, Tensor key, SymInt draws, bool check) -> Tensor",
-    draw,
+    _draw,
     _allocate,
     vmap_rule(CALL, "_race"),
 )

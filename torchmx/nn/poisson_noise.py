@@ -3,11 +3,11 @@
 import math
 import numbers
 
-import torch
 from torch import Tensor, nn
 
 from torchmx._arguments import require_tensors
 from torchmx._dtypes import widened
+from torchmx._ops import poisson
 from torchmx._ops.checks import check_numeric, renamed
 
 CALL = "PoissonNoise"
@@ -25,7 +25,7 @@ class PoissonNoise(nn.Module):
         peak: The mean number of photons at an intensity of 1. Fewer give more noise.
 
     Example:
-        >>> import torchmx
+        >>> import torch, torchmx
         >>> PoissonNoise(peak=4)(torch.tensor([0.0, 1.0]), key=torchmx.random.key(0))
         tensor([0.0000, 1.2500])
     """
@@ -49,7 +49,7 @@ class PoissonNoise(nn.Module):
         x = x if x.is_floating_point() else x.float()
         rates = widened(x.detach()) * self.peak
         try:
-            counts: Tensor = torch.ops.torchmx.sample_poisson(rates, [], rates.dtype, key=key)
+            counts = poisson.sample(rates, [], rates.dtype, key, None, True)
         except ValueError as error:
             raise renamed(error, CALL, "lam", "(x * peak)") from None
         # The first term is zero. It brings the gradient and the memory format.

@@ -1,0 +1,196 @@
+"""Samplers on DTensors give exactly what one process draws."""
+
+import functools
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor.debug import CommDebugMode
+
+import torchmx
+from tests.distributed.ranks import on_ranks, run
+from torchmx import distributions, sample_categorical, sample_multinomial, sample_poisson
+from torchmx.random import fold_in, key, split
+
+# Each takes a tensor of shape (5, 7, 11), and treats at least its first two dimensions as a batch.
+SAMPLERS = {
+    "poisson": lambda x, **k: sample_poisson(x * 30, **k),
+    "poisson, many draws": lambda x, **k: sample_poisson(x * 30, 601, "int32", **k),
+    "multinomial": lambda x, **k: sample_multinomial(x, (2, 3), **k),
+    "multinomial, many draws": lambda x, **k: sample_multinomial(x, 99, **k),
+    "categorical": lambda x, **k: sample_categorical(x * 4, temperature=0.7, **k),
+    "categorical, filters": lambda x, **k: sample_categorical(x, 3, top_k=9, top_p=0.8, **k),
+    "categorical, no replacement": lambda x, **k: sample_categorical(x, 4, replacement=False, **k),
+    "torchmx.poisson": lambda x, **k: torchmx.poisson(x * 1000, **k),
+    "torchmx.multinomial": lambda x, **k: torchmx.multinomial(x, 5, **k),
+    "PoissonNoise": lambda x, **k: torchmx.nn.PoissonNoise(8)(x, **k),
+    "Poisson": lambda x, **k: distributions.Poisson(x * 9, False).sample((2,), **k),
+    "Categorical": lambda x, **k: distributions.Categorical(None, x, False).sample(**k),
+    "raw op": lambda x, **k: torch.ops.torchmx.sample_multinomial(x, [3], **k)[0],
+}
+
+
+@functools.cache
+def mesh_of(*shape):
+    return init_device_mesh("cpu", shape or (dist.get_world_size(),))
+
+
+def spread(tensor, *placements, mesh=None):
+    return distribute_tensor(tensor, mesh or mesh_of(), placements, src_data_rank=None)
+
+
+def assert_as_unsharded(sampler, *placements, keys=None, mesh=None, silent=True):
+    keys = key(3) if keys is None else keys
+    x = torch.rand(5, 7, 11)
+    sharded = spread(x, *placements, mesh=mesh)
+    with CommDebugMode() as communication:
+        drawn = sampler(sharded, key=keys)
+    assert (communication.get_total_counts() == 0) == silent
+    whole_keys = keys.full_tensor() if isinstance(keys, DTensor) else keys
+    assert torch.equal(drawn.full_tensor(), sampler(x, key=whole_keys))
+
+
+@pytest.mark.parametrize("name", SAMPLERS)
+@on_ranks(1, 2, 3)
+def test_uneven_shards_give_the_unsharded_samples_with_no_communication(name):
+    row_keys = split(key(4), 5)
+    for placement in (Shard(0), Shard(1), Replicate()):
+        for keys in (key(3), row_keys, split(row_keys, 7)):
+            assert_as_unsharded(SAMPLERS[name], placement, keys=keys)
+
+
+@on_ranks(2, 3)
+def test_rates_may_be_sharded_on_their_last_dimension():
+    assert_as_unsharded(SAMPLERS["poisson"], Shard(2))
+    assert_as_unsharded(SAMPLERS["poisson"], Shard(2), keys=spread(split(key(4), 5), Replicate()))
+
+
+@on_ranks(4)
+def test_a_mesh_of_two_dimensions():
+    layouts = [(0, 1), (1, 0), (0, 0), (1, 1)]
+    for name in ("poisson", "multinomial", "torchmx.multinomial"):
+        for dims in layouts:
+            assert_as_unsharded(SAMPLERS[name], *map(Shard, dims), mesh=mesh_of(2, 2))
+        assert_as_unsharded(SAMPLERS[name], Replicate(), Shard(1), mesh=mesh_of(2, 2))
+        assert_as_unsharded(SAMPLERS[name], Shard(1), mesh=mesh_of(4))
+
+
+@on_ranks(3)
+def test_a_rank_may_have_no_rows():
+    x = torch.rand(2, 2, 6)
+    for name in ("poisson", "multinomial", "categorical, filters", "torchmx.multinomial"):
+        for dim in (0, 1):
+            drawn = SAMPLERS[name](spread(x, Shard(dim)), key=key(1))
+            assert torch.equal(drawn.full_tensor(), SAMPLERS[name](x, key=key(1)))
+
+
+@on_ranks(2)
+def test_sharded_categories_and_partial_sums_are_gathered():
+    assert_as_unsharded(SAMPLERS["categorical"], Shard(2), silent=False)
+    halves = DTensor.from_local(torch.full((9,), 20.0), mesh_of(), [Partial()])
+    expected = sample_poisson(torch.full((9,), 40.0), key=key(1))
+    assert torch.equal(sample_poisson(halves, key=key(1)).full_tensor(), expected)
+
+
+@on_ranks(3)
+def test_keys_are_derived_and_used_where_their_rows_are():
+    requests = torch.arange(100, 105)
+    with CommDebugMode() as communication:
+        keys = fold_in(key(0), spread(requests, Shard(0)))
+        children = split(keys, 7)
+    assert communication.get_total_counts() == 0
+    whole = fold_in(key(0), requests)
+    assert torch.equal(children.full_tensor(), split(whole, 7))
+    assert_as_unsharded(SAMPLERS["categorical"], Shard(0), keys=keys)
+    assert_as_unsharded(SAMPLERS["poisson"], Shard(0), keys=children)
+
+
+@pytest.mark.parametrize("dim", [0, 1])
+@on_ranks(3)
+def test_log_probabilities_and_gradients_equal_the_unsharded_ones(dim):
+    def results(logits, top_p, whole):
+        logits = logits.requires_grad_()
+        temperature = torch.linspace(0.5, 2, 7, requires_grad=True)
+        _, first = sample_categorical(
+            logits, 2, True, temperature=temperature, top_p=top_p, key=key(1)
+        )
+        _, second = sample_multinomial(logits.softmax(-1), 2, True, key=key(2))
+        (whole(first) * whole(second)).sum().backward()
+        return whole(first), whole(second), whole(logits.grad), temperature.grad
+
+    logits, top_p = torch.randn(5, 7, 11), torch.linspace(0.6, 1, 35).view(5, 7)
+    sharded = results(spread(logits, Shard(dim)), spread(top_p, Shard(dim)), DTensor.full_tensor)
+    torch.testing.assert_close(sharded, results(logits, top_p, torch.clone))
+
+
+@on_ranks(3)
+def test_without_a_key_shards_are_independent_and_replicas_agree():
+    rates = torch.full((3, 40), 100.0)
+    drawn = sample_poisson(spread(rates, Shard(0))).full_tensor()
+    torch.manual_seed(0)
+    assert torch.equal(drawn, sample_poisson(rates))
+    torch.manual_seed(dist.get_rank())
+    replica = sample_poisson(spread(rates, Replicate())).to_local()
+    assert torch.equal(replica, drawn)
+
+
+@on_ranks(2)
+def test_inference_mode_and_out():
+    with torch.inference_mode():
+        assert_as_unsharded(SAMPLERS["categorical"], Shard(1))
+    rates, out = torch.rand(5, 3) * 9, spread(torch.empty(5, 3), Shard(0))
+    assert sample_poisson(spread(rates, Shard(0)), out=out, key=key(1)) is out
+    assert torch.equal(out.full_tensor(), sample_poisson(rates, key=key(1)))
+
+
+def compile_in_turn():
+    def draw(x, keys):
+        return sample_categorical(x, 3, top_k=5, key=keys) + sample_poisson(x[..., :3], key=keys)
+
+    x = torch.rand(4, 6, 11) * 5
+    # Shards are even, and one rank waits, so that it meets what the other has cached.
+    for turn in range(2):
+        if turn == dist.get_rank():
+            drawn = torch.compile(draw, fullgraph=True)(spread(x, Shard(1)), key(1))
+        dist.barrier()
+    assert torch.equal(drawn.full_tensor(), draw(x, key(1)))
+    raw = torch.compile(SAMPLERS["raw op"], fullgraph=True, backend="aot_eager")
+    with pytest.raises(Exception, match="pass a DTensor to torchmx's function"):
+        raw(spread(x, Shard(0)), key=key(1))
+
+
+def test_compiled_ranks_that_share_a_cache_each_draw_their_own_rows():
+    run(2, compile_in_turn)
+
+
+@on_ranks(2)
+def test_errors_say_what_is_wrong_and_where():
+    rates = torch.ones(4, 3)
+    rates[::2, 1] = -1
+    start = 2 * dist.get_rank()
+    with pytest.raises(ValueError, match=rf"lam\[0, 1\] is -1.*shard, which is at \[{start}, 0\]"):
+        sample_poisson(spread(rates, Shard(0)), key=key(0))
+    with pytest.raises(ValueError, match=r"key has shape \(2, 2\).*\(4, 3\)"):
+        sample_poisson(spread(rates, Shard(0)), key=split(key(0)))
+    with pytest.raises(TypeError, match="key is a DTensor, so lam must be one too"):
+        sample_poisson(rates, key=spread(split(key(0), 4), Shard(0)))
+    elsewhere = spread(rates.abs(), Shard(0), mesh=DeviceMesh("cpu", [0]))
+    if dist.get_rank():
+        with pytest.raises(ValueError, match="not in the DTensor's mesh"):
+            sample_poisson(elsewhere)
+
+
+@pytest.mark.parametrize("skipped", [0, 1, 2, 3, 4, 37])
+def test_kernels_start_a_run_at_any_row(skipped, device):
+    x, ops = torch.rand(200, 5, device=device), torch.ops.torchmx
+    whole = key(9, device)
+    placed = torch.cat([whole, whole.new_tensor([skipped])])
+    for draw in (
+        lambda x, k: ops._poisson(x[:, 0] * 50, k, [], "int64", True),
+        lambda x, k: ops._poisson(x[:, 0] * 1e13, k, [3], "int64", True),
+        lambda x, k: ops._multinomial(x, k, [3], "int64", False, True),
+        lambda x, k: ops._race(x, k, 3, True),
+    ):
+        assert torch.equal(draw(x[skipped:], placed), draw(x, whole)[skipped:])

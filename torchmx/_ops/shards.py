@@ -1,0 +1,115 @@
+"""Sampling from a DTensor: each rank draws for its own rows what one process would have drawn."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchmx._ops.library import is_exporting
+
+
+def is_sharded(tensor: Tensor) -> bool:
+    """Whether this is a DTensor. Its module is slow to import, so others do not wait for it."""
+    return type(tensor) is not Tensor and hasattr(tensor, "device_mesh")
+
+
+class LocalRows:
+    """This rank's part of a batch: the first `dims` dimensions of the DTensor `like`.
+
+    Whatever is not sharded plainly on the batch, such as a row's categories, is gathered.
+    """
+
+    def __init__(self, call: str, like: Any, dims: int) -> None:
+        from torch.distributed.tensor import Replicate, Shard
+
+        if not torch.compiler.is_dynamo_compiling():
+            _refuse_hidden_tracing(call)
+        self.mesh, self.batch = like.device_mesh, list(like.shape[:dims])
+        coordinate = self.mesh.get_coordinate()
+        if coordinate is None:
+            raise ValueError(f"{call}: this rank is not in the DTensor's mesh, {self.mesh}.")
+        self.placements: list[Any] = []
+        self.starts, self.sizes = [0] * dims, list(self.batch)
+        self.last_sharded = -1
+        for axis, placement in enumerate(like.placements):
+            if type(placement) is not Shard or placement.dim >= dims:
+                self.placements.append(Replicate())
+                continue
+            dim, ranks = placement.dim, self.mesh.size(axis)
+            chunk = (self.sizes[dim] + ranks - 1) // ranks
+            before = torch.sym_min(chunk * coordinate[axis], self.sizes[dim])
+            self.starts[dim] += before
+            self.sizes[dim] = torch.sym_min(chunk, self.sizes[dim] - before)
+            self.last_sharded = max(self.last_sharded, dim)
+            self.placements.append(placement)
+
+    def of(self, tensor: Any, dims: int) -> Tensor:
+        """Our rows of a tensor whose first `dims` dimensions are the batch's.
+
+        A plain tensor stands for one that is the same on every rank.
+        """
+        from torch.distributed.tensor import DTensor, Replicate
+
+        if not is_sharded(tensor):
+            tensor = DTensor.from_local(tensor, self.mesh, [Replicate()] * self.mesh.ndim)
+        wanted = [p if p.is_shard() and p.dim < dims else Replicate() for p in self.placements]
+        local: Tensor = tensor.redistribute(self.mesh, wanted).to_local()
+        return local
+
+    def of_broadcast(self, tensor: Tensor) -> Tensor:
+        """Our rows of a tensor that broadcasts to the batch."""
+        if tensor.dim() == 0 and not is_sharded(tensor) and not tensor.requires_grad:
+            return tensor
+        return self.of(tensor.expand(self.batch), len(self.batch))
+
+    def agreed(self, key: Tensor) -> Tensor:
+        """Ranks that hold the same rows take the key of the first of them, whatever their seeds."""
+        from torch.distributed.tensor import DTensor, Replicate, Shard
+
+        copies = [p.is_replicate() and self.mesh.size(i) > 1 for i, p in enumerate(self.placements)]
+        if not any(copies):
+            return key
+        stacked = [Shard(0) if copied else Replicate() for copied in copies]
+        return DTensor.from_local(key[None], self.mesh, stacked).full_tensor()[0]
+
+    def placed(self, key: Tensor) -> Tensor:
+        """From our rows of the keys, one for each run of rows that are consecutive in the batch.
+
+        A third word counts the rows that its key serves before the run, as in csrc/philox.h.
+        """
+        keyed, last = key.dim() - 1, self.last_sharded
+        if last < keyed:
+            return key
+        first = key.new_zeros([])
+        for dim in range(keyed, len(self.batch)):
+            first = first * self.batch[dim] + self.starts[dim]
+            if dim < last:
+                first = first.unsqueeze(-1) + torch.arange(self.sizes[dim], device=key.device)
+                key = key.unsqueeze(-2)
+        runs = self.sizes[:last]
+        return torch.cat([key.expand(*runs, 2), first.expand(runs).unsqueeze(-1)], -1)
+
+    def whole(self, result: Tensor) -> Tensor:
+        """The DTensor of which `result` holds our rows."""
+        from torch.distributed.tensor import DTensor
+
+        shape = torch.Size([*self.batch, *result.shape[len(self.batch) :]])
+        return DTensor.from_local(
+            result.contiguous(), self.mesh, self.placements, shape=shape, stride=_strides(shape)
+        )
+
+
+def _strides(shape: Sequence[int]) -> tuple[int, ...]:
+    strides = [1]
+    for size in reversed(shape):
+        strides.insert(0, strides[0] * torch.sym_max(size, 1))
+    return tuple(strides[1:])
+
+
+def _refuse_hidden_tracing(call: str) -> None:
+    """Ranks share the compiler's disk cache, whose key covers only what dynamo itself traced."""
+    if torch._guards.TracingContext.try_get() is not None and not is_exporting():
+        raise TypeError(
+            f"{call}: under torch.compile, pass a DTensor to torchmx's function, not to torch.ops."
+        )

@@ -1,18 +1,34 @@
 """Reads the lines and records of a text file as people save them."""
 
+import codecs
 import csv
 import functools
 import itertools
+import re
 from collections.abc import Iterator
 from typing import TextIO
 
 MAX_LINE = 65536
 BATCH = 1024
 
+# The decoder reads ahead, so it marks a bad byte with a surrogate and does not raise.
+_MARK = re.compile("[\ud800-\udfff]")
+# The csv module takes a lone CR for a line's end, and in Python 3.10 refuses NUL.
+_HIDE = str.maketrans("\r\0", "\ud800\ud801")
+_SHOW = {hidden: shown for shown, hidden in _HIDE.items()}
+
+
+def _mark(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    return chr(0xDC00 + error.object[error.start]), error.end
+
+
+codecs.register_error("torchmx.mark", _mark)
+
 
 def open_text(filename: str, encoding: str | None) -> TextIO:
     """With no encoding, each character stands for one raw byte."""
-    return open(filename, encoding=encoding or "latin-1", newline="\n")
+    return open(filename, encoding=encoding or "latin-1", errors="torchmx.mark", newline="\n")
 
 
 def lines_of(file: TextIO) -> Iterator[str]:
@@ -21,46 +37,52 @@ def lines_of(file: TextIO) -> Iterator[str]:
 
 
 def _batches(file: TextIO) -> Iterator[list[str]]:
+    """A bad line is an error only once the lines before it are used up."""
     pieces = iter(functools.partial(file.readline, MAX_LINE + 3), "")
     before = 0
     while True:
-        batch: list[str] = []
-        problem = None
         try:
-            batch.extend(itertools.islice(pieces, BATCH))
-        except UnicodeError as error:
-            # The decoder works on chunks, which may start some lines before the fault.
-            passed = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
-            line = before + len(batch) + passed.count(b"\n") + 1
-            problem = ValueError(
-                f"{file.name}, line {line}: it is not {file.encoding} ({error}). "
-                "Name the file's own with encoding=, or pass None to keep raw bytes."
-            )
-        if batch:
-            if not batch[-1].endswith("\n"):
-                if before + len(batch) == 1 and "\r" in batch[0][:-1]:
-                    raise ValueError(
-                        f"{file.name}, line 1: the file's lines end in CR alone. "
-                        "Save it with LF or CRLF."
-                    )
-                batch[-1] += "\n"
-            if not before:
-                batch[0] = batch[0].removeprefix("\ufeff")
-            too_long = max(map(len, batch)) > MAX_LINE
-            lines = "".join(batch).replace("\r\n", "\n").split("\n")[:-1]
-            for i, text in enumerate(lines if too_long else ()):
-                if len(text) > MAX_LINE:
-                    yield lines[:i]
-                    raise ValueError(
-                        f"{file.name}, line {before + i + 1}: it is longer than the limit of "
-                        f"{MAX_LINE} characters. Lines must end in LF or CRLF."
-                    )
-            yield lines
-        if problem is not None:
-            raise problem
-        if len(batch) < BATCH:
+            batch = list(itertools.islice(pieces, BATCH))
+        except UnicodeError as error:  # As for UTF-16 with no byte-order mark.
+            raise _misencoded(file, before + 1, str(error)) from None
+        if not batch:
             return
+        if not before:
+            batch[0] = batch[0].removeprefix("\ufeff")
+        if not batch[-1].endswith("\n"):
+            if before + len(batch) == 1 and "\r" in batch[0][:-1]:
+                raise ValueError(
+                    f"{file.name}, line 1: the file's lines end in CR alone. "
+                    "Save it with LF or CRLF."
+                )
+            batch[-1] += "\n"
+        text = "".join(batch).replace("\r\n", "\n")
+        lines = text.split("\n")[:-1]
+        if max(map(len, batch)) > MAX_LINE or (not text.isascii() and _MARK.search(text)):
+            for i, line in enumerate(lines):
+                if fault := _fault(file, before + i + 1, line):
+                    yield lines[:i]
+                    raise fault
+        yield lines
         before += BATCH
+
+
+def _fault(file: TextIO, number: int, line: str) -> ValueError | None:
+    if mark := _MARK.search(line):
+        return _misencoded(file, number, f"at the byte {ord(mark[0]) % 256:#04x}")
+    if len(line) > MAX_LINE:
+        return ValueError(
+            f"{file.name}, line {number}: it is longer than the limit of {MAX_LINE} characters. "
+            "Lines must end in LF or CRLF."
+        )
+    return None
+
+
+def _misencoded(file: TextIO, number: int, detail: str) -> ValueError:
+    return ValueError(
+        f"{file.name}, line {number}: it is not {file.encoding} ({detail}). "
+        "Name the file's own with encoding=, or pass None to keep raw bytes."
+    )
 
 
 def records_of(
@@ -68,16 +90,17 @@ def records_of(
 ) -> Iterator[tuple[int, str, list[str]]]:
     """Each record's first line number, that line, and its fields. Quotes may span lines."""
     numbered = enumerate(lines, first)
+    between, quote = delimiter.translate(_HIDE), quotechar and quotechar.translate(_HIDE)
     for number, line in numbered:
         if quotechar is None or quotechar not in line:
             yield number, line, line.split(delimiter)
             continue
-        rest = (text + "\n" for _, text in itertools.chain([(number, line)], numbered))
+        rest = (x.translate(_HIDE) + "\n" for _, x in itertools.chain([(number, line)], numbered))
         try:
-            fields = next(csv.reader(rest, delimiter=delimiter, quotechar=quotechar, strict=True))
+            fields = next(csv.reader(rest, delimiter=between, quotechar=quote, strict=True))
         except csv.Error as error:
             raise ValueError(
                 f"{filename}, line {number}: its quoting is broken ({error}). "
                 f"If {quotechar} is ordinary text here, pass quotechar=None."
             ) from None
-        yield number, line, fields
+        yield number, line, [field.translate(_SHOW) for field in fields]

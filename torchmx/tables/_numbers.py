@@ -12,13 +12,16 @@ _NOT_PLAIN = re.compile(r"[^\t -^`-~]")
 
 
 def _float(text: str) -> float:
-    return float.fromhex(text) if "0x" in text.lower() else float(text)
+    try:
+        return float.fromhex(text) if "0x" in text.lower() else float(text)
+    except OverflowError:  # Only fromhex raises this.
+        return float("-inf" if text.lstrip().startswith("-") else "inf")
 
 
 def _parse(texts: list[str], dtype: torch.dtype) -> Tensor | None:
     if _NOT_PLAIN.search(" ".join(texts)):
         return None
-    with contextlib.suppress(ValueError, OverflowError):
+    with contextlib.suppress(ValueError):
         if dtype.is_floating_point:
             floats = torch.tensor(list(map(_float, texts)), dtype=torch.float64, device="cpu")
             return floats.to(dtype)

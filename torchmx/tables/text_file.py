@@ -124,9 +124,8 @@ class TextFileInitializer(Initializer):
         texts: dict[int, list[str]] = {index: [] for index in indices - {LINE_NUMBER}}
         numbers: list[int] = []
         last, gap = max(indices), None
-        for number, line, fields in records_of(
-            lines, self.skip_rows + 1, self.filename, self.delimiter, self.quotechar
-        ):
+        syntax = (self.delimiter, self.quotechar) if last >= 0 else ("\n", None)  # No columns.
+        for number, line, fields in records_of(lines, self.skip_rows + 1, self.filename, *syntax):
             if not any(fields):  # A spreadsheet writes an empty row as bare delimiters.
                 gap = gap or number
                 continue

@@ -33,8 +33,9 @@ struct Text {
   int64_t size, count;
   bool wide;  // Whether the offsets are int64 or int32.
 
-  TMX_INLINE const void* offset_address(int64_t i) const {
-    return static_cast<const char*>(offsets) + i * (wide ? 8 : 4);
+  // For prefetching. In integers, since `i` may be any payload of a damaged table.
+  TMX_INLINE const void* offset_address(uint64_t i) const {
+    return reinterpret_cast<const void*>(uintptr_t(offsets) + i * (wide ? 8 : 4));
   }
 
   TMX_INLINE int64_t offset(int64_t i) const {

@@ -13,7 +13,7 @@ cdef extern from "Python.h":
 
 
 cdef enum:
-    AHEAD = 16
+    AHEAD = 16  # How many items early a string is prefetched.
 
 
 def pack(list items, int64_t[::1] offsets):
@@ -26,6 +26,7 @@ def pack(list items, int64_t[::1] offsets):
         if len(items) != n:  # Encoding can run Python code, and so other threads.
             raise RuntimeError("The list of strings changed size while it was being packed.")
         if i + AHEAD < n:
+            # An object's header and its first characters may lie in two cache lines.
             prefetch(PyList_GET_ITEM(items, i + AHEAD))
             prefetch(<char*>PyList_GET_ITEM(items, i + AHEAD) + 56)
         item = items[i]
@@ -54,16 +55,15 @@ def unpack(const uint8_t[::1] data, const int64_t[::1] offsets, bint decode):
     """A list of `str`, or of `bytes`."""
     cdef list items = []
     cdef int64_t i, begin, end
-    cdef const char* source
+    cdef const char* first = <const char*>&data[0] if data.shape[0] else ""
     for i in range(offsets.shape[0] - 1):
         begin, end = offsets[i], offsets[i + 1]
         if not 0 <= begin <= end <= data.shape[0]:
             raise ValueError(
                 f"Strings: string {i} runs from offset {begin} to {end}, in {data.shape[0]} bytes."
             )
-        source = <const char*>&data[0] + begin
         if decode:
-            items.append(PyUnicode_DecodeUTF8(source, end - begin, "surrogateescape"))
+            items.append(PyUnicode_DecodeUTF8(first + begin, end - begin, "surrogateescape"))
         else:
-            items.append(PyBytes_FromStringAndSize(source, end - begin))
+            items.append(PyBytes_FromStringAndSize(first + begin, end - begin))
     return items

@@ -1,9 +1,9 @@
 """Builds the Cython modules, and the CUDA library if there is nvcc. See pyproject.toml."""
 
 import os
-import platform
 import runpy
 import subprocess
+import sysconfig
 from pathlib import Path
 
 from Cython.Build import cythonize
@@ -25,7 +25,7 @@ KERNELS = [
 ]
 
 INSTRUCTION_SETS: dict[str, list[str]] = {"portable": []}
-if platform.machine() == "x86_64":
+if sysconfig.get_platform().endswith("x86_64"):  # The target, if this is a cross-compilation.
     INSTRUCTION_SETS["avx2"] = ["-mavx2", "-mfma", "-mf16c", "-mbmi", "-mbmi2", "-mpopcnt"]
 
 FLAGS = [
@@ -49,6 +49,16 @@ DIRECTIVES = {
     "auto_pickle": False,
 }
 
+# For scripts/sanitize. Cython checks only memoryviews; the rest guards the kernels' raw pointers.
+if os.environ.get("TORCHMX_SANITIZE") == "1":
+    DIRECTIVES["boundscheck"] = True
+    FLAGS += [
+        *("-O1", "-g1", "-fno-omit-frame-pointer", "-UNDEBUG", "-D_GLIBCXX_ASSERTIONS"),
+        "-fsanitize=address,undefined,float-cast-overflow",
+        # Python's own flags define signed overflow, which would hide an index that overflows.
+        *("-fstrict-overflow", "-fno-wrapv"),
+    ]
+
 
 def files(pattern: str) -> list[str]:
     return sorted(str(path) for path in Path("csrc").rglob(pattern))
@@ -60,10 +70,11 @@ def modules(package: str, names: list[str], flags: list[str]) -> list[Extension]
             f"{package}.{name}",
             [f"pyx/{name}.pyx"],
             include_dirs=["csrc"],
-            depends=files("*.h"),
+            depends=[*files("*.h"), "setup.py"],
             libraries=["dl"],
             language="c++",
             extra_compile_args=FLAGS + flags,
+            extra_link_args=FLAGS,
         )
         for name in names
     ]

@@ -10,6 +10,7 @@ import torch
 from tests.cuda.emulation import emulated
 
 DEVICES = ["cpu", "emulated", "cuda"]
+SANITIZED = os.environ.get("TORCHMX_SANITIZE") == "1"
 
 # Inductor's disk cache does not notice that a composite op has changed.
 _inductor_cache = tempfile.TemporaryDirectory()
@@ -28,10 +29,11 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--device", action="append", choices=DEVICES, help="default: all there are")
+    parser.addoption("--long", action="store_true", help="run the tests marked long as well")
+    parser.addoption("--fuzz", type=int, metavar="N", help="fuzz N times as long, with new seeds")
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "emulation: tests the CUDA emulation or needs it")
     if "cuda" in (config.getoption("device") or []) and not torch.cuda.is_available():
         raise pytest.UsageError("--device cuda was asked for, but torch finds no GPU.")
 
@@ -39,6 +41,13 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(config, items):
     if "emulated" not in (config.getoption("device") or DEVICES):
         items[:] = [item for item in items if not item.get_closest_marker("emulation")]
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("long") and not item.config.getoption("long"):
+        pytest.skip("needs --long")
+    if SANITIZED and any(map(item.get_closest_marker, ["memory", "packaging"])):
+        pytest.skip("not under the sanitizers")
 
 
 @pytest.fixture(autouse=True)
@@ -85,6 +94,15 @@ def gpu(request):
             return function("cpu")
 
     return call
+
+
+@pytest.fixture
+def fuzzing(request):
+    """Gives the Hypothesis settings for a number of examples, which `--fuzz` multiplies."""
+    factor = request.config.getoption("fuzz")
+    return lambda examples: hypothesis.settings(
+        max_examples=examples * (factor or 1), derandomize=not factor, print_blob=bool(factor)
+    )
 
 
 @pytest.fixture

@@ -34,6 +34,7 @@ print(json.dumps(found))
 """
 
 
+@pytest.mark.memory
 def test_samplers_never_copy_the_batch():
     megabytes = json.loads(run_python("-c", MEASURE))
     assert megabytes.pop("copy") > 60
@@ -74,5 +75,6 @@ print(*torch.utils.data.DataLoader(Data(), None, num_workers=1, multiprocessing_
 """
 
 
+@pytest.mark.memory
 def test_a_forked_worker_shares_a_million_keys():
     assert float(run_python("-c", WORKER)) < 15  # The table itself takes 74 MB.

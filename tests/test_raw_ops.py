@@ -1,97 +1,11 @@
-"""Bad arguments passed straight to `torch.ops.torchmx` give errors, never a crash or a hang."""
-
-import contextlib
-import functools
+"""Bad arguments that tests/fuzz/test_ops.py would not find, passed straight to the ops."""
 
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from tests.support import FLOATS, SIGNED, UNSIGNED
-from torchmx import MutableHashTable, Strings
 from torchmx.random import key
 
 ops = torch.ops.torchmx
-DTYPES = st.sampled_from([*FLOATS, *SIGNED, *UNSIGNED, torch.bool, torch.complex128])
-OP_NAMES = sorted(
-    name.removeprefix("torchmx::")
-    for name in torch._C._dispatch_get_all_op_names()
-    if name.startswith("torchmx::")
-)
-
-
-@st.composite
-def any_tensors(draw, device):
-    """Random bytes, in any dtype, shape and strides."""
-    dtype = draw(DTYPES | st.just(torch.int64))
-    shape = draw(st.lists(st.sampled_from([0, 1, 2, 2, 3, 8, 70]), max_size=3))
-    generator = torch.Generator().manual_seed(draw(st.integers(0, 99)))
-    top = 2 if dtype is torch.bool else draw(st.sampled_from([2, 64, 256]))
-    size = (torch.Size(shape).numel() + 1) * dtype.itemsize
-    data = torch.randint(top, (size,), dtype=torch.uint8, generator=generator)
-    tensor = data.to(device).view(dtype)[1:].view(shape)
-    return tensor.transpose(0, -1) if draw(st.booleans()) else tensor
-
-
-@functools.cache
-def live_table(value_dtype, device):
-    return MutableHashTable(
-        torch.int64, value_dtype, "" if value_dtype is str else 0, device=device
-    )
-
-
-def plausible_for_tables(name, device):
-    words, numbers = Strings(["one", "a longer one"]).to(device), torch.arange(2, device=device)
-    if name in ("hash_table_identify", "take_strings"):
-        text = {"data": words.data, "offsets": words.offsets}
-        return {**text, **{f"stored_{k}": v for k, v in text.items()}, "default": words.data}
-    table = live_table(str if name.endswith("strings") else torch.int64, device)
-    plausible = {"handle": table._handle, "needed": numbers > 0, "default": table._default}
-    return plausible | ({} if "build" in name else {"keys": numbers, "values": numbers})
-
-
-def arguments_like(name, argument, device):
-    tensors = any_tensors(device)
-    plausible = {
-        "key": key(1, device),
-        "logits": torch.linspace(-9, 9, 600, device=device).view(2, 300),
-        "table": torch.arange(12, device=device).view(6, 2),
-        "slots": ops.hash_table_build(torch.arange(9, device=device), None, 3),
-        "default": torch.tensor(0, device=device),
-        **plausible_for_tables(name, device),
-    }
-    if argument.name in plausible:
-        tensors = st.sampled_from([True, True, False]).flatmap(
-            lambda good, bad=tensors: st.just(plausible[argument.name]) if good else bad
-        )
-    kind = str(argument.real_type)
-    values = {
-        "Tensor": tensors,
-        "bool": st.booleans(),
-        "int": st.sampled_from([0, 0, 1, 2, -1, -3, 5]),
-        "List[int]": st.lists(st.sampled_from([-1, 0, 1, 3, 40, 2**62]), max_size=2),
-        "ScalarType": DTYPES,
-        "str": DTYPES.map(str) | st.just("real"),
-        "Generator": st.none(),
-    }[kind.removeprefix("Optional[").removesuffix("]") if "Optional" in kind else kind]
-    return st.none() | values if "Optional" in kind else values
-
-
-@pytest.mark.parametrize("name", OP_NAMES)
-def test_any_arguments_give_a_result_or_an_error(name, device):
-    op = getattr(ops, name).default
-    strategies = {a.name: arguments_like(name, a, device) for a in op._schema.arguments}
-    results = []
-
-    @settings(max_examples=200)
-    @given(st.fixed_dictionaries(strategies))
-    def call(arguments):
-        with contextlib.suppress(ValueError, TypeError, RuntimeError):
-            results.append(op(**arguments))
-
-    call()
-    assert results, "no call reached the kernel"
 
 
 def test_a_tensor_whose_storage_was_freed_is_refused(device):

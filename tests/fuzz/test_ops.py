@@ -1,0 +1,103 @@
+"""Any arguments passed straight to `torch.ops.torchmx` give a sound result or an error."""
+
+import functools
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from tests.fuzz.support import DTYPES, any_tensors, bytes_of, damaged
+from torchmx import MutableHashTable, Strings
+from torchmx.random import key
+
+ops = torch.ops.torchmx
+OP_NAMES = sorted(
+    name.removeprefix("torchmx::")
+    for name in torch._C._dispatch_get_all_op_names()
+    if name.startswith("torchmx::")
+)
+
+
+@functools.cache
+def live_table(value_dtype, device):
+    return MutableHashTable(
+        torch.int64, value_dtype, "" if value_dtype is str else 0, device=device
+    )
+
+
+def plausible_for_tables(name, device):
+    words, numbers = Strings(["one", "a longer one"]).to(device), torch.arange(2, device=device)
+    if name in ("hash_table_identify", "take_strings"):
+        text = {"data": words.data, "offsets": words.offsets}
+        return {**text, **{f"stored_{k}": v for k, v in text.items()}, "default": words.data}
+    table = live_table(str if name.endswith("strings") else torch.int64, device)
+    plausible = {"handle": table._handle, "needed": numbers > 0, "default": table._default}
+    return plausible | ({} if "build" in name else {"keys": numbers, "values": numbers})
+
+
+def arguments_like(name, argument, device):
+    tensors = any_tensors(device)
+    plausible = {
+        "key": key(1, device),
+        "logits": torch.linspace(-9, 9, 600, device=device).view(2, 300),
+        "table": torch.arange(12, device=device).view(6, 2),
+        "slots": ops.hash_table_build(torch.arange(9, device=device), None, 3),
+        "default": torch.tensor(0, device=device),
+        **plausible_for_tables(name, device),
+    }
+    if argument.name in plausible:
+        good = plausible[argument.name]
+        choices = [*[st.just(good)] * 4, damaged(good), tensors]
+        if argument.name == "key":  # A third word gives the rows that come before a shard.
+            choices.append(damaged(torch.tensor([1, 0, 7], device=device)))
+        tensors = st.sampled_from(choices).flatmap(lambda choice: choice)
+    kind = str(argument.real_type)
+    values = {
+        "Tensor": tensors,
+        "bool": st.booleans(),
+        "int": st.sampled_from([0, 0, 1, 2, -1, -3, 5]),
+        "List[int]": st.lists(st.sampled_from([-1, 0, 1, 3, 40, 2**62]), max_size=2),
+        "ScalarType": DTYPES,
+        "str": DTYPES.map(str) | st.just("real"),
+        "Generator": st.none(),
+    }[kind.removeprefix("Optional[").removesuffix("]") if "Optional" in kind else kind]
+    return st.none() | values if "Optional" in kind else values
+
+
+def contents(values):
+    return [(x.dtype, x.shape, bytes_of(x)) for x in tree_leaves(values) if torch.is_tensor(x)]
+
+
+@pytest.mark.filterwarnings("ignore:shape_array")
+@pytest.mark.parametrize("name", OP_NAMES)
+def test_any_arguments_give_a_result_or_an_error(name, device, fuzzing):
+    op = getattr(ops, name).default
+    strategies = {a.name: arguments_like(name, a, device) for a in op._schema.arguments}
+    # Threads race for slots, so two builds may lay them out differently.
+    repeatable = not op._schema.is_mutable and name != "hash_table_build"
+    results = []
+
+    def seeded(arguments):
+        torch.manual_seed(0)
+        return op(**arguments)
+
+    @fuzzing(100)
+    @given(st.fixed_dictionaries(strategies))
+    def call(arguments):
+        before = contents(arguments)
+        try:
+            results.append(seeded(arguments))
+        except (ValueError, TypeError, RuntimeError):
+            return
+        finally:
+            assert contents(arguments) == before
+        if repeatable:
+            # Other memory and strides show a read of what is unset, or beside the tensor.
+            copies = tree_map_only(torch.Tensor, lambda x: x.contiguous().clone(), arguments)
+            assert contents(seeded(copies)) == contents(results[-1])
+        del results[:-1]
+
+    call()
+    assert results, "no call reached the kernel"

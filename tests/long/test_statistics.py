@@ -1,0 +1,156 @@
+"""A billion draws from each sampler, against SciPy's distributions.
+
+Each case is a chi-square test with the false-alarm rate of `oracles.FALSE_ALARM`. It then tests its
+counts against a slightly wrong distribution too, and fails unless that one is rejected.
+"""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch
+
+import torchmx
+from tests import oracles
+from torchmx.random import fold_in, key
+
+pytestmark = pytest.mark.long
+
+DRAWS = 10**9
+BATCH = 4 * 10**6
+
+
+@pytest.fixture
+def judge(request):
+    def judge(draw, probabilities, total=DRAWS):
+        """`draw` takes a key, and returns the count of each outcome in a batch of draws."""
+        root = key(int.from_bytes(request.node.name.encode(), "little") % (2**61 - 1))
+        observed = draw(root)
+        while observed.sum() < total:
+            observed += draw(fold_in(root, int(observed.sum())))
+        assert not observed[probabilities == 0].any()
+        observed, right = observed[probabilities > 0], probabilities[probabilities > 0]
+        # Odds are tilted by 0.1% either side of the median: a total variation of 5e-4 or less. Many
+        # bins dilute that, so the test is also made on 32 groups of neighbours.
+        wrong = right * np.where(right.cumsum() - right / 2 < 0.5, 1.001, 0.999)
+        groups = np.unique(np.searchsorted(right.cumsum(), np.arange(32) / 32))
+
+        def pvalue(expected):
+            coarse = (np.add.reduceat(x, groups) for x in (observed, expected))
+            both = oracles.chi_square_pvalue(observed, expected), oracles.chi_square_pvalue(*coarse)
+            return min(2 * min(both), 1)
+
+        found = pvalue(right), pvalue(wrong / wrong.sum())
+        print(f"{observed.sum():,} draws: p = {found[0]:.3f}; if tilted, p = {found[1]:.0e}")
+        assert found[0] > oracles.FALSE_ALARM > found[1]
+
+    return judge
+
+
+def tally(outcomes, bins):
+    return torch.bincount(outcomes.flatten(), minlength=bins).cpu().numpy()
+
+
+def by_row(samples, categories):
+    """The counts of each row's categories, row after row."""
+    rows = samples.shape[-2]
+    starts = torch.arange(rows, device=samples.device)[:, None] * categories
+    return tally(samples + starts, rows * categories)
+
+
+def skewed(rows, categories):
+    """Weights over six powers of ten, in no order, with a zero in each row."""
+    weights = 10 ** (-6 * torch.rand(rows, categories) ** 2)
+    weights[:, categories // 3] = 0
+    return weights
+
+
+def normalized(weights):
+    weights = np.asarray(weights, np.float64)
+    return (weights / weights.sum(-1, keepdims=True)).ravel() / len(weights)
+
+
+@pytest.mark.parametrize(
+    ("rates", "draws"),
+    [
+        *(([rate], 1) for rate in [0.3, 3.5, 11.5, 12.5, 150.0, 4e4, 1e9, 1e18]),
+        ([0.01, 700.0, 2.0, 30.0, 1e6, 0.7, 9.0], 1),  # Neighbours take different methods.
+        ([0.3, 40.0, 5e3], 10**5),
+    ],
+    ids=str,
+)
+def test_poisson(rates, draws, judge, real_device):
+    # Bins of a power of two, at most a thirtieth of a deviation wide, out to six deviations.
+    rates = torch.tensor(rates)
+    exact = rates.double().numpy()
+    shifts = np.maximum(np.log2(np.sqrt(exact) / 30), 0).astype(np.int64)
+    lows = np.maximum(exact.astype(np.int64) - (6 * np.sqrt(exact)).astype(np.int64), 0)
+    bins = 800
+    probabilities = [
+        np.diff([0, *oracles.poisson_cdf(low + (np.arange(1, bins) << shift) - 1, rate), 1])
+        for rate, low, shift in zip(exact, lows, shifts, strict=True)
+    ]
+    # Far out, differences of the distribution function round to zero.
+    probabilities = np.maximum(probabilities, 1e-17)
+    lam = rates.repeat(BATCH // draws // len(rates), 1).to(real_device)
+    lows, shifts = (torch.tensor(x, device=real_device)[:, None] for x in (lows, shifts))
+
+    def draw(key):
+        counts = torchmx.sample_poisson(lam, draws, torch.int64, key=key)
+        return by_row(counts.sub_(lows).bitwise_right_shift_(shifts).clamp_(0, bins - 1), bins)
+
+    judge(draw, normalized(probabilities))
+
+
+@pytest.mark.parametrize(("categories", "draws"), [(5, 1), (18, 4), (3000, 200), (128256, 10**6)])
+def test_multinomial(categories, draws, judge, real_device):
+    weights = skewed(2, categories)
+    batch = weights.repeat(BATCH // draws // 2, 1, 1).to(real_device)
+    judge(
+        lambda key: by_row(torchmx.sample_multinomial(batch, draws, key=key), categories),
+        normalized(weights),
+    )
+
+
+@pytest.mark.parametrize(
+    ("categories", "draws", "filters"),
+    [
+        (6, 1, {}),
+        (50257, 10**5, {"temperature": 0.7}),
+        (50257, 10**5, {"temperature": 1.3, "top_p": 0.9}),
+        (50257, 10**4, {"top_k": 500, "top_p": 0.95, "min_p": 0.01}),
+    ],
+    ids=str,
+)
+def test_logits(categories, draws, filters, judge, real_device):
+    logits = 3 * torch.randn(2, categories)
+    batch = logits.repeat(BATCH // draws // 2, 1, 1).to(real_device)
+    judge(
+        lambda key: by_row(
+            torchmx.sample_categorical(batch, draws, **filters, key=key), categories
+        ),
+        normalized(np.exp([oracles.filtered_log_probs(row, **filters) for row in logits])),
+    )
+
+
+def test_ordered_draws_without_replacement(judge, real_device):
+    """The outcome is the whole ordered sample of four from six, so a billion are 2.5e8 of those."""
+    weights = np.array([8, 0.01, 3, 1, 20, 0.3], np.float32).astype(np.float64)
+    probabilities = np.zeros((6,) * 4)
+    for order in itertools.permutations(range(6), 4):
+        drawn = weights[list(order)]
+        probabilities[order] = np.prod(drawn / (weights.sum() - drawn.cumsum() + drawn))
+    batch = torch.tensor(weights, dtype=torch.float32, device=real_device).repeat(BATCH // 4, 1)
+    digits = 6 ** torch.arange(3, -1, -1, device=real_device)
+    judge(
+        lambda key: tally((torchmx.multinomial(batch, 4, key=key) * digits).sum(-1), 6**4),
+        probabilities.ravel(),
+        DRAWS // 4,
+    )
+
+
+@pytest.mark.parametrize("categories", [7, 10**5])
+def test_alias(categories, judge, real_device):
+    weights = skewed(1, categories)
+    sampler = torchmx.AliasSampler(weights[0]).to(real_device)
+    judge(lambda key: tally(sampler.sample(BATCH, key=key), categories), normalized(weights))

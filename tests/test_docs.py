@@ -1,22 +1,50 @@
-"""The manual's Python blocks run, and their assertions hold."""
+"""The manual's Python blocks run, and its site builds with an entry for every public name."""
 
+import inspect
 import re
+import textwrap
 
 import pytest
 
-from tests.support import ROOT
+import torchmx
+from tests.support import ROOT, run_python
 
-BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
-PAGES = [
-    page
-    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-    if BLOCK.search(page.read_text())
-]
+FENCE = re.compile(r"^[ >]*(```+|~~~+)(.*?)\n(.*?)^[ >]*\1$", re.DOTALL | re.MULTILINE)
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names = {"__name__": __name__}
-    exec(compile("\n".join(BLOCK.findall(page.read_text())), page.name, "exec"), names)
-    assert "torchmx" in names
+    text, names = page.read_text("utf-8"), {"__name__": __name__}
+    assert not re.search("```|~~~", FENCE.sub("", text)), "a block is not closed"
+    for block in FENCE.finditer(text):
+        # Under any other label, Python would go unrun.
+        assert block[2] in ("python", "sh", "text")
+        if block[2] == "python":
+            above = "\n" * text.count("\n", 0, block.start(3))  # So that errors give the line.
+            exec(compile(above + textwrap.dedent(block[3]), page, "exec"), names)
+
+
+def public_names(module):
+    """Each name in `__all__`, and the methods and properties that our classes bring in."""
+    for name in module.__all__:
+        value, path = getattr(module, name), f"{module.__name__}.{name}"
+        yield path
+        if inspect.ismodule(value):
+            yield from public_names(value)
+        elif inspect.isclass(value):
+            ours = [base for base in value.__mro__ if base.__module__.startswith("torchmx")]
+            # Those of a public base class are listed under it.
+            listed = [x for base in ours[1:] if base.__name__ in torchmx.__all__ for x in dir(base)]
+            members = {x for base in ours for x in vars(base) if not x.startswith("_")}
+            yield from (f"{path}.{member}" for member in members.difference(listed))
+
+
+@pytest.mark.packaging
+def test_the_site_builds_strictly_and_lists_every_public_name(tmp_path):
+    run_python("-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path)
+    reference = (tmp_path / "api.html").read_text("utf-8")
+    assert {*public_names(torchmx)} - {*re.findall(r'<h\d id="([\w.]+)"', reference)} == set()
+    assert not re.search(r":(func|class|meth|mod|attr):", reference)
+    assert "scripts/quickstart" in (tmp_path / "index.html").read_text("utf-8")

@@ -57,18 +57,17 @@ plugins:
         python:
           paths: [.]
           options:
+            docstring_options: { returns_multiple_items: false, returns_named_value: false }
             extensions: [scripts/docstrings.py]
-            filters: ["!^_", "^__call__$", "^__len__$"]
+            filters: ["!^_", "!extra_(repr|state)$", "^__call__$", "^__len__$"]
             heading_level: 3
             inherited_members: true
             members_order: source
             merge_init_into_class: true
-            overloads_only: false
-            show_overloads: false
             separate_signature: true
             show_bases: false
             show_if_no_docstring: true
+            show_overloads: false
             show_root_heading: true
             show_signature_annotations: true
             show_source: false
-            docstring_options: { warn_missing_types: false }

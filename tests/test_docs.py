@@ -10,6 +10,7 @@ import torchmx
 from tests.support import ROOT, run_python
 
 FENCE = re.compile(r"^[ >]*(```+|~~~+)(.*?)\n(.*?)^[ >]*\1$", re.DOTALL | re.MULTILINE)
+HIDDEN = re.compile("^_|extra_(repr|state)$")  # The latter are hooks for torch to call.
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
@@ -37,7 +38,7 @@ def public_names(module):
             ours = [base for base in value.__mro__ if base.__module__.startswith("torchmx")]
             # Those of a public base class are listed under it.
             listed = [x for base in ours[1:] if base.__name__ in torchmx.__all__ for x in dir(base)]
-            members = {x for base in ours for x in vars(base) if not x.startswith("_")}
+            members = {x for base in ours for x in vars(base) if not HIDDEN.search(x)}
             yield from (f"{path}.{member}" for member in members.difference(listed))
 
 

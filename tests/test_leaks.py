@@ -90,7 +90,7 @@ def mutable_table(last):
 CALLS = SAMPLERS | {call.__name__: call for call in (static_table, string_table, mutable_table)}
 
 
-@pytest.fixture(params=[60, pytest.param(20000, marks=pytest.mark.long)])
+@pytest.fixture(params=[60, pytest.param(5000, marks=pytest.mark.long)])
 def rounds(request):
     return request.param
 

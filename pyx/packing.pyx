@@ -55,7 +55,9 @@ def unpack(const uint8_t[::1] data, const int64_t[::1] offsets, bint decode):
     """A list of `str`, or of `bytes`."""
     cdef list items = []
     cdef int64_t i, begin, end
-    cdef const char* first = <const char*>&data[0] if data.shape[0] else ""
+    cdef const char* first = ""
+    if data.shape[0]:
+        first = <const char*>&data[0]
     for i in range(offsets.shape[0] - 1):
         begin, end = offsets[i], offsets[i + 1]
         if not 0 <= begin <= end <= data.shape[0]:

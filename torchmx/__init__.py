@@ -1,6 +1,6 @@
 """Fast, exact and reproducible samplers and hash tables for PyTorch."""
 
-from torchmx import distributions, nn, random
+from torchmx import distributed, distributions, nn, random
 from torchmx._version import __version__
 from torchmx.alias import AliasSampler, WeightedRandomSampler
 from torchmx.builders import (
@@ -42,6 +42,7 @@ __all__ = [
     "VocabularyTable",
     "WeightedRandomSampler",
     "__version__",
+    "distributed",
     "distributions",
     "index_table_from_file",
     "multinomial",

@@ -44,6 +44,11 @@ def change_and_read(mutable, ids):
     return before, mutable(ids), mutable.contains(ids), mutable.size()
 
 
+def take_turns(labels, embedding, ids):
+    ops.hash_table_order(labels._handle, embedding.table._handle)
+    return labels.contains(ids)
+
+
 def as_pair(strings):
     return strings.data, strings.offsets
 
@@ -130,6 +135,7 @@ CASES = {
     "vocabulary": Case(lambda vocabulary, ids: vocabulary(ids)),
     "integer_lookup": Case(lambda integer_lookup, ids: integer_lookup(ids)),
     "mutable": Case(change_and_read, without=[*MUTABLE, "threads"]),
+    "order": Case(take_turns, without=[*MUTABLE, "meta"]),
     "mutable_names": Case(lambda labels, ids: as_pair(labels(ids)), without=[*MUTABLE, "meta"]),
     "hash_embedding": Case(lambda embedding, ids: embedding(ids), without=MUTABLE),
 }

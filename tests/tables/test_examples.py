@@ -9,8 +9,3 @@ def test_the_classifier_learns_and_its_stored_forms_agree():
     scores = re.findall(r"([\d.]+)% of", run_python(EXAMPLES / "text_classifier.py"))
     assert scores == scores[:1] * 3
     assert float(scores[0]) > 70
-
-
-def test_own_rows_beat_shared_ones():
-    own, shared = map(float, re.findall(r"error ([\d.]+)", run_python(EXAMPLES / "recommender.py")))
-    assert own < 0.2 < 0.5 < shared

@@ -273,6 +273,13 @@ def test_export_and_vmap_point_to_freeze():
             call()
 
 
+def test_meta_keys_do_not_pass_for_real_ones():
+    table, keys = MutableHashTable(torch.int64, torch.int64, 0), torch.arange(3, device="meta")
+    for call in (table.lookup, table.contains, table.remove):
+        with pytest.raises(ValueError, match="keys is on meta, but the table is on cpu"):
+            call(keys)
+
+
 def test_a_handle_of_no_table_is_refused():
     with pytest.raises(ValueError, match="not that of a live table"):
         torch.ops.torchmx.hash_table_clear(torch.tensor(5))

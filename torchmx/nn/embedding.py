@@ -3,19 +3,48 @@
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch import Tensor, nn
 
 from torchmx._arguments import as_count, require_tensor
 from torchmx._dtypes import INTEGERS
 from torchmx._ops.library import is_exporting
-from torchmx.tables import MutableHashTable
+from torchmx.distributed._channel import Channel
+from torchmx.distributed._collective import CollectiveTable
+from torchmx.distributed._replicas import CALL, ReplicatedStore
 from torchmx.tables._structure import is_structured, map_stored
 from torchmx.tables.vocabulary import buckets_of
 
-CALL = "HashEmbedding"
+
+class _RowTable(CollectiveTable):
+    """Maps ids to rows."""
+
+    def __init__(self) -> None:
+        super().__init__(torch.int64, torch.int64, -1)
+
+    def admit(self, ids: Tensor, limit: int) -> None:
+        if is_exporting():
+            raise ValueError(f"{CALL}: call eval() before exporting, as training adds ids.")
+        self._together(lambda: self._run("hash_table_admit", "admit", _as_int64(ids), limit))
+
+    def rows(self, ids: Tensor) -> Any:
+        if is_exporting():  # Like the weights, the slots become tensors of the program.
+            return self._store.entries.look_up(ids, self._default)
+        return self._look_up(ids, None)
+
+    @property
+    def group(self) -> "dist.ProcessGroup | None":
+        return None if self._store.channel is None else self._store.channel.group
+
+    def join(self, group: "dist.ProcessGroup | None") -> None:
+        self._store.channel = None if group is None else Channel(CALL, group)
+
+    def _new_store(self) -> ReplicatedStore:
+        return ReplicatedStore()
 
 
-class HashEmbedding(nn.Module):
+# DistributedDataParallel expects sparse gradients only from an nn.Embedding.
+class HashEmbedding(nn.Embedding):
     """An embedding that gives each raw 64-bit id a row of its own.
 
     In training mode, new ids get the next rows in order of first appearance, while rows last. Any
@@ -27,6 +56,9 @@ class HashEmbedding(nn.Module):
         embedding_dim: The length of a row.
         num_oov_buckets: How many rows the other ids share; at least 1.
         sparse: Whether the gradient of ``weight`` is sparse.
+        process_group: The ranks that train replicas of this layer. In training mode a call is then
+            a collective, which admits the ids of all ranks in rank order. With several ranks,
+            training needs a group.
 
     Example:
         >>> layer = HashEmbedding(2, 8)
@@ -42,42 +74,39 @@ class HashEmbedding(nn.Module):
         *,
         num_oov_buckets: int = 1,
         sparse: bool = False,
+        process_group: "dist.ProcessGroup | None" = None,
     ) -> None:
-        super().__init__()
-        self.num_embeddings = as_count(CALL, "num_embeddings", num_embeddings, 0)
-        self.embedding_dim = as_count(CALL, "embedding_dim", embedding_dim, 0)
-        self.num_oov_buckets = as_count(CALL, "num_oov_buckets", num_oov_buckets, 1)
-        self.sparse = sparse
-        self.table = MutableHashTable(torch.int64, torch.int64, -1)
-        rows = self.num_embeddings + self.num_oov_buckets
-        self.weight = nn.Parameter(torch.empty(rows, self.embedding_dim))
-        self.reset_parameters()
+        own = as_count(CALL, "num_embeddings", num_embeddings, 0)
+        width = as_count(CALL, "embedding_dim", embedding_dim, 0)
+        shared = as_count(CALL, "num_oov_buckets", num_oov_buckets, 1)
+        super().__init__(own + shared, width, sparse=sparse)
+        self.num_embeddings, self.num_oov_buckets = own, shared
+        self.table = _RowTable()
+        self.process_group = process_group
 
-    def reset_parameters(self) -> None:
-        nn.init.normal_(self.weight)
+    @property
+    def process_group(self) -> "dist.ProcessGroup | None":
+        """It can be set, as is needed after unpickling: a pickle cannot hold a group."""
+        return self.table.group
+
+    @process_group.setter
+    def process_group(self, group: "dist.ProcessGroup | None") -> None:
+        self.table.join(group)
 
     def forward(self, ids: Tensor) -> Tensor:
         """Return the rows of ``weight`` for an integer tensor, dense or jagged."""
         if is_structured(ids):
             return map_stored(CALL, ids, self.forward)
-        ids = _as_int64(ids)
         if self.training:
-            if is_exporting():
-                raise ValueError(f"{CALL}: call eval() before exporting, as training adds ids.")
-            self.table._run("hash_table_admit", "admit", ids, self.num_embeddings)
-        return nn.functional.embedding(self.rows(ids), self.weight, sparse=self.sparse)
+            self.table.admit(ids, self.num_embeddings)
+        return super().forward(self.rows(ids))
 
     def rows(self, ids: Tensor) -> Tensor:
         """Return the row of each id, without admitting any."""
         if is_structured(ids):
             return map_stored(CALL, ids, self.rows)
         ids = _as_int64(ids)
-        rows: Any
-        if is_exporting():
-            # Like the weights, the slots become tensors of the program.
-            rows = self.table._store.entries.look_up(ids, self.table.default_value)
-        else:
-            rows = self.table(ids)
+        rows = self.table.rows(ids)
         unknown = rows < 0
         others = self.num_embeddings + buckets_of(ids, unknown, self.num_oov_buckets)
         return torch.where(unknown, others, rows)

@@ -84,11 +84,11 @@ def flatten(column: Column, rank: int) -> Column:
     return column.reshape(math.prod(column.shape[:rank]), *column.shape[rank:])
 
 
-def between(column: Column, start: int, end: int) -> Column:
-    if isinstance(column, Tensor):
-        return column[start:end]
-    offsets = column.offsets[start : end + 1]
-    return strings_of(column.data[offsets[0] : offsets[-1]], offsets - offsets[0])
+def unflatten(column: Column, shape: Sequence[int]) -> Column:
+    """Split the first dimension."""
+    if isinstance(column, Strings):
+        return strings_of(column.data, column.offsets, shape)
+    return column.view((*shape, *column.shape[1:]))
 
 
 def concatenate(pieces: Sequence[Any]) -> Column:
@@ -103,6 +103,10 @@ def take(column: Column, rows: Tensor) -> Column:
     if isinstance(column, Strings):
         return strings_of(*text.take(column.data, column.offsets, rows, column.data[:0]))
     return as_signed(column).index_select(0, rows).view(column.dtype)
+
+
+def take_pair(pair: Pair, rows: Tensor) -> Pair:
+    return take(pair[0], rows), take(pair[1], rows)
 
 
 def copy(column: Column) -> Column:
@@ -125,12 +129,11 @@ def same(a: Column, b: Column) -> Tensor:
     return torch.tensor([x == y for x, y in pairs], dtype=torch.bool, device=a.device)
 
 
-def sorted_by_key(keys: Column, values: Column) -> Pair:
-    order = _ascending_order(keys)
-    return take(keys, order), take(values, order)
+def sorted_by_key(pair: Pair) -> Pair:
+    return take_pair(pair, ascending_order(pair[0]))
 
 
-def _ascending_order(keys: Column) -> Tensor:
+def ascending_order(keys: Column) -> Tensor:
     """Strings are ordered by their bytes."""
     if isinstance(keys, Strings):
         items = unpack(keys, decode=False)

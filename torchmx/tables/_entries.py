@@ -92,7 +92,7 @@ class Entries:
         return keys if self.stored is None else columns.take(self.stored, rows), values
 
     def export(self) -> Pair:
-        return columns.sorted_by_key(*self.unordered())
+        return columns.sorted_by_key(self.unordered())
 
     def equals(self, other: "Entries") -> bool:
         return (self.schema, self.count) == (other.schema, other.count) and all(
@@ -168,7 +168,7 @@ def _without_repeats(
     call: str, ids: Tensor, keys: Column, values: Column, where: Callable[[int], str]
 ) -> Pair:
     first, places = first_positions(ids), torch.arange(len(ids), device=ids.device)
-    repeats, kept = places[first != places], places[first == places]
+    repeats, kept = places[first != places], firsts(first)
     differ = ~columns.same(columns.take(values, repeats), columns.take(values, first[repeats]))
     if differ.any():
         later = int(repeats[differ][0])
@@ -177,4 +177,4 @@ def _without_repeats(
             f"{call}: the key {columns.item(keys, later)!r} is given two values: "
             f"{given[0]} and {given[1]}."
         )
-    return columns.take(keys, kept), columns.take(values, kept)
+    return columns.take_pair((keys, values), kept)

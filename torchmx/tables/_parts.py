@@ -9,7 +9,6 @@ import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from torchmx._state import check_version
@@ -18,7 +17,6 @@ from torchmx.tables._columns import Pair, Schema
 from torchmx.tables._state import from_state, to_state
 
 PARTS = 256
-CPU = torch.device("cpu")
 
 
 def checksum(state: Tensor) -> int:
@@ -26,23 +24,26 @@ def checksum(state: Tensor) -> int:
 
 
 def to_parts(schema: Schema, pair: Pair, numbers: Sequence[int]) -> dict[str, tuple[Tensor]]:
-    """Deal entries evenly to these parts, on the CPU: a loading rank may lack this one's GPU."""
-    keys, values = (column.to(CPU) for column in pair)
-    parts = {}
-    for i, number in enumerate(numbers):
-        start, end = (len(keys) * j // len(numbers) for j in (i, i + 1))
-        share = (columns.between(keys, start, end), columns.between(values, start, end))
-        parts[str(number)] = (to_state(schema, share, CPU),)
-    return parts
+    """Deal entries evenly to these parts, on the CPU: a loading rank may lack this one's GPU.
+
+    They are sorted, so that equal tables in two groups give equal parts, of which either is saved.
+    """
+    shares = columns.ascending_order(pair[0]).tensor_split(max(len(numbers), 1))
+    return {
+        str(number): (to_state(schema, columns.take_pair(pair, rows), rows.device).cpu(),)
+        for number, rows in zip(numbers, shares, strict=False)
+    }
 
 
-def from_parts(call: str, state: Mapping[str, Any], schema: Schema, numbers: Sequence[int]) -> Pair:
-    """The entries of these parts."""
+def from_parts(
+    call: str, state: Mapping[str, Any], schema: Schema, numbers: Sequence[int]
+) -> list[Pair]:
+    """The entries of each of these parts, in the state's own memory."""
     version, sums, parts = (state.get(name) for name in ("format_version", "checksums", "parts"))
     check_version(call, version)
     if not (isinstance(sums, list) and len(sums) == PARTS and isinstance(parts, Mapping)):
         raise ValueError(f"{call}: the state is damaged: it needs parts and {PARTS} checksums.")
-    pairs = [schema.empty(CPU)]
+    pairs = []
     for number in numbers:
         part: Any = parts.get(str(number))
         if not (isinstance(part, tuple) and len(part) == 1):
@@ -57,6 +58,5 @@ def from_parts(call: str, state: Mapping[str, Any], schema: Schema, numbers: Seq
                 f"{call}: part {number} is damaged, or from another save than the rest, as when a "
                 "save over an earlier checkpoint is cut short. Give each save a new folder."
             )
-        pairs.append((pair[0].to(CPU), pair[1].to(CPU)))
-    keys, values = map(columns.concatenate, zip(*pairs, strict=True))
-    return keys, values
+        pairs.append(pair)
+    return pairs

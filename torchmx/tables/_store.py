@@ -68,7 +68,7 @@ class Store:
         else:
             # Moving between devices copies the slots as they are, marks of removal included.
             tags = entries.slots[1:, :4]
-            self.install(entries, 0 if tags.is_meta else int((tags == REMOVED).sum()))
+            self.install(entries, 0 if tags.is_meta else int((tags == REMOVED).count_nonzero()))
 
     def install(self, entries: Entries, removed: int = 0) -> None:
         # A removed key's slot stays taken until the slots are rehashed.

@@ -9,7 +9,7 @@ from torch import Tensor
 from torchmx._holder import Holder
 from torchmx._state import from_pickle, to_pickle
 from torchmx.tables import _parts
-from torchmx.tables._columns import Pair, Schema
+from torchmx.tables._columns import Pair, Schema, concatenate
 from torchmx.tables._entries import Entries, build_entries
 from torchmx.tables._state import from_state, to_state
 from torchmx.tables.base import LookupTable
@@ -52,8 +52,9 @@ class StoredTable(LookupTable, Holder):
 
     def set_extra_state(self, state: Any) -> None:
         if isinstance(state, Mapping):
-            pair = _parts.from_parts(self.name, state, self._schema, range(_parts.PARTS))
-            self._load(pair, self._device_for(_parts.CPU))
+            pairs = _parts.from_parts(self.name, state, self._schema, range(_parts.PARTS))
+            keys, values = map(concatenate, zip(*pairs, strict=True))
+            self._load((keys, values), self._device_for(keys.device))
         else:
             self._load(from_state(self.name, state, self._schema), self._device_for(state.device))
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torchmx._arguments import as_int
+from torchmx._ops.checks import check_same_device
 from torchmx._ops.library import is_exporting, runs_directly
 from torchmx.strings import Strings, strings_of
 from torchmx.tables import _columns as columns
@@ -104,18 +105,21 @@ class MutableHashTable(StoredTable):
         return size
 
     def export(self) -> tuple[Any, Any]:
-        return columns.sorted_by_key(*self._store.run(self._store.unordered))
+        return columns.sorted_by_key(self._store.run(self._store.unordered))
 
     def __len__(self) -> int:
         return self._store.entries.count
 
     def _run(self, op: str, method: str, *arguments: Any) -> Any:
+        call = f"{self.name}.{method}"
         if runs_directly(*[x for x in arguments if type(x) is not int]):
-            return self._store.run(KERNELS[op], f"{self.name}.{method}", self._store, *arguments)
+            return self._store.run(KERNELS[op], call, self._store, *arguments)
         if is_exporting():
             raise ValueError(
                 f"{self.name}: an exported program cannot hold a mutable table. Use its freeze()."
             )
+        if arguments and isinstance(arguments[0], Tensor):  # A fake kernel could not tell.
+            check_same_device(call, "keys", arguments[0], "the table", self._default)
         return getattr(ops, op)(self._handle, *arguments)
 
     def _look_up(self, keys: Column, default: Tensor | None) -> Any:

@@ -1,0 +1,205 @@
+"""Data-parallel training of models that hold tables."""
+
+import copy
+import pickle
+import re
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.nn.parallel import DistributedDataParallel
+
+import torchmx as mx
+from tests.distributed.ranks import on_ranks, run
+from tests.distributed.support import bytes_sent, collectives_in, contents, from_all, place
+from tests.support import ROOT, run_python
+from torchmx.distributed import ShardedHashTable
+
+STEPS, BATCH = 5, 12
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo"}
+
+
+class Model(nn.Module):
+    """The embeddings run out of rows during the training."""
+
+    def __init__(self, group, sparse=False, table_type=mx.MutableHashTable):
+        super().__init__()
+        ids = torch.arange(0, 60, 2) << 33
+        self.users, self.items = (
+            mx.nn.HashEmbedding(rows, 3, num_oov_buckets=2, sparse=sparse, process_group=group)
+            for rows in (25, 10)
+        )
+        self.static = nn.Sequential(mx.nn.IntegerLookup(ids), nn.Embedding(31, 3))
+        self.features = table_type(torch.int64, torch.float32, [0, 0, 0])
+        self.features.insert(ids, torch.randn(30, 3))
+
+    def forward(self, ids):
+        return (self.users(ids) * self.items(ids * 7) + self.static(ids) * self.features(ids)).sum(
+            1
+        )
+
+
+def train(model, rank, ranks):
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.05)
+    generator = torch.Generator().manual_seed(1)
+    for batch in torch.randint(60, (STEPS, BATCH), generator=generator) << 33:
+        optimizer.zero_grad()
+        (model(batch.chunk(ranks)[rank]) - 1).square().mean().backward()
+        optimizer.step()
+
+
+def outcome(model):
+    weights = [getattr(x, "full_tensor", x.detach)() for x in model.parameters()]
+    return weights, contents(model.users.table), contents(model.items.table)
+
+
+def train_in_parallel(how):
+    model = wrapped = Model(dist.group.WORLD, how == "sparse", ShardedHashTable)
+    if how == "fully_shard":
+        mesh = init_device_mesh("cpu", (dist.get_world_size(),))
+        for module in (model.users, model):
+            fully_shard(module, mesh=mesh)
+    elif how == "compiled":
+        wrapped = DistributedDataParallel(torch.compile(model, fullgraph=True))
+    else:
+        wrapped = DistributedDataParallel(model)
+    train(wrapped, *place())
+    return outcome(model)
+
+
+@pytest.mark.parametrize(
+    ("how", "ranks"),
+    [("ddp", 1), ("ddp", 2), ("ddp", 3), ("sparse", 2), ("compiled", 2), ("fully_shard", 3)],
+)
+def test_training_equals_one_process_on_the_whole_batch(how, ranks):
+    model = Model(None)
+    train(model, 0, 1)
+    weights, *tables = outcome(model)
+    assert list(map(len, tables)) == [25, 10]
+    for their_weights, *their_tables in run(ranks, train_in_parallel, how):
+        assert their_tables == tables
+        torch.testing.assert_close(their_weights, weights)
+
+
+@on_ranks(2)
+def test_a_static_table_adds_nothing_to_what_is_sent():
+    keys = torch.arange(10**4)
+
+    def traffic(first):
+        def steps():
+            model = DistributedDataParallel(nn.Sequential(first, nn.Embedding(10**4, 2)))
+            for _ in range(3):
+                model(keys[:5]).sum().backward()
+
+        return collectives_in(steps)
+
+    with_buffer = nn.Identity()
+    with_buffer.register_buffer("keys", keys)
+    expected = traffic(nn.Identity())
+    assert traffic(mx.HashTable(mx.TensorInitializer(keys, keys), 0)) == expected
+    assert len(traffic(with_buffer)) >= len(expected) + 3
+
+
+def shared_layer(rows=6):
+    return mx.nn.HashEmbedding(rows, 2, process_group=dist.group.WORLD)
+
+
+@on_ranks(3)
+def test_ids_are_admitted_in_rank_order_and_known_ones_are_not_sent():
+    rank, layer = dist.get_rank(), shared_layer()
+    for batches in ([[9, 8, 9], [], [7, 8]], [[7], [5, 4, 5], [4, 3, 2, 1]]):
+        layer(torch.tensor(batches[rank], dtype=torch.int64))
+        with bytes_sent() as sizes:
+            layer(torch.tensor(batches[rank] * 100, dtype=torch.int64))
+        assert sizes == [2 * 64]
+    assert contents(layer.table) == {9: 0, 8: 1, 7: 2, 5: 3, 4: 4, 3: 5}
+
+
+@on_ranks(2)
+def test_several_ranks_need_a_group_if_only_of_one():
+    layer, ids = mx.nn.HashEmbedding(4, 2), torch.tensor([dist.get_rank()])
+    for call in (layer, torch.compile(layer, backend="aot_eager")):
+        with pytest.raises(ValueError, match="2 ranks and no process_group"):
+            call(ids)
+    assert layer.eval()(ids).shape == (1, 2)
+    layer.process_group = dist.new_subgroups(1)[0]
+    layer.train()(ids)
+    assert contents(layer.table) == {dist.get_rank(): 0}
+
+
+@on_ranks(3)
+def test_empty_replicas_follow_rank_0_as_their_weights_do():
+    trained, layer = shared_layer(), shared_layer()
+    trained(torch.tensor([50, 40]))
+    if dist.get_rank() < 2:
+        layer.load_state_dict(trained.state_dict())
+    rows = DistributedDataParallel(layer)(torch.tensor([40, dist.get_rank()]))
+    assert contents(layer.table) == {50: 0, 40: 1, 0: 2, 1: 3, 2: 4}
+    assert torch.equal(rows[0], trained.weight[1])
+
+
+@on_ranks(2)
+def test_replicas_that_differ_are_refused():
+    rank, ids = dist.get_rank(), torch.tensor([5, 6])
+    layer = shared_layer()
+    layer(ids)
+    if rank:
+        layer.table.insert(ids, [1, 0])
+    late = shared_layer()
+    if rank:
+        late.load_state_dict(layer.state_dict())
+    for differing in (layer, late):
+        before = contents(differing.table)
+        with pytest.raises(ValueError, match="the replicas differ"):
+            differing(ids + 10)
+        assert contents(differing.table) == before
+    with pytest.raises(ValueError, match=r"with 6 rows, and rank 1 in training with 7"):
+        shared_layer(6 + rank)(ids)
+
+
+@on_ranks(2)
+def test_bad_ids_on_one_rank_raise_on_all():
+    layer = shared_layer()
+    with pytest.raises(TypeError, match="ids must be integers"):
+        layer(torch.tensor([1.5 if dist.get_rank() else 1]))
+    assert len(layer.table) == 0
+
+
+@on_ranks(2)
+def test_one_rank_alone_can_copy_evaluate_and_export_the_layer():
+    layer, ids = shared_layer(), torch.tensor([11, 10, 3])
+    layer(torch.tensor([10 + dist.get_rank()]))
+    expected = layer.weight[[1, 0, 6]]
+    if dist.get_rank() == 0:
+        averaged = torch.optim.swa_utils.AveragedModel(layer).eval()
+        unpickled = pickle.loads(pickle.dumps(layer)).eval()
+        assert (averaged.module.process_group, unpickled.process_group) == (dist.group.WORLD, None)
+        exported = torch.export.export(layer.eval(), (ids,)).module()
+        for model in (layer, averaged, unpickled, exported):
+            assert torch.equal(model(ids), expected)
+    clone = copy.deepcopy(layer).train()
+    clone(torch.tensor([dist.get_rank()]))
+    assert from_all(contents(clone.table)) == [{10: 0, 11: 1, 0: 2, 1: 3}] * 2
+    assert len(layer.table) == 2
+
+
+def test_the_recommender_gives_the_same_errors_alone_and_under_torchrun():
+    example = ROOT / "docs" / "examples" / "recommender.py"
+    torchrun = [
+        "-m",
+        "torch.distributed.run",
+        "--rdzv-backend",
+        "c10d",
+        "--local-addr",
+        "127.0.0.1",
+    ]
+    torchrun += ["--rdzv-endpoint", "127.0.0.1:0", "--nproc-per-node", 2]
+    alone, together = (
+        [float(x) for x in re.findall(r"error ([\d.]+)", run_python(*command, example, **LOOPBACK))]
+        for command in ([], torchrun)
+    )
+    assert alone[0] < 0.2 < 0.5 < alone[1]
+    assert together == pytest.approx(alone, abs=0.01)

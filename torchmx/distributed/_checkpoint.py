@@ -1,0 +1,70 @@
+"""Saves and loads the shares of a sharded table, in the form of tables/_parts.py."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from torchmx._state import FORMAT_VERSION
+from torchmx.distributed._shards import ShardedStore
+from torchmx.tables import _columns as columns
+from torchmx.tables import _parts
+from torchmx.tables._entries import Entries
+from torchmx.tables._state import from_state
+
+
+class ShardedHashTableNeeds_dcp_save_without_full_state_dict_or_cpu_offload:
+    """`full_state_dict=True` would pass one rank's share off as the whole table. It refuses a type
+    that it does not know, by name, and so does `cpu_offload`. This one is saved as an empty set."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return set, ()
+
+
+def save(store: ShardedStore) -> dict[str, Any]:
+    entries, rank, ranks = store.entries, store.channel.rank, store.channel.size
+    parts, sums = {}, [0] * _parts.PARTS
+    if not entries.slots.is_meta:
+        pair = entries.unordered()
+        if ranks > _parts.PARTS:
+            counts = [len(pair[0]) * (other == rank % _parts.PARTS) for other in range(ranks)]
+            pair = tuple(store.send("state_dict", pair, counts).columns)
+        parts = _parts.to_parts(entries.schema, pair, _share(store))
+        own = [[int(number), _parts.checksum(state)] for number, (state,) in parts.items()]
+        sent = torch.tensor(own, dtype=torch.int64, device=entries.slots.device).view(-1, 2)
+        for number, value in store.send("state_dict", [sent], None).columns[0].tolist():
+            sums[number] = value
+    return {
+        "format_version": FORMAT_VERSION,
+        "checksums": sums,
+        "parts": parts,
+        "sharded": ShardedHashTableNeeds_dcp_save_without_full_state_dict_or_cpu_offload(),
+    }
+
+
+def load(call: str, store: ShardedStore, state: Any) -> Entries:
+    """This rank's new share. Ranks insert a part at a time, to need little more memory than it."""
+    schema, device, ranks = store.entries.schema, store.entries.slots.device, store.channel.size
+    if isinstance(state, Mapping):
+        pairs = _parts.from_parts(call, state, schema, _share(store))
+        rounds, digest = math.ceil(_parts.PARTS / ranks), hash(tuple(state["checksums"])) % 2**32
+    else:  # Every rank has the state of a one-process table.
+        whole = from_state(call, state, schema) or schema.empty(device)
+        rows = torch.arange(len(whole[0]), device=whole[0].device)[store.channel.rank :: ranks]
+        pairs, rounds, digest = [columns.take_pair(whole, rows)], 1, _parts.checksum(state)
+    own = sum(len(keys) for keys, _ in pairs)
+    count = sum(store.meet(f"load_state_dict with checksum {digest:x}", own))
+    fresh = ShardedStore()
+    fresh.channel = store.channel
+    fresh.load(schema, device, None)
+    fresh.reserve(count)
+    for keys, values in pairs + [schema.empty(device)] * (rounds - len(pairs)):
+        fresh.insert(keys.to(device), values.to(device))
+    if fresh.size() != count:
+        raise ValueError(f"{call}: the state is damaged: some of its {count} keys are repeated.")
+    return fresh.entries
+
+
+def _share(store: ShardedStore) -> range:
+    return range(store.channel.rank, _parts.PARTS, store.channel.size)

@@ -1,0 +1,65 @@
+"""What mutable tables share whose calls are collectives."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from torchmx._ops.library import define_kernel
+from torchmx.distributed._channel import Channel
+from torchmx.tables._store import Store
+from torchmx.tables.mutable import MutableHashTable
+
+# It does nothing, but a compiler keeps it in order among the ops of both its arguments.
+define_kernel(
+    "hash_table_order(Tensor(a!) handle, Tensor(b!) turn) -> ()",
+    lambda handle, turn: None,
+    lambda handle, turn: None,
+    None,
+    (torch.Tag.cudagraph_unsafe,),
+)
+with torch.inference_mode(False):
+    _TURN = torch.zeros((), dtype=torch.int64, device="cpu")
+
+
+class CollectiveStore(Store):
+    channel: Channel | None = None
+
+    def run(self, call: Callable[..., Any], *arguments: Any) -> Any:
+        """If `call` fails before it has met the other ranks, they raise as well."""
+        channel = self.channel
+        if channel is None:
+            return super().run(call, *arguments)
+        with self.lock:
+            before = channel.meetings
+            try:
+                return super().run(call, *arguments)
+            except Exception as error:
+                if channel.meetings == before:
+                    channel.report(error, self.entries.slots.device)
+                raise
+
+
+class CollectiveTable(MutableHashTable):
+    """A deep copy stays in the group. A pickle cannot hold one."""
+
+    _store: CollectiveStore
+
+    def _together(self, call: Callable[..., Any], *arguments: Any) -> Any:
+        if self._store.channel is None:
+            return call(*arguments)
+        if not torch.compiler.is_compiling():
+            return self._store.run(call, *arguments)
+        # Ranks with other batch sizes compile other graphs, which must not reorder two tables.
+        torch.ops.torchmx.hash_table_order(self._handle, _TURN)
+        result = call(*arguments)
+        torch.ops.torchmx.hash_table_order(self._handle, _TURN)
+        return result
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "CollectiveTable":
+        clone = memo[id(self)] = object.__new__(type(self))
+        clone.__setstate__(copy.deepcopy(MutableHashTable.__getstate__(self), memo))
+        channel = self._store.channel
+        clone._store.channel = channel and Channel(channel.call, channel.group)
+        return clone

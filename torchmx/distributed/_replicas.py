@@ -1,0 +1,73 @@
+"""The numbering of a `HashEmbedding`, which every replica must have alike."""
+
+import zlib
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from torchmx.distributed._channel import Channel
+from torchmx.distributed._collective import CollectiveStore
+from torchmx.tables._entries import Entries, build_entries
+
+CALL = "HashEmbedding"
+
+
+class ReplicatedStore(CollectiveStore):
+    """Only `admit` is a collective. Its header carries a digest, so replicas cannot part unseen."""
+
+    # The CRC of the entries in the order of their rows, or None since a change from elsewhere.
+    _crc: int | None = None
+
+    def install(self, entries: Entries, removed: int = 0) -> None:
+        super().install(entries, removed)
+        self._crc = None
+
+    def admit(self, ids: Tensor, limit: int) -> None:
+        if self.channel is None:
+            _check_alone()
+            return super().admit(ids, limit)
+        crc = self._checksum()
+        what, digest = f"training with {limit} rows", self.entries.count << 32 | crc
+        (new,), _, digests = self.channel.send(what, [self._newcomers(ids, limit)], None, digest)
+        if len(set(digests)) > 1:
+            self._follow_rank_0(self.channel, digests)
+            return self.admit(ids, limit)
+        count, new = self.entries.count, self._newcomers(new, limit)
+        if len(new):
+            self._number(new)
+            self._crc = _crc_of(new, torch.arange(count, count + len(new), device=new.device), crc)
+
+    def _checksum(self) -> int:
+        if self._crc is None:
+            ids, rows = self.entries.export()
+            assert isinstance(ids, Tensor) and isinstance(rows, Tensor)
+            rows, order = rows.sort(stable=True)
+            self._crc = _crc_of(ids[order], rows, 0)
+        return self._crc
+
+    def _follow_rank_0(self, channel: Channel, digests: list[int]) -> None:
+        """As DDP does with the weights, but only where no rank loses an entry by it."""
+        for rank, digest in enumerate(digests):
+            if digest not in (0, digests[0]):
+                raise ValueError(
+                    f"{CALL}: the replicas differ: rank 0 has numbered {digests[0] >> 32} ids, and "
+                    f"rank {rank} has numbered {digest >> 32} in another way. Load the same state "
+                    "on every rank."
+                )
+        pair = self.entries.unordered() if channel.rank == 0 else None
+        pair = pair or self.entries.schema.empty(self.entries.slots.device)
+        self.install(build_entries(CALL, *channel.send("copying rank 0", pair, None).columns))
+
+
+def _crc_of(ids: Tensor, rows: Tensor, before: int) -> int:
+    return zlib.crc32(torch.stack([ids, rows], 1).flatten().cpu().numpy().data, before)
+
+
+def _check_alone() -> None:
+    if dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1:
+        raise ValueError(
+            f"{CALL}: with {dist.get_world_size()} ranks and no process_group, each would give the "
+            "same rows to other ids. Pass or set process_group=torch.distributed.group.WORLD; or, "
+            "for a layer of this rank's own, torch.distributed.new_subgroups(1)[0]."
+        )

@@ -1,0 +1,123 @@
+"""One rank's share of a sharded table, and the routing of keys to their owners."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchmx.distributed._channel import Channel, Delivery
+from torchmx.distributed._collective import CollectiveStore
+from torchmx.strings import Strings
+from torchmx.tables import _columns as columns
+from torchmx.tables._columns import Column, Pair
+from torchmx.tables._entries import first_positions, firsts
+from torchmx.tables.vocabulary import buckets_of
+
+# SplitMix64's multipliers, as int64.
+MULTIPLIERS = (0xBF58476D1CE4E5B9 - 2**64, 0x94D049BB133111EB - 2**64)
+
+
+def owners_of(keys: Column, ranks: int) -> Tensor:
+    """The rank of each of some flat keys. Unlike probing, it has no seed: all ranks must agree."""
+    if isinstance(keys, Strings):
+        return buckets_of(keys, keys.offsets.new_ones(len(keys), dtype=torch.bool), ranks)
+    bits = keys.long() * MULTIPLIERS[0]
+    bits.bitwise_xor_(bits >> 32).mul_(MULTIPLIERS[1])
+    return bits.bitwise_right_shift_(32).add_(2**31).mul_(ranks).bitwise_right_shift_(32)
+
+
+class ShardedStore(CollectiveStore):
+    """`entries` is this rank's share, and the other members of a `Store` are collectives."""
+
+    channel: Channel
+
+    def look_up(self, keys: Column, default: Tensor) -> Column:
+        return self.look_up_and_contains(keys, default)[0]
+
+    def look_up_and_contains(self, keys: Column, default: Tensor) -> tuple[Column, Tensor]:
+        if self.entries.schema.value_dtype is str:
+            fallback: Column = columns.from_parts(
+                self.channel.call, default, torch.tensor([0, len(default)], device=default.device)
+            )
+        else:
+            fallback = default[None]
+        asked, counts, places = self._ask("lookup", keys)
+        (queries,) = asked.columns
+        answers = [self.entries.look_up(queries, default), self.entries.contains(queries)]
+        values, found = self.channel.reply(answers, asked.counts, counts)
+        # The default is the asking rank's, which may not be the owner's.
+        found = found.index_select(0, places)
+        values = columns.take(
+            columns.concatenate([values, fallback]), places.where(found, len(values))
+        )
+        return columns.unflatten(values, keys.shape), found.view(keys.shape)
+
+    def contains(self, keys: Column) -> Tensor:
+        asked, counts, places = self._ask("contains", keys)
+        answers = [self.entries.contains(*asked.columns)]
+        found: Tensor = self.channel.reply(answers, asked.counts, counts)[0]
+        return found.index_select(0, places).view(keys.shape)
+
+    def insert(self, keys: Column, values: Column) -> None:
+        keys = _on_the_wire(keys)
+        backwards = torch.arange(len(keys) - 1, -1, -1, device=keys.device)
+        lasts = backwards[firsts(first_positions(columns.take(keys, backwards)))]
+        # Entries arrive in rank order, and the last of equal keys wins.
+        super().insert(*self.route("insert", (keys, values), lasts)[0].columns)
+
+    def remove(self, keys: Column) -> None:
+        super().remove(*self._ask("remove", keys)[0].columns)
+
+    def reserve(self, count: int) -> None:
+        share = max(self.meet("reserve", count)) / self.channel.size
+        super().reserve(math.ceil(share + 6 * math.sqrt(share)))  # Six standard deviations more.
+
+    def clear(self) -> None:
+        self.meet("clear")
+        super().clear()
+
+    def admit(self, ids: Tensor, limit: int) -> None:
+        raise TypeError(f"{self.channel.call}: a sharded table cannot number ids.")
+
+    def size(self) -> int:
+        return sum(self.meet("size", self.entries.count))
+
+    def unordered(self) -> Pair:
+        keys, values = self.send("export or freeze", self.entries.unordered(), None).columns
+        return keys, values
+
+    def meet(self, method: str, number: int = 0) -> list[int]:
+        return self.channel.meet(self._doing(method), self.entries.slots.device, number)
+
+    def send(self, method: str, data: Any, counts: list[int] | None, note: int = 0) -> Delivery:
+        return self.channel.send(self._doing(method), data, counts, note)
+
+    def route(self, method: str, data: Any, rows: Tensor) -> tuple[Delivery, list[int], Tensor]:
+        """Send these rows of flat keys, and of any values, to the keys' owners.
+
+        Also return how many went to each rank, and the rows in the order that they went.
+        """
+        owners = owners_of(columns.take(data[0], rows), self.channel.size)
+        counts = owners.bincount(minlength=self.channel.size).tolist()
+        narrow = owners.byte() if len(counts) <= 256 else owners.int()  # It sorts the faster.
+        rows = rows.index_select(0, narrow.argsort(stable=True))
+        return self.send(method, [columns.take(x, rows) for x in data], counts), counts, rows
+
+    def _ask(self, method: str, keys: Column) -> tuple[Delivery, list[int], Tensor]:
+        """Route each distinct key once. The last result is each key's place among those sent."""
+        keys = _on_the_wire(columns.flatten(keys, len(keys.shape)))
+        first = first_positions(keys)
+        delivery, counts, rows = self.route(method, [keys], firsts(first))
+        places = torch.empty_like(first).scatter_(
+            0, rows, torch.arange(len(rows), device=rows.device)
+        )
+        return delivery, counts, places.index_select(0, first)
+
+    def _doing(self, method: str) -> str:
+        return f"{method} for {self.entries.schema}"
+
+
+def _on_the_wire(keys: Column) -> Column:
+    """Ranks may bring integers of different widths."""
+    return keys if isinstance(keys, Strings) else keys.long()

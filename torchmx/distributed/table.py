@@ -1,0 +1,104 @@
+"""The table that is spread over ranks."""
+
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from torchmx.distributed import _checkpoint
+from torchmx.distributed._channel import Channel
+from torchmx.distributed._collective import CollectiveTable
+from torchmx.distributed._shards import ShardedStore
+
+
+class ShardedHashTable(CollectiveTable):
+    """A :class:`~torchmx.MutableHashTable` whose keys each live on one rank of a group.
+
+    Its methods, ``len``, ``state_dict`` and ``load_state_dict`` are collectives: every rank makes
+    the same calls in the same order, each with its own keys, or with none. If one rank's input is
+    bad, all raise and nothing changes. Where ranks insert one key, the highest rank wins.
+    ``export`` and ``freeze`` give every rank the whole table.
+
+    Save it with ``torch.distributed.checkpoint``. It loads at any world size.
+
+    Args:
+        key_dtype: ``torch.int32``, ``torch.int64``, ``torch.uint64`` or ``str``.
+        value_dtype: Any ``torch.dtype``, or ``str``.
+        default_value: The value of absent keys. Its shape is that of every value.
+        group: The ranks that share the table. The default is all of them.
+        device: One that the group's backend can send from. The default is torch's.
+    """
+
+    _NAME = "ShardedHashTable"
+    _store: ShardedStore
+
+    def __init__(
+        self,
+        key_dtype: Any,
+        value_dtype: Any,
+        default_value: Any,
+        *,
+        group: "dist.ProcessGroup | None" = None,
+        device: torch.device | str | None = None,
+    ) -> None:
+        super().__init__(key_dtype, value_dtype, default_value, device=device)
+        self._store.channel = Channel(self.name, group)
+
+    @property
+    def group(self) -> "dist.ProcessGroup | None":
+        """As given."""
+        return self._store.channel.group
+
+    def local_size(self) -> Tensor:
+        """Return the number of entries on this rank, as a 0-dim tensor. It is no collective."""
+        return self._store.entries.size()
+
+    def lookup(self, keys: Any, default_value: Any = None) -> Any:
+        return self._together(super().lookup, keys, default_value)
+
+    def contains(self, keys: Any) -> Tensor:
+        found: Tensor = self._together(super().contains, keys)
+        return found
+
+    def insert(self, keys: Any, values: Any) -> None:
+        """Store ``values``. Of equal keys, the last one on the highest rank wins."""
+        self._together(super().insert, keys, values)
+
+    def remove(self, keys: Any) -> None:
+        self._together(super().remove, keys)
+
+    def reserve(self, n: int) -> None:
+        """Make room for ``n`` entries over all ranks, and keep it. The largest ``n`` counts."""
+        self._together(super().reserve, n)
+
+    def clear(self) -> None:
+        self._together(super().clear)
+
+    def size(self) -> Tensor:
+        size: Tensor = self._together(super().size)
+        return size
+
+    def get_extra_state(self) -> Any:
+        return self._store.run(_checkpoint.save, self._store)
+
+    def set_extra_state(self, state: Any) -> None:
+        if self._default.is_meta:
+            raise ValueError(f"{self.name}: call to_empty(device=...) before loading.")
+        self._store.install(self._store.run(_checkpoint.load, self.name, self._store, state))
+
+    def extra_repr(self) -> str:
+        channel, count = self._store.channel, self._store.entries.count
+        return f"{count} entries on rank {channel.rank} of {channel.size}, {self._mapping()}"
+
+    def __len__(self) -> int:
+        return int(self.size())
+
+    def __getstate__(self) -> dict[str, Any]:
+        raise TypeError(
+            f"{self.name}: a pickle would hold only this rank's entries. Save its state with "
+            "torch.distributed.checkpoint, or pickle its freeze()."
+        )
+
+    def _new_store(self) -> ShardedStore:
+        return ShardedStore()

@@ -20,6 +20,7 @@ nav:
   - shapes.md
   - Running:
       - compile.md
+      - distributed.md
       - cuda.md
       - performance.md
   - Porting:

@@ -12,7 +12,6 @@ from torchmx._ops import alias
 from torchmx._ops.alias import CALL
 from torchmx._ops.checks import check_numeric, renamed
 from torchmx._ops.draws import key_for
-from torchmx._ops.library import runs_directly
 from torchmx._ops.multinomial import bad_weights
 from torchmx._state import pack, unpack
 from torchmx.random import fold_in
@@ -98,10 +97,7 @@ class AliasSampler(Holder):
         """
         if key is not None:
             require_tensor(CALL, "key", key)
-        key = key_for(CALL, self._table, key, generator)
-        kernel = alias.draw if runs_directly(self._table, key) else torch.ops.torchmx._alias
-        samples: Tensor = kernel(self._table, key, as_shape(CALL, shape))
-        return samples
+        return alias.sample(self._table, as_shape(CALL, shape), key, generator)
 
     forward = sample
 

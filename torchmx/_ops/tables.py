@@ -47,11 +47,12 @@ def check_probe(call: str, slots: Tensor, keys: Tensor) -> None:
     check_dense(call, "slots", slots)
     check_integers(call, "keys", keys)
     check_same_device(call, "keys", keys, "the table", slots)
+    shape = slots.shape
     if not (
         slots.dtype is torch.int64
-        and slots.dim() == 2
-        and slots.shape[0] > 1
-        and slots.shape[1] == 8
+        and len(shape) == 2
+        and shape[0] > 1
+        and shape[1] == 8
         and slots.is_contiguous()
     ):
         raise ValueError(
@@ -67,11 +68,11 @@ def _allocate_values(
     check_probe(call, slots, keys)
     check_dense(call, "default", default)
     check_same_device(call, "default", default, "the table", slots)
-    found = f"{default.dtype} of shape {tuple(default.shape)}"
     if rows is None:
         if default.dim() or default.itemsize > PAYLOAD_BYTES:
             raise ValueError(
-                f"{call}: without rows, default must be a scalar of up to 8 bytes, not {found}."
+                f"{call}: without rows, default must be a scalar of up to 8 bytes, not "
+                f"{default.dtype} of shape {tuple(default.shape)}."
             )
     else:
         check_dense(call, "rows", rows)
@@ -79,14 +80,14 @@ def _allocate_values(
         if rows.dim() == 0 or rows.shape[1:] != default.shape or rows.dtype != default.dtype:
             raise ValueError(
                 f"{call}: default must be like one of the rows, which are {rows.dtype} of shape "
-                f"{tuple(rows.shape)}, but is {found}."
+                f"{tuple(rows.shape)}, but is {default.dtype} of shape {tuple(default.shape)}."
             )
-    return default.new_empty((*keys.shape, *default.shape))
+    return default.new_empty(size=(*keys.shape, *default.shape))
 
 
 def _allocate_presence(slots: Tensor, keys: Tensor) -> Tensor:
     check_probe("hash_table_contains", slots, keys)
-    return keys.new_empty(keys.shape, dtype=torch.bool)
+    return keys.new_empty(size=keys.shape, dtype=torch.bool)
 
 
 def _probe(

@@ -13,7 +13,7 @@ from torchmx.distributed._shards import ShardedStore
 
 
 class ShardedHashTable(CollectiveTable):
-    """A :class:`~torchmx.MutableHashTable` whose keys each live on one rank of a group.
+    """A ``MutableHashTable`` whose keys each live on one rank of a group.
 
     Its methods, ``len``, ``state_dict`` and ``load_state_dict`` are collectives: every rank makes
     the same calls in the same order, each with its own keys, or with none. If one rank's input is

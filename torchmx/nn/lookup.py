@@ -56,13 +56,13 @@ class _Lookup(nn.Module):
 
     def forward(self, inputs: Any) -> Any:
         """Map tokens to int64 indices, or with ``invert`` the other way."""
-        if self.table._cell.entries is None:
+        if not self.table._initialized:
             raise ValueError(f"{self._call}: it has no vocabulary. Pass, adapt() or load one.")
         if self.invert:
             return self.table(inputs)
         if is_structured(inputs):
             return map_stored(self._call, inputs, self.forward)
-        tokens = as_queries(self._call, inputs, self._dtype, self.table._default.device)
+        tokens = as_queries(self._call, inputs, self._dtype, self.table._device)
         indices = self.table(tokens)
         unknown = indices < 0
         if self.num_oov_indices == 0:
@@ -132,7 +132,7 @@ class _Lookup(nn.Module):
                 f"{self._call}: the vocabulary needs {size} indices, with the mask and OOV ones, "
                 f"but max_tokens is {self.max_tokens}."
             )
-        self.table = self._table_for(tokens[skipped:]).to(self.table._default.device)
+        self.table = self._table_for(tokens[skipped:]).to(self.table._device)
 
     def _refuse(self, tokens: Column, unknown: Tensor) -> None:
         problem = f"{self._call}: with num_oov_indices=0, every token must be in the vocabulary"

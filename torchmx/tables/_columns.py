@@ -153,12 +153,13 @@ def extended(column: Column, more: Column) -> Column:
 
 
 def _extended(rows: Tensor, more: Tensor) -> Tensor:
-    count, shape = len(rows) + len(more), rows.shape[1:]
+    held, *shape = rows.shape
+    count = held + more.shape[0]
     if count * math.prod(shape) * rows.itemsize <= rows.untyped_storage().nbytes():
         grown = rows.as_strided([count * math.prod(shape)], [1], 0).view(count, *shape)
     else:
-        grown = rows.new_empty((max(count, len(rows) * 3 // 2), *shape))[:count]
-        grown[: len(rows)] = rows
+        grown = rows.new_empty((max(count, held * 3 // 2), *shape))[:count]
+        grown[:held] = rows
     with torch.inference_mode():  # The storage may date from a call in that mode.
-        grown[len(rows) :] = more
+        grown[held:] = more
     return grown

@@ -132,13 +132,13 @@ def as_default_bytes(call: str, text: Any, device: torch.device) -> Tensor:
 
 def as_values(call: str, name: str, data: Any, dtype: torch.dtype, device: torch.device) -> Tensor:
     """Values in a table's dtype. Floats may be rounded; any other loss is an error."""
-    if isinstance(data, np.ndarray):
-        data = as_tensor(call, name, data)
-    if isinstance(data, Tensor):
-        check_dense(call, name, data)
-        if data.dtype is not dtype and not _widens(data.dtype, dtype):
-            raise TypeError(f"{call}: the table's values are {dtype}, but {name} is {data.dtype}.")
-        return data.detach().to(device, dtype).resolve_conj()
+    if isinstance(data, (Tensor, np.ndarray)):
+        tensor = as_tensor(call, name, data)
+        if tensor.dtype is not dtype and not _widens(tensor.dtype, dtype):
+            raise TypeError(
+                f"{call}: the table's values are {dtype}, but {name} is {tensor.dtype}."
+            )
+        return tensor.to(device, dtype).resolve_conj()
     if isinstance(data, (bool, int, float, complex)):
         _check_holds(call, name, dtype, data)
         return torch.full((), data, dtype=dtype, device=device)

@@ -32,7 +32,9 @@ class Entries:
     # By row: the keys if they are strings, and the values unless they are inline.
     stored: Strings | None
     rows: Column | None
+    # Copies of words of the header, which are slow to read there.
     count: int
+    seed: int
 
     def __post_init__(self) -> None:
         # As torch._dynamo.maybe_mark_dynamic does, whose import takes seconds. Without it, every
@@ -53,7 +55,7 @@ class Entries:
         ids: Tensor = (text_ops.identify if direct else ops.hash_table_identify)(
             self.slots, *strings
         )
-        return ids.view(keys.shape)
+        return ids if len(keys.shape) == 1 else ids.view(keys.shape)
 
     def look_up(self, keys: Column, default: Tensor) -> Column:
         """For string values, `default` is the bytes of one."""
@@ -81,7 +83,7 @@ class Entries:
             ids = self.slots.new_empty(self.count)
         else:
             in_header = header[PRESENT : PRESENT + HEADER_TAGS].nonzero().flatten()
-            ids = torch.cat([in_header, tags[(tags < 0) | (tags >= HEADER_TAGS)]]) ^ header[SEED]
+            ids = torch.cat([in_header, tags[(tags < 0) | (tags >= HEADER_TAGS)]]) ^ self.seed
         key_dtype, value_dtype, _ = self.schema
         keys = ids.to(key_dtype) if isinstance(key_dtype, torch.dtype) else ids
         if self.rows is None:
@@ -120,13 +122,14 @@ def build_entries(
     schema, shape = columns.schema_of(call, keys, values), keys.shape
     keys, values = columns.flatten(keys, len(shape)), columns.flatten(values, len(shape))
     ids, slots = index_keys(keys, values if schema.inline else None)
-    count = len(keys) if slots.is_meta else int(slots[0, SIZE])
+    count, seed = (len(keys), 0) if slots.is_meta else (int(slots[0, i]) for i in (SIZE, SEED))
     if count < len(keys):
         del slots
         where = where or (lambda position: subscript("keys", place_of(position, shape)))
         return build_entries(call, *_without_repeats(call, ids, keys, values, where))
     stored = Strings(columns.copy(keys)) if isinstance(keys, Strings) else None
-    return Entries(schema, slots, stored, None if schema.inline else columns.copy(values), count)
+    rows = None if schema.inline else columns.copy(values)
+    return Entries(schema, slots, stored, rows, count, seed)
 
 
 def index_keys(keys: Column, payloads: Column | None = None) -> tuple[Tensor, Tensor]:

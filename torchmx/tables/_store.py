@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from torchmx._backend import backend_of
-from torchmx._ops.tables import INSERT, PRESENT, REHASH, REMOVE, REMOVED, SEED, SIZE
+from torchmx._ops.tables import INSERT, PRESENT, REHASH, REMOVE, REMOVED, SIZE
 from torchmx._ops.text import IMPOSTOR
 from torchmx.strings import Strings
 from torchmx.tables import _columns as columns
@@ -85,30 +85,23 @@ class Store:
 
     def insert(self, keys: Column, values: Column) -> None:
         """For flat keys."""
-        if not len(keys):
+        if not keys.shape[0]:
             return
         entries, removed = self.entries, self._removed
-        if entries.rows is not None and len(entries.rows) > 2 * entries.count + SLACK:
+        if entries.rows is not None and entries.rows.shape[0] > 2 * entries.count + SLACK:
             entries, removed = self._rebuilt(entries), 0
         ids = entries.identify(keys)
         while isinstance(keys, Strings) and _collide(entries, keys, ids):
             entries, removed = self._rebuilt(entries), 0
             ids = entries.identify(keys)
 
-        needed = entries.count + len(ids)
-        if needed + removed > _capacity(entries) and entries.count:
-            needed -= int(entries.contains(ids).sum())
-        if needed + removed > _capacity(entries):
+        needed, room = entries.count + ids.shape[0], _capacity(entries) - removed
+        if needed > room and entries.count:
+            needed -= int(entries.contains(ids).count_nonzero())
+        if needed > room:
             entries, removed = _rehashed(entries, max(needed, self._roomy(entries))), 0
 
-        payloads = values
-        if entries.rows is not None:
-            start = len(entries.rows)
-            payloads = torch.arange(start, start + len(ids), device=ids.device)
-            stored = None
-            if entries.stored is not None:
-                stored = Strings(columns.extended(entries.stored, keys))
-            entries = replace(entries, stored=stored, rows=columns.extended(entries.rows, values))
+        entries, payloads = _with_rows(entries, keys, values)
         in_place = entries.slots is self.entries.slots
         if in_place:
             self.install(entries, removed)  # Slots must never name rows that the table lacks.
@@ -151,18 +144,28 @@ def _no_entries(schema: Schema, device: torch.device) -> Entries:
 
 
 def _capacity(entries: Entries) -> int:
-    return int((len(entries.slots) - 1) * KEYS_PER_BUCKET)
+    return int((entries.slots.shape[0] - 1) * KEYS_PER_BUCKET)
 
 
 def _collide(entries: Entries, keys: Strings, ids: Tensor) -> bool:
-    seed = int(entries.slots[0, SEED])
-    return bool((ids == IMPOSTOR).any()) or index_strings(keys, seed) is None
+    return bool((ids == IMPOSTOR).any()) or index_strings(keys, entries.seed) is None
+
+
+def _with_rows(entries: Entries, keys: Column, values: Column) -> tuple[Entries, Column]:
+    """Append what does not fit in slots, and return the payloads of the keys."""
+    if entries.rows is None:
+        return entries, values
+    stored = None if entries.stored is None else Strings(columns.extended(entries.stored, keys))
+    rows = columns.extended(entries.rows, values)
+    payloads = torch.arange(entries.rows.shape[0], rows.shape[0], device=rows.device)
+    return replace(entries, stored=stored, rows=rows), payloads
 
 
 def _changed(entries: Entries, change: int, ids: Tensor, payloads: Column | None) -> Entries:
     slots = entries.slots
-    backend_of(slots).change_table(change, slots, ids, payloads, int(slots[0, SEED]))
-    return replace(entries, count=int(slots[0, SIZE]))
+    backend_of(slots).change_table(change, slots, ids, payloads, entries.seed)
+    count = slots[0].tolist()[SIZE]
+    return entries if count == entries.count else replace(entries, count=count)
 
 
 def _rehashed(entries: Entries, capacity: int) -> Entries:
@@ -170,6 +173,6 @@ def _rehashed(entries: Entries, capacity: int) -> Entries:
     old = entries.slots
     slots = old.new_empty((math.ceil(capacity / KEYS_PER_BUCKET) + 2, old.shape[1]))
     if not old.is_meta:
-        backend_of(old).change_table(REHASH, slots, old[1:, :4], old[1:], int(old[0, SEED]))
+        backend_of(old).change_table(REHASH, slots, old[1:, :4], old[1:], entries.seed)
     slots[0, PRESENT:], slots[0, SIZE] = old[0, PRESENT:], old[0, SIZE]
     return replace(entries, slots=slots)

@@ -139,6 +139,10 @@ class HashTable(StoredTable):
         return self._initializer if self._spent is None else self._spent()
 
     @property
+    def _initialized(self) -> bool:
+        return self._cell.entries is not None
+
+    @property
     def _entries(self) -> Entries:
         entries = self._cell.entries
         if entries is None:

@@ -41,7 +41,7 @@ class Holder(nn.Module):
         device = fn(torch.empty(0, device=self._device)).device
         if device != self._device:
             self._move(device)
-        return self
+        return super()._apply(fn, recurse)
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
         try:

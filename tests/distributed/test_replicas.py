@@ -1,6 +1,7 @@
 """Data-parallel training of models that hold tables."""
 
 import copy
+import functools
 import pickle
 import re
 
@@ -11,6 +12,7 @@ from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
+from torch.utils.checkpoint import checkpoint
 
 import torchmx as mx
 from tests.distributed.ranks import on_ranks, run
@@ -65,6 +67,8 @@ def train_in_parallel(how):
     elif how == "compiled":
         wrapped = DistributedDataParallel(torch.compile(model, fullgraph=True))
     else:
+        if how == "recomputed":
+            model.forward = functools.partial(checkpoint, model.forward, use_reentrant=False)
         wrapped = DistributedDataParallel(model)
     train(wrapped, *place())
     return outcome(model)
@@ -72,7 +76,8 @@ def train_in_parallel(how):
 
 @pytest.mark.parametrize(
     ("how", "ranks"),
-    [("ddp", 1), ("ddp", 2), ("ddp", 3), ("sparse", 2), ("compiled", 2), ("fully_shard", 3)],
+    [("ddp", 1), ("ddp", 2), ("ddp", 3), ("fully_shard", 2), ("fully_shard", 3)]
+    + [(how, 2) for how in ("sparse", "compiled", "recomputed")],
 )
 def test_training_equals_one_process_on_the_whole_batch(how, ranks):
     model = Model(None)
@@ -180,6 +185,8 @@ def test_one_rank_alone_can_copy_evaluate_and_export_the_layer():
         exported = torch.export.export(layer.eval(), (ids,)).module()
         for model in (layer, averaged, unpickled, exported):
             assert torch.equal(model(ids), expected)
+        with pytest.raises(ValueError, match="n must be from 0"):  # No other rank is waiting.
+            layer.table.reserve(-1)
     clone = copy.deepcopy(layer).train()
     clone(torch.tensor([dist.get_rank()]))
     assert from_all(contents(clone.table)) == [{10: 0, 11: 1, 0: 2, 1: 3}] * 2

@@ -1,10 +1,12 @@
 """`ShardedHashTable` against a dict, and its errors."""
 
 import copy
+import datetime
 import os
 import pickle
 import random
 import re
+from unittest import mock
 
 import pytest
 import torch
@@ -18,6 +20,7 @@ from tests.distributed.support import bytes_sent, contents, from_all, place
 from tests.support import FLOATS, ROOT, SIGNED, UNSIGNED, assert_same
 from torchmx import HashTable, Strings
 from torchmx.distributed import ShardedHashTable
+from torchmx.tables import _parts
 
 PAGE = ROOT / "docs" / "distributed.md"
 KEYS = {
@@ -229,6 +232,37 @@ def test_it_is_copied_moved_and_shown_without_the_other_ranks():
     table.clear()
     assert model([4, 99]).tolist() == [8, 198]
     assert model.to("meta")(torch.zeros(3, device="meta").long()).shape == (3,)
+
+
+@on_ranks(2)
+def test_autocast_inference_mode_and_a_default_device_change_nothing():
+    values, keys = torch.tensor([[0.1], [0.0]]).half(), torch.tensor([5, 6])
+    for mode in (torch.autocast("cpu"), torch.inference_mode(), torch.device("meta")):
+        table = ShardedHashTable(torch.int64, torch.float16, [0])
+        with mode, mock.patch.object(_parts, "PARTS", 4):
+            table.insert(keys[:1], values[:1])
+            table.load_state_dict(table.state_dict())
+            found = table(keys), table.freeze()(keys)
+        assert_same((*found, table(keys)), [values] * 3)
+
+
+@on_ranks(2)
+def test_export_and_vmap_point_to_freeze():
+    table, keys = counting_table(), torch.arange(3)
+    for call in (lambda: torch.export.export(table, (keys,)), lambda: torch.vmap(table)(keys)):
+        with pytest.raises(ValueError, match=r"freeze\(\)"):
+            call()
+    assert len(table) == 100
+
+
+@on_ranks(2)
+def test_a_rank_that_never_comes_fails_the_call_at_the_groups_timeout():
+    dist.barrier()
+    table = counting_table(group=dist.new_group(timeout=datetime.timedelta(seconds=3)))
+    if dist.get_rank() == 0:
+        with pytest.raises(RuntimeError, match="Timed out"):
+            table([1])
+    dist.barrier()
 
 
 @on_ranks(1)

@@ -26,15 +26,14 @@ with torch.inference_mode(False):
 class CollectiveStore(Store):
     channel: Channel | None = None
 
-    def run(self, call: Callable[..., Any], *arguments: Any) -> Any:
-        """If `call` fails before it has met the other ranks, they raise as well."""
+    def together(self, call: Callable[..., Any], *arguments: Any) -> Any:
+        """Run a collective. If it fails before it has met the other ranks, they raise as well."""
         channel = self.channel
-        if channel is None:
-            return super().run(call, *arguments)
+        assert channel is not None
         with self.lock:
             before = channel.meetings
             try:
-                return super().run(call, *arguments)
+                return call(*arguments)
             except Exception as error:
                 if channel.meetings == before:
                     channel.report(error, self.entries.slots.device)
@@ -50,7 +49,7 @@ class CollectiveTable(MutableHashTable):
         if self._store.channel is None:
             return call(*arguments)
         if not torch.compiler.is_compiling():
-            return self._store.run(call, *arguments)
+            return self._store.together(call, *arguments)
         # Ranks with other batch sizes compile other graphs, which must not reorder two tables.
         torch.ops.torchmx.hash_table_order(self._handle, _TURN)
         result = call(*arguments)

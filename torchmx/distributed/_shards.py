@@ -1,6 +1,7 @@
 """One rank's share of a sharded table, and the routing of keys to their owners."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -31,6 +32,9 @@ class ShardedStore(CollectiveStore):
     """`entries` is this rank's share, and the other members of a `Store` are collectives."""
 
     channel: Channel
+
+    def run(self, call: Callable[..., Any], *arguments: Any) -> Any:
+        return self.together(super().run, call, *arguments)
 
     def look_up(self, keys: Column, default: Tensor) -> Column:
         return self.look_up_and_contains(keys, default)[0]

@@ -94,7 +94,8 @@ def unflatten(column: Column, shape: Sequence[int]) -> Column:
 def concatenate(pieces: Sequence[Any]) -> Column:
     """For strings, each piece must use all of its data."""
     if isinstance(pieces[0], Tensor):
-        return torch.cat(list(pieces))
+        # `out` keeps autocast away, which refuses some dtypes.
+        return torch.cat(list(pieces), out=pieces[0].new_empty(0))
     lengths = torch.cat([piece.offsets.diff() for piece in pieces])
     return strings_of(torch.cat([piece.data for piece in pieces]), text.offsets_of(lengths))
 

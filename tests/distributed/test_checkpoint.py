@@ -61,17 +61,14 @@ def sharded(entries=None, *, like=NUMBERS, **options):
     return table
 
 
-class Parts(nn.ModuleDict):
-    """`fully_shard` wants a forward."""
-
-    def forward(self): ...
-
-
 def local_model(filled):
     torch.manual_seed(filled)
     with mock.patch.object(dist, "is_initialized", lambda: False):  # As if in one process.
         model = fixtures.model(filled)
-    return Parts({**model, "sampler": mx.AliasSampler([0, 0, 1] if filled else [1])})
+    whole = nn.Module()  # `fully_shard` refuses a ModuleDict.
+    for name, part in {**model, "sampler": mx.AliasSampler([0, 0, 1] if filled else [1])}.items():
+        whole.add_module(name, part)
+    return whole
 
 
 def check_local(model):
@@ -81,7 +78,7 @@ def check_local(model):
 
 def whole_model(filled):
     model = local_model(filled)
-    model["words"] = sharded(WORDS if filled else {"stale": "entry"}, like=WORDS)
+    model.words = sharded(WORDS if filled else {"stale": "entry"}, like=WORDS)
     return model
 
 

@@ -36,6 +36,12 @@ struct CategoricalJob {
     return settings[which].data || constants[which] != neutral_setting(which);
   }
 
+  // A temperature of 0 is a cut too.
+  TMX_INLINE bool may_cut() const {
+    return may_apply(TOP_K) || may_apply(TOP_P) || may_apply(MIN_P) || settings[TEMPERATURE].data ||
+           constants[TEMPERATURE] == 0;
+  }
+
   // The value of a category that cannot be drawn. Anything not at or above it is bad.
   TMX_INLINE double masked() const { return weighted ? 0 : -double(INFINITY); }
 
@@ -47,7 +53,6 @@ struct CategoricalJob {
 // A level is the base-2 logarithm of a weight, in fixed point. The lowest stands for weight zero.
 constexpr int LEVEL_BITS = 24;
 constexpr int32_t LOWEST_LEVEL = -(100 << LEVEL_BITS);
-constexpr float LIGHTEST_WEIGHT = 0x1p-100f;
 
 struct Settings {
   double temperature, top_p, min_p;
@@ -61,14 +66,15 @@ TMX_INLINE Settings settings_of(const CategoricalJob& job, int64_t row) {
   const double p = job.setting(TOP_P, row), m = job.setting(MIN_P, row);
   const bool valid = t >= 0 && t <= DBL_MAX && k >= 0 && p >= 0 && p <= 1 && m >= 0 && m <= 1;
   constexpr double LEVELS = 1.4426950408889634 * (1 << LEVEL_BITS);
-  if (t == 0) return {1, 0, 0, 1, LEVELS, valid};  // Keeps the first of the largest alone.
+  // These keep the first of the largest alone.
+  if (t == 0 || !valid) return {1, 0, 0, 1, LEVELS, valid};
   const int64_t top_k = k >= 1 && k < double(job.categories) ? int64_t(k) : job.categories;
   return {t, p, m, top_k, least(LEVELS / t, DBL_MAX), valid};
 }
 
 // A float64 whose low 32 bits are the level of a logit. `D` may be a vector.
 template <class D>
-TMX_INLINE D rounded_level(D logit, D largest, double scale) {
+TMX_INLINE D rounded_level(D logit, D largest, D scale) {
   return greatest((logit - largest) * scale, double(LOWEST_LEVEL) - D{}) + 0x1.8p52;
 }
 
@@ -86,8 +92,26 @@ TMX_INLINE auto weight_at_level(I level) {
   return bit_cast<F>(level > LOWEST_LEVEL ? bits : I{});
 }
 
+TMX_INLINE int32_t level_of(double logit, double largest, double scale) {
+  return int32_t(bits_of(rounded_level(logit, largest, scale)));
+}
+
 TMX_INLINE float weight_of(double logit, double largest, double scale) {
-  return weight_at_level(int32_t(bit_cast<int64_t>(rounded_level(logit, largest, scale))));
+  return weight_at_level(level_of(logit, largest, scale));
+}
+
+// A float32 shortcut to `weight_of`, where `factor` is the scale in whole levels, from 1e-30 to
+// 1e30.
+template <class F>
+TMX_INLINE F rough_weight(F logit, F largest, F factor) {
+  return approximate_exp2(greatest((logit - largest) * factor, splat<F>(-100)));
+}
+
+// How far `sum`, of up to `n` rough weights added in float32 by the block, may be from the rule's.
+// Three roundings of the exponent put 1.8e-7 |log w| into a weight w, and the mean of that under
+// the weights themselves is at most that for n equal ones.
+TMX_INLINE double rough_error(double sum, int64_t n) {
+  return sum * (1.5e-6 + 1.9e-7 * greatest(log(double(n) / (sum + 1e-30)), 1.0)) + 1e-20;
 }
 
 // The categories that the filters keep: those above `logit`, and those at it up to index `last`.
@@ -129,10 +153,12 @@ TMX_INLINE uint64_t mass_of(float weight) {
   return uint64_t(int64_t(weight * float(int64_t(1) << MASS_BITS)));
 }
 
-// Top-p takes categories by falling logit, then rising index, until it has this mass. It asks a
-// float32 rounding less than its share, so that 0.9 of ten equal categories is nine.
+// Top-p takes categories by falling logit, then rising index, until it has its share of the mass.
+// It asks a float32 rounding less, so that 0.9 of ten equal categories is nine.
+TMX_INLINE double nucleus_share(double top_p) { return top_p * (1 - 0x1p-23); }
+
 TMX_INLINE uint128 nucleus_mass(double top_p, uint128 total) {
-  const uint64_t share = uint64_t(top_p * (1 - 0x1p-23) * 0x1p64);
+  const uint64_t share = uint64_t(nucleus_share(top_p) * 0x1p64);
   return fixed_target({uint32_t(share >> 32), share << 32}, total) + 1;
 }
 

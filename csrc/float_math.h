@@ -14,6 +14,7 @@ TMX_INLINE float square_root(float x) { return sqrtf(x); }
 TMX_INLINE float round_down(float x) { return floorf(x); }
 TMX_INLINE float to_float(int32_t x) { return float(x); }
 TMX_INLINE int32_t to_int(float x) { return int32_t(x); }
+TMX_INLINE uint32_t as_unsigned(int32_t x) { return x; }
 
 // `x` in every lane of F. Subtracting zero is free, where adding it is not.
 template <class F>
@@ -45,14 +46,14 @@ TMX_INLINE F approximate_log2(F x) {
   return mul_add(m, mul_add(m, odd, even), to_float(exponent));
 }
 
-// 2^x for x in [0, 100], to a relative 1.1e-7 plus rounding.
+// 2^x for x in [-100, 100], to a relative 1.1e-7 plus rounding.
 template <class F>
 TMX_INLINE F approximate_exp2(F x) {
-  using I = decltype(to_int(x));
+  using U = decltype(as_unsigned(to_int(x)));
   const F shifted = x + 0x1.8p23f;  // Leaves the nearest integer in the low bits.
   const F power = horner(x - (shifted - 0x1.8p23f), 1.00000008f, 0.693147188f, 0.240221075f,
                          0.0555035711f, 0.00967603192f, 0.00133908634f);
-  return bit_cast<F>(bit_cast<I>(power) + ((bit_cast<I>(shifted) & 0xff) << 23));
+  return bit_cast<F>(bit_cast<U>(power) + (bit_cast<U>(shifted) << 23));
 }
 
 // The uniform number that starts with `head`, to 2^-24.

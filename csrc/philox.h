@@ -7,7 +7,15 @@
 namespace tmx {
 
 // Each use of a key has its own stream. A sampler also owns the next one, for its tails.
-enum Stream : int { SPLIT = 0, FOLD_IN = 1, POISSON = 2, MULTINOMIAL = 4, RACE = 6, ALIAS = 8 };
+enum Stream : int {
+  SPLIT = 0,
+  FOLD_IN = 1,
+  POISSON = 2,
+  MULTINOMIAL = 4,
+  RACE = 6,
+  ALIAS = 8,
+  RACE_LEADS = 10
+};
 
 template <class Word>
 struct Block {
@@ -29,14 +37,20 @@ TMX_INLINE Block<Word> philox_round(Block<Word> c, Word k0, Word k1) {
 }
 
 constexpr int PHILOX_ROUNDS = 10;
+// Each round adds these two words to those of the key, with no carry between them.
+constexpr uint64_t PHILOX_KEY_STEP = 0xBB67AE85'9E3779B9u;
 
 // One stream of one key: the Philox key, and the upper half of the counter.
 struct Philox {
   uint64_t key;
   uint64_t upper;
 
-  TMX_INLINE uint32_t key0(int round) const { return uint32_t(key) + round * 0x9E3779B9u; }
-  TMX_INLINE uint32_t key1(int round) const { return uint32_t(key >> 32) + round * 0xBB67AE85u; }
+  TMX_INLINE uint32_t key0(int round) const {
+    return uint32_t(key) + round * uint32_t(PHILOX_KEY_STEP);
+  }
+  TMX_INLINE uint32_t key1(int round) const {
+    return uint32_t(key >> 32) + round * uint32_t(PHILOX_KEY_STEP >> 32);
+  }
 
   TMX_INLINE Block<uint32_t> block(uint64_t index) const {
     Block<uint32_t> c = {
@@ -59,6 +73,16 @@ TMX_INLINE uint64_t join(uint32_t low, uint32_t high) { return uint64_t(high) <<
 struct Uniform {
   uint32_t head;
   uint64_t tail;
+
+  TMX_INLINE bool is_upper() const { return head >> 31; }
+
+  // Measuring from the nearer end gives both ends all 96 bits.
+  TMX_INLINE double from_nearer_end() const {
+    const uint64_t flip = -uint64_t(is_upper()), rest = tail ^ flip;
+    // This rounds as a conversion of all 64 bits does, but needs no branch.
+    const double low = double(uint32_t(rest >> 32)) * 0x1p32 + double(uint32_t(rest));
+    return (double(uint32_t(head ^ flip)) + (low + 0.5) * 0x1p-64) * 0x1p-32;
+  }
 };
 
 // The heads of four consecutive draws are the words of one block.
@@ -97,18 +121,20 @@ struct Keys {
 
   TMX_INLINE Philox heads(Ticket of) const { return open_stream(of.key, stream); }
 
-  TMX_INLINE Block<uint32_t> tail_block(Ticket of) const {
-    return open_stream(of.key, stream + 1).block(of.number);
-  }
+  TMX_INLINE Philox tails(Ticket of) const { return open_stream(of.key, stream + 1); }
 
   TMX_INLINE uint32_t head(int64_t draw) const {
     const Ticket own = ticket(draw);
     return head_at(heads(own), own.number);
   }
 
-  TMX_INLINE Uniform complete(int64_t draw, uint32_t head) const {
-    const Block<uint32_t> bits = tail_block(ticket(draw));
+  TMX_INLINE Uniform complete(Ticket own, uint32_t head) const {
+    const Block<uint32_t> bits = tails(own).block(own.number);
     return {head, join(bits.word[0], bits.word[1])};
+  }
+
+  TMX_INLINE Uniform complete(int64_t draw, uint32_t head) const {
+    return complete(ticket(draw), head);
   }
 };
 

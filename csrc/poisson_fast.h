@@ -91,7 +91,7 @@ TMX_INLINE float sum_factor(int step) {
   return factors.of_step[step];
 }
 
-// The first terms of `poisson_by_expansion`. The true rate is `rate + residue`, and `w` comes from
+// The first terms of `poisson_excess`. The true rate is `rate + residue`, and `w` comes from
 // `approximate_normal`.
 template <class F>
 TMX_INLINE auto poisson_expansion(F rate, F residue, F w) {

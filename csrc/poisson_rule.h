@@ -57,9 +57,11 @@ TMX_INLINE int64_t poisson_by_sum(double rate, double q, bool upper) {
 
 // The draw is floor(x), where x solves Gamma(x, rate) / Gamma(x) = Phi(w). Giles (2016, Algorithm
 // 955) expands x in powers of 1 / sqrt(rate); tests/poisson_expansion.py derives these terms.
-TMX_INLINE int64_t poisson_by_expansion(double rate, double w) {
-  const double root = sqrt(rate), v = w * w;
-  const double correction = polynomial(
+// This is the count less the whole part of the rate: past 2^53, float64 would skip counts.
+template <class D>
+TMX_INLINE D poisson_excess(D rate, D fraction, D w) {
+  const D root = square_root(rate), v = w * w;
+  const D correction = polynomial(
       1 / root, polynomial(v, 1. / 3, 1. / 6), w * polynomial(v, -1. / 36, -1. / 72),
       polynomial(v, -8. / 405, 7. / 810, 1. / 270),
       w * polynomial(v, 671. / 38880, -137. / 38880, -23. / 17280),
@@ -70,18 +72,20 @@ TMX_INLINE int64_t poisson_by_expansion(double rate, double w) {
                  13. / 102060),
       w * polynomial(v, -18075959. / 4232632320, 5006651. / 1511654400, 834145. / 188116992,
                      -1219369. / 4702924800, -2482411. / 37623398400));
-  // The whole part is added as an integer: past 2^53, float64 would skip counts.
-  const int64_t whole = int64_t(rate);
-  return whole + int64_t(floor(root * w + (correction + (rate - double(whole)))));
+  return round_down(root * w + (correction + fraction));
+}
+
+TMX_INLINE double fraction_of(double rate) { return rate - double(int64_t(rate)); }
+
+TMX_INLINE int64_t poisson_by_expansion(double rate, double w) {
+  return int64_t(rate) + int64_t(poisson_excess(rate, fraction_of(rate), w));
 }
 
 // The count, or -1 if the rate is bad or the count is past `largest`.
 TMX_RARE int64_t poisson_count(double rate, Uniform u, int64_t largest) {
   if (!is_valid_rate(rate)) return -1;
-  // Measuring from the nearer end gives both tails all 96 bits.
-  const bool upper = u.head >> 31;
-  const double head = double(upper ? ~u.head : u.head), tail = double(upper ? ~u.tail : u.tail);
-  const double q = (head + (tail + 0.5) * 0x1p-64) * 0x1p-32;
+  const bool upper = u.is_upper();
+  const double q = u.from_nearer_end();
   const int64_t count =
       rate < EXPANSION_RULE_RATE
           ? poisson_by_sum(rate, q, upper)

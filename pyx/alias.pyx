@@ -2,9 +2,9 @@
 from libc.stdint cimport int32_t, int64_t
 
 from heads cimport PADDED_TILE, TILE, fill_heads
-from jobs cimport AliasJob, set_alias_job
 from lanes cimport prefetch
 from runtime cimport connect_to_torch, parallel_for, prepare_output
+from sampler_jobs cimport AliasJob, set_alias_job
 
 connect_to_torch()
 

@@ -1,21 +1,19 @@
 """The CPU kernel of `sample_categorical`, and of draws without replacement from weights."""
 from libc.math cimport NAN, log
 from libc.stdint cimport int32_t, int64_t
-from libc.stdlib cimport free
 
 from common cimport ALL_GOOD, ceil_div
-from exact_row cimport BLOCK, open_exact_row, uint128
-from filters cimport filter_and_weigh, last_category
-from guide cimport place_guide, plan_guide
+from filters cimport apply_cut, filter_and_weigh, last_category
 from heads cimport PADDED_TILE
-from jobs cimport CategoricalJob, MultinomialJob, set_categorical_job
 from logit_row cimport (LogitRow, drawing_job, log_probability, open_row, place_of, place_row,
-                        row_scratch, store_cut, unmasked, value_at)
-from long_row cimport LongRow, draw_long_row
+                        rough_error, store_cut, unmasked, value_at, weigh)
+from long_row cimport (LongRow, draw_long_row, draw_roughly, place_long_row, repays_guide,
+                       sum_long_row, total_of)
 from race cimport run_race
-from runtime cimport allocate, connect_to_torch, parallel_for, prepare_output, report, thread_count
-from short_logits cimport are_short_and_plain, draw_short_logits
-from short_rows cimport short_tile_rows
+from runtime cimport Arena, connect_to_torch, parallel_for, prepare_output, report, thread_count
+from sampler_jobs cimport CategoricalJob, MultinomialJob, set_categorical_job
+from short_draws cimport draw_short_rows, rows_in_lanes
+from short_logits cimport ShortRows, open_short_rows
 
 connect_to_torch()
 
@@ -35,24 +33,26 @@ cdef struct Run:
 cdef struct Worker:
     LogitRow row
     LongRow sums
-    uint128* exact_sums
-    void* guide_memory
 
 
 cdef bint draw_with_replacement(Worker* worker) noexcept nogil:
     cdef LogitRow* row = &worker.row
+    cdef LongRow* sums = &worker.sums
     cdef const CategoricalJob* job = row.job
     cdef MultinomialJob drawing = drawing_job(job[0], row.index, 1, row.weights, row.n)
     cdef int64_t* out = <int64_t*>drawing.out.data
     cdef int64_t i
     cdef double log_total
-    plan_guide(&worker.sums.guide, row.n, job.draws)
-    place_guide(&worker.sums.guide, worker.guide_memory)
-    open_exact_row(&worker.sums.exact, &drawing, 0, worker.exact_sums)
-    if not draw_long_row(&worker.sums):
-        return False
+    sum_long_row(sums, &drawing, 0)
+    if not (row.rough and draw_roughly(sums, rough_error(total_of(sums), row.n))):
+        if row.rough:
+            weigh(row, False)
+            apply_cut(row)
+            sum_long_row(sums, &drawing, 0)
+        if not draw_long_row(sums):
+            return False
     if job.log_probs:
-        log_total = log(worker.sums.sums[row.blocks])
+        log_total = log(total_of(sums))
         for i in range(job.draws):
             job.log_probs[row.index * job.draws + i] = log_probability(
                 value_at(row, out[i]), row.largest, row.settings.temperature, log_total
@@ -82,33 +82,35 @@ cdef void draw_row(Run* run, Worker* worker, int64_t index) noexcept nogil:
             job.log_probs[i] = NAN
 
 
+cdef void place_worker(Worker* worker, const CategoricalJob* job, Arena* arena) noexcept nogil:
+    place_row(&worker.row, job, arena)
+    if job.replacement:
+        # Top-k may leave few enough categories for a guide table.
+        place_long_row(&worker.sums, job.categories, job.draws, repays_guide(1, job.draws), arena)
+
+
 cdef void draw_rows(int64_t index, int64_t end, void* context) noexcept nogil:
     cdef Run* run = <Run*>context
     cdef Worker worker
+    cdef ShortRows short_rows
+    cdef Arena arena
     cdef int32_t pending[PADDED_TILE]
-    cdef int64_t categories = run.job.categories, blocks = ceil_div(categories, BLOCK), rows, i
-    cdef int64_t sums_size = blocks * sizeof(uint128) + (blocks + 1) * sizeof(double)
-    cdef int64_t guide_size = plan_guide(&worker.sums.guide, categories, run.job.draws)
-    cdef char* scratch = <char*>allocate(sums_size + row_scratch(categories) + guide_size)
-    if scratch == NULL:
+    cdef int64_t draws = run.job.draws, at_once = rows_in_lanes(&run.job), rows, i
+    place_worker(&worker, &run.job, &arena)
+    if not arena.open():
         report(&run.first_bad, OUT_OF_MEMORY)
         return
-    worker.exact_sums = <uint128*>scratch
-    worker.sums.sums = <double*>(worker.exact_sums + blocks)
-    place_row(&worker.row, &run.job, scratch + sums_size)
-    worker.guide_memory = scratch + sums_size + row_scratch(categories)
-    cdef int64_t draws = run.job.draws
-    cdef bint in_lanes = are_short_and_plain(&run.job)
+    place_worker(&worker, &run.job, &arena)
+    open_short_rows(&short_rows, &run.job)
     while index < end and not (run.stop_at_bad and run.first_bad < index):
-        rows = min(short_tile_rows(draws), end - index) if in_lanes else 1
-        if in_lanes:
-            for i in range(draw_short_logits(&run.job, index, rows, pending)):
+        rows = min(max(at_once, 1), end - index)
+        if at_once:
+            for i in range(draw_short_rows(&short_rows, index, rows, pending)):
                 if i == 0 or pending[i] // draws != pending[i - 1] // draws:
                     draw_row(run, &worker, index + pending[i] // draws)
         else:
             draw_row(run, &worker, index)
         index += rows
-    free(scratch)
 
 
 def sample(

@@ -15,9 +15,11 @@ cdef extern from "philox.h" namespace "tmx" nogil:
     ctypedef struct Block "tmx::Block<uint32_t>":
         uint32_t word[4]
 
-    ctypedef struct Uniform:
+    cppclass Uniform:
         uint32_t head
         uint64_t tail
+        bint is_upper()
+        double from_nearer_end()
 
     cppclass Philox:
         Block block(uint64_t index)
@@ -31,7 +33,9 @@ cdef extern from "philox.h" namespace "tmx" nogil:
         int64_t draws_per_key, draws_per_row, skipped
         int words, stream
         Ticket first_of(int64_t index)
+        Ticket ticket(int64_t draw)
         Philox heads(Ticket of)
+        Philox tails(Ticket of)
         uint32_t head(int64_t draw)
         Uniform complete(int64_t draw, uint32_t head)
 

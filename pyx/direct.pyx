@@ -3,8 +3,8 @@ import torch
 
 from torchmx._dtypes import CODES
 
+from addresses cimport all_of
 from common cimport MAX_DIMS
-from jobs cimport all_of
 
 cdef object Tensor = torch.Tensor, Parameter = torch.nn.Parameter, strided = torch.strided
 cdef object profiler = torch.autograd.profiler, int64 = torch.int64
@@ -63,7 +63,7 @@ def prepare_plain(data, bint has_rows, shape, dtype, key):
 
     A plain call is unobserved, on the CPU, has one key or none, and makes at least one draw.
     """
-    if is_observed() or not is_plain(data) or data.dtype not in codes:
+    if is_observed() or not is_plain(data) or data.dtype not in codes or dtype not in codes:
         return None
     if key is not None and not (is_plain(key) and key.dtype is int64 and key.shape == (2,)):
         return None
@@ -85,5 +85,5 @@ def check_storage(tensor):
 
 
 def view_of(tensor):
-    """A tensor with the code of its dtype, for jobs.pxd."""
+    """A tensor with the code of its dtype, for addresses.pxd."""
     return tensor.contiguous() if tensor.dim() > MAX_DIMS else tensor, codes[tensor.dtype]

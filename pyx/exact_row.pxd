@@ -1,15 +1,19 @@
 """A row of weights under the integer rule of csrc/multinomial_rule.h, which also validates it."""
+from libc.math cimport INFINITY
 from libc.stdint cimport int64_t, uint64_t
 
 from common cimport Uniform, ceil_div
-from jobs cimport MultinomialJob
+from lanes cimport (WIDE_LANES, all_negative, at_least, doubles, greatest, ints, round_down,
+                    sum_of_lanes, vdouble, vint)
 from runtime cimport Weights, parallel_for, report
+from sampler_jobs cimport MultinomialJob
 
 
 cdef extern from "multinomial_rule.h" namespace "tmx" nogil:
     ctypedef unsigned long long uint128  # The C++ type is 128 bits wide.
 
     cppclass FixedScale:
+        double first, second
         uint64_t apply(double weight)
         bint sums_to_one(uint128 total)
 
@@ -46,9 +50,9 @@ cdef struct ExactRow:
 
 
 cdef inline void open_exact_row(
-    ExactRow* exact, const MultinomialJob* job, int64_t row, uint128* sums
+    ExactRow* exact, const MultinomialJob* job, int64_t row
 ) noexcept nogil:
-    exact.job, exact.row, exact.sums = job, row, sums
+    exact.job, exact.row = job, row
     exact.blocks = ceil_div(job.categories, BLOCK)
     exact.verdict = UNKNOWN
 
@@ -73,30 +77,41 @@ cdef inline void find_largest(int64_t begin, int64_t end, void* context) noexcep
     cdef ExactRow* exact = <ExactRow*>context
     cdef double buffer[SPAN]
     cdef Weights weights
+    cdef vdouble x, a = doubles(0), b = doubles(0)
+    cdef vint good = ints(-1)
     cdef int64_t i, count
-    cdef uint64_t largest = 0
     while begin < end:
         count = read_blocks(&weights, exact, begin, end, buffer)
-        for i in range(count * BLOCK):
-            largest = max(largest, weight_rank(weights.at(i)))
+        for i from 0 <= i < count * BLOCK by WIDE_LANES:
+            x = weights.lanes(i)
+            a, b, good = b, greatest(a, x), good & at_least(x, doubles(0))
         begin += count
-    report(&exact.negated_largest, -<int64_t>min(largest, (<uint64_t>1 << 63) - 1))
+    for i in range(WIDE_LANES):
+        report(
+            &exact.negated_largest,
+            -<int64_t>weight_rank(max(a[i], b[i]) if all_negative(good) else INFINITY),
+        )
 
 
 cdef inline void sum_fixed(int64_t begin, int64_t end, void* context) noexcept nogil:
+    """Float64 sums the two halves of a block's integers exactly."""
     cdef ExactRow* exact = <ExactRow*>context
-    cdef FixedScale scale = exact.scale
+    cdef vdouble first = doubles(exact.scale.first), second = doubles(exact.scale.second)
+    cdef vdouble x, high, highs, lows
     cdef double buffer[SPAN]
     cdef Weights weights
     cdef int64_t block, i, count
-    cdef uint128 total
     while begin < end:
         count = read_blocks(&weights, exact, begin, end, buffer)
         for block in range(count):
-            total = 0
-            for i in range(block * BLOCK, (block + 1) * BLOCK):
-                total += scale.apply(weights.at(i))
-            exact.sums[begin + block] = total
+            highs = lows = doubles(0)
+            for i from block * BLOCK <= i < (block + 1) * BLOCK by WIDE_LANES:
+                x = weights.lanes(i) * first * second
+                high = round_down(x * doubles(2.0**-32))
+                highs, lows = highs + high, lows + round_down(x - high * doubles(2.0**32))
+            exact.sums[begin + block] = (
+                (<uint128><int64_t>sum_of_lanes(highs) << 32) + <int64_t>sum_of_lanes(lows)
+            )
         begin += count
 
 

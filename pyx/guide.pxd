@@ -8,16 +8,17 @@ unit of a threshold is left to the exact rule.
 from libc.stdint cimport INT32_MAX, INT32_MIN, int32_t, int64_t, uint32_t
 from libc.string cimport memset
 
-from heads cimport PADDED_TILE, list_negative
+from heads cimport list_negative
 from lanes cimport (LANES, below, count_negative, doubles, gather, greatest, ints, last_lane, least,
                     load_ints, prefetch, running_max, shift_right, store, store_rounded, vdouble,
                     vint)
+from runtime cimport Arena
 
 
 cdef struct Guide:
     int32_t* thresholds
-    # For each cell, the thresholds in or below it, and OPEN if any is in it. Entry -1 is 0.
-    int32_t* ends
+    # For each cell, the thresholds below it. The next entry has OPEN if any is in it.
+    int32_t* starts
     int64_t size, cells
     int shift
 
@@ -30,8 +31,8 @@ cdef enum:
     OPEN = -0x7fffffff - 1
 
 
-cdef inline int64_t plan_guide(Guide* guide, int64_t size, int64_t draws) noexcept nogil:
-    """Choose the number of cells, and return the bytes that `place_guide` needs."""
+cdef inline void plan_guide(Guide* guide, int64_t size, int64_t draws) noexcept nogil:
+    """Choose the number of cells. A smaller `size` never needs more."""
     cdef int64_t wanted = max(size // 2, min(draws // 2, 64 * size, 4096))
     guide.size = size
     guide.shift = 29
@@ -39,13 +40,11 @@ cdef inline int64_t plan_guide(Guide* guide, int64_t size, int64_t draws) noexce
     while guide.cells < wanted:
         guide.cells *= 2
         guide.shift -= 1
-    return 4 * (size + GUIDE_PADDING + guide.cells + 1)
 
 
-cdef inline void place_guide(Guide* guide, void* memory) noexcept nogil:
-    guide.thresholds = <int32_t*>memory
-    guide.ends = guide.thresholds + guide.size + GUIDE_PADDING + 1
-    (guide.ends - 1)[0] = 0
+cdef inline void place_guide(Guide* guide, Arena* arena) noexcept nogil:
+    guide.thresholds = arena.take[int32_t](guide.size + GUIDE_PADDING)
+    guide.starts = arena.take[int32_t](guide.cells + 1)
 
 
 cdef inline void store_thresholds(int32_t* target, vdouble sums, vdouble scale) noexcept nogil:
@@ -55,6 +54,7 @@ cdef inline void store_thresholds(int32_t* target, vdouble sums, vdouble scale) 
 
 cdef inline void seal_thresholds(Guide* guide) noexcept nogil:
     cdef int64_t i
+    guide.starts[0] = 0
     for i in range(guide.size - 1, guide.size + LANES + 1):
         guide.thresholds[i] = INT32_MAX
 
@@ -79,7 +79,7 @@ cdef inline int64_t thresholds_before(const Guide* guide, int64_t cell) noexcept
 cdef inline void fill_cells(int64_t first, int64_t stop, void* context) noexcept nogil:
     """Fill a range of groups of CELL_GROUP cells from the sealed thresholds."""
     cdef Guide* guide = <Guide*>context
-    cdef int32_t* ends = guide.ends
+    cdef int32_t* ends = guide.starts + 1
     cdef int64_t begin = first * CELL_GROUP, end = stop * CELL_GROUP, cell
     cdef int64_t i = thresholds_before(guide, begin), last = thresholds_before(guide, end) - 1
     cdef int32_t cells[LANES]
@@ -103,39 +103,67 @@ cdef inline void fill_cells(int64_t first, int64_t stop, void* context) noexcept
         passed = greatest(last_lane(marks), passed)
 
 
-cdef inline int64_t draw_guided(
-    const Guide* guide, const int32_t* heads, int64_t n, int32_t* samples, int32_t* pending
+cdef inline int32_t search_cell(
+    const int32_t* thresholds, int32_t start, int32_t head
 ) noexcept nogil:
-    """Write an outcome for each head, and list and count the draws that are in doubt."""
+    """The outcome, with OPEN if the next threshold is within a unit or there are more to count."""
+    cdef int32_t key = head ^ INT32_MIN
+    start += count_negative(below(load_ints(thresholds + start), ints(key)))
+    return start | <int32_t>((<int64_t>thresholds[start] - key - 2) >> 32) & OPEN
+
+
+cdef inline void search_all(
+    const Guide* guide, const int32_t* heads, int64_t n, int32_t* samples
+) noexcept nogil:
     cdef const int32_t* thresholds = guide.thresholds
-    cdef const int32_t* ends = guide.ends
+    cdef const int32_t* starts = guide.starts
     cdef int shift = guide.shift
-    cdef vint low_bits = ints((1 << shift) - 1), edge = ints((1 << shift) - 3), head
-    cdef int32_t starts[PADDED_TILE]
-    cdef int64_t j, k, i, searches, doubts = 0
-    cdef int32_t key
+    cdef int64_t j
     if guide.cells > CACHED_CELLS:
         for j in range(n):
-            prefetch(ends + (<uint32_t>heads[j] >> shift))
+            prefetch(starts + (<uint32_t>heads[j] >> shift))
+        for j in range(n):
+            prefetch(thresholds + (starts[<uint32_t>heads[j] >> shift] & ~OPEN) + 2)
+    for j in range(n):
+        samples[j] = search_cell(thresholds, starts[<uint32_t>heads[j] >> shift] & ~OPEN, heads[j])
+
+
+cdef inline void search_open_cells(
+    const Guide* guide, const int32_t* heads, int64_t n, int32_t* samples, int32_t* pending
+) noexcept nogil:
+    cdef int shift = guide.shift
+    cdef vint low_bits = ints((1 << shift) - 1), edge = ints((1 << shift) - 3), head
+    cdef int64_t j, k
     for j from 0 <= j < n by LANES:
         head = load_ints(heads + j)
         # At the edge of a cell, the next one's first threshold may be within a unit.
         store(
             samples + j,
-            gather(ends, shift_right(head, shift)) | (edge - (head & low_bits)) & ints(OPEN),
+            gather(guide.starts + 1, shift_right(head, shift))
+            | (edge - (head & low_bits)) & ints(OPEN),
         )
-    searches = list_negative(samples, n, pending)
-    for k in range(searches):
-        starts[k] = ends[<int64_t>(<uint32_t>heads[pending[k]] >> shift) - 1] & ~OPEN
-        prefetch(thresholds + starts[k])
-    for k in range(searches):
+    for k in range(list_negative(samples, n, pending)):
         j = pending[k]
-        key = heads[j] ^ INT32_MIN
-        i = starts[k] + count_negative(below(load_ints(thresholds + starts[k]), ints(key)))
-        if thresholds[i] <= <int64_t>key + 1:
-            i = first_not_below(thresholds, i, samples[j] & ~OPEN, key)
-            if thresholds[i] <= <int64_t>key + 1:
-                pending[doubts] = j
-                doubts += 1
-        samples[j] = i
+        samples[j] = search_cell(
+            guide.thresholds, guide.starts[<uint32_t>heads[j] >> shift] & ~OPEN, heads[j]
+        )
+
+
+cdef inline int64_t draw_guided(
+    const Guide* guide, const int32_t* heads, int64_t n, int32_t* samples, int32_t* pending
+) noexcept nogil:
+    """Write an outcome for each head, and list and count the draws that are in doubt."""
+    cdef int64_t j, k, last, doubts = 0
+    cdef int32_t key
+    if guide.cells >= 8 * guide.size:
+        search_open_cells(guide, heads, n, samples, pending)
+    else:
+        search_all(guide, heads, n, samples)
+    for k in range(list_negative(samples, n, pending)):
+        j = pending[k]
+        key, last = heads[j] ^ INT32_MIN, guide.starts[(<uint32_t>heads[j] >> guide.shift) + 1]
+        samples[j] = first_not_below(guide.thresholds, samples[j] & ~OPEN, last & ~OPEN, key)
+        if guide.thresholds[samples[j]] <= <int64_t>key + 1:
+            pending[doubts] = j
+            doubts += 1
     return doubts

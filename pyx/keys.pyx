@@ -3,8 +3,8 @@ from libc.stdint cimport int32_t, int64_t, uint64_t
 
 from common cimport POISSON, Keys
 from heads cimport PADDED_TILE, TILE, fill_heads
-from jobs cimport DeriveJob, set_derive_job
 from runtime cimport connect_to_torch, parallel_for
+from sampler_jobs cimport DeriveJob, set_derive_job
 
 connect_to_torch()
 

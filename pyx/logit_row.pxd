@@ -3,21 +3,19 @@
 Vector passes read the logits rounded to float32, which keeps their order but may tie them.
 """
 from libc.math cimport INFINITY, NAN
-from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
-from common cimport ceil_div, fits_float
+from common cimport Philox, Ticket, ceil_div, fits_float
 from exact_row cimport BLOCK, BLOCK_GRAIN, SPAN, SPAN_BLOCKS, uint128
-from jobs cimport CategoricalJob, MultinomialJob
 from lanes cimport (LANES, WIDE_LANES, all_negative, at_least, doubles, floats, greatest,
-                    greatest_lane, ints, load_floats, load_ints, load_wide, load_widened, low_words,
-                    prefetch, store, vdouble, vfloat, vint)
-from runtime cimport parallel_for, read_into, read_tile
+                    greatest_lane, ints, list_bits, load_floats, load_ints, load_wide, load_widened,
+                    low_words, prefetch, prefetch_far, store, vdouble, vfloat, vint)
+from runtime cimport Arena, parallel_for, read_into, read_tile
+from sampler_jobs cimport CategoricalJob, MultinomialJob
 
 
 cdef extern from "race_rule.h" namespace "tmx" nogil:
-    const float LIGHTEST_WEIGHT
-
     ctypedef struct Settings:
         double temperature, top_p, min_p, scale
         int64_t top_k
@@ -37,12 +35,19 @@ cdef extern from "race_rule.h" namespace "tmx" nogil:
         Precedes()
 
     cppclass Race:
-        int64_t first_draw
+        Ticket first
         void open(const CategoricalJob* job, int64_t row, double largest, double temperature)
+        uint32_t head(int64_t index)
         Ranked enter(int64_t index, double value, uint32_t head)
 
     Settings settings_of(const CategoricalJob& job, int64_t row)
-    vdouble rounded_level(vdouble logit, vdouble largest, double scale)
+    Philox race_lead_stream(Ticket of)
+    uint32_t race_head(uint8_t lead, uint32_t word)
+    vdouble rounded_level(vdouble logit, vdouble largest, vdouble scale)
+    int32_t level_of(double logit, double largest, double scale)
+    vfloat rough_weight(vfloat logit, vfloat largest, vfloat factor)
+    double rough_error(double sum, int64_t n)
+    double nucleus_share(double top_p)
     vfloat weight_at_level(vint level)
     Cut unmasked(const CategoricalJob& job)
     void store_cut(const CategoricalJob& job, int64_t row, Cut cut)
@@ -65,30 +70,43 @@ cdef struct LogitRow:
     # The entries: all the categories or, if `compact`, those at `places`, in the same order.
     int64_t n, blocks
     bint compact, is_wide
+    bint rough  # Whether `weights` come from `rough_weight`.
+    # Weights that a caller gave stay in `narrow`, to be scaled as they are read.
+    bint as_given
+    float weight_factor
     const float* narrow
     float tail[BLOCK]  # The ragged last block of `narrow`, padded with masked values.
-    # Scratch, with room for whole blocks.
-    double* wide  # The exact values, if `is_wide`.
-    int64_t* places
-    Ranked* ranked
+    # Scratch for each entry, with room for whole blocks.
     float* rounded
     float* weights
-    float* peaks  # The largest of each block, or NaN if it holds a bad value.
+    double* wide  # The exact values, if `is_wide`.
+    uint32_t* places
+    # Scratch for each block.
+    float* peaks  # The largest, or NaN if the block holds a bad value.
+    uint64_t* marks
+    # Scratch for the entries that a filter or a race lists, and for sorting them.
+    uint32_t* listed
+    int32_t* keys
+    float* values
+    uint32_t* heads
+    uint32_t* order
+    uint32_t* spare
+    Ranked* ranked
 
 
-cdef inline int64_t row_scratch(int64_t categories) noexcept nogil:
-    return ceil_div(categories, BLOCK) * (BLOCK * (24 + sizeof(Ranked)) + 4)
-
-
-cdef inline void place_row(LogitRow* row, const CategoricalJob* job, void* memory) noexcept nogil:
-    cdef int64_t padded = ceil_div(job.categories, BLOCK) * BLOCK
+cdef inline void place_row(LogitRow* row, const CategoricalJob* job, Arena* arena) noexcept nogil:
+    cdef int64_t blocks = ceil_div(job.categories, BLOCK), n = blocks * BLOCK
+    cdef bint wide = not fits_float(job.logits.dtype)
+    cdef int64_t listed = (n + LANES) * (job.may_cut() or not job.replacement)
     row.job = job
-    row.wide = <double*>memory
-    row.places = <int64_t*>(row.wide + padded)
-    row.ranked = <Ranked*>(row.places + padded)
-    row.rounded = <float*>(row.ranked + padded)
-    row.weights = row.rounded + padded
-    row.peaks = row.weights + padded
+    row.rounded, row.weights = arena.take[float](n), arena.take[float](n)
+    row.wide = arena.take[double](n if wide else 0)
+    row.peaks, row.marks = arena.take[float](blocks), arena.take[uint64_t](blocks)
+    row.places, row.listed = arena.take[uint32_t](listed), arena.take[uint32_t](listed)
+    row.keys, row.values = arena.take[int32_t](listed), arena.take[float](listed)
+    row.order, row.spare = arena.take[uint32_t](listed), arena.take[uint32_t](listed)
+    row.heads = arena.take[uint32_t](0 if job.replacement else listed)
+    row.ranked = arena.take[Ranked](listed if wide or not job.replacement else 0)
 
 
 cdef inline const float* block_of(const LogitRow* row, int64_t block) noexcept nogil:
@@ -103,13 +121,28 @@ cdef inline int64_t place_of(const LogitRow* row, int64_t i) noexcept nogil:
     return row.places[i] if row.compact else i
 
 
+cdef inline int64_t list_marked(LogitRow* row) noexcept nogil:
+    """Fill `listed` with the entries whose bits are set in `marks`, and count them."""
+    cdef int64_t block, found = 0
+    for block in range(row.blocks):
+        found += list_bits(row.marks[block], block * BLOCK, row.listed + found)
+    return found
+
+
+cdef inline const float* unscaled_weights(const LogitRow* row, int64_t block) noexcept nogil:
+    """A block's weights, before they are multiplied by `weight_factor`."""
+    return block_of(row, block) if row.as_given else row.weights + block * BLOCK
+
+
 cdef inline void set_entries(LogitRow* row, int64_t n) noexcept nogil:
     """Take the first `n` of `wide`, or else of `narrow`, as the row."""
+    cdef const double* wide = row.wide
+    cdef float* rounded = row.rounded
     cdef int64_t i
     row.n, row.blocks = n, ceil_div(n, BLOCK)
     if row.is_wide:
         for i in range(n):
-            row.rounded[i] = row.wide[i]
+            rounded[i] = wide[i]
         for i in range(n, row.blocks * BLOCK):
             row.wide[i] = row.job.masked()
         row.narrow = row.rounded
@@ -150,12 +183,23 @@ cdef inline double checked_largest(const float* values, int64_t n) noexcept nogi
     return greatest_lane(peak) if all_negative(good) else NAN
 
 
+cdef inline double checked_wide_largest(const LogitRow* row) noexcept nogil:
+    cdef vdouble x, masked = doubles(row.job.masked()), a = masked, b = masked
+    cdef vint good = ints(-1)
+    cdef double largest = row.job.masked()
+    cdef int64_t i
+    for i from 0 <= i < row.blocks * BLOCK by WIDE_LANES:
+        x = load_wide(row.wide + i)
+        a, b, good = b, greatest(a, x), good & at_least(x, masked)
+    for i in range(WIDE_LANES):
+        largest = max(largest, a[i], b[i])
+    return largest if all_negative(good) else NAN
+
+
 cdef inline bint open_row(LogitRow* row, int64_t index) noexcept nogil:
     """Read a row and find its largest value. False if the row or its settings are bad."""
     cdef const CategoricalJob* job = row.job
-    cdef int64_t i, n = job.categories
-    cdef bint good = True
-    cdef double masked = job.masked(), largest = masked
+    cdef int64_t n = job.categories
     row.index, row.compact, row.cut = index, False, unmasked(job[0])
     row.settings = settings_of(job[0], index)
     row.is_wide = not fits_float(job.logits.dtype)
@@ -165,29 +209,16 @@ cdef inline bint open_row(LogitRow* row, int64_t index) noexcept nogil:
         row.narrow = read_tile[float](&job.logits, index * n, n, n, row.rounded)
     set_entries(row, n)
     parallel_for(row.blocks, BLOCK_GRAIN, find_peaks, row)
-    if row.is_wide:
-        for i in range(n):
-            good &= row.wide[i] >= masked
-            largest = max(largest, row.wide[i])
-    else:
-        largest = checked_largest(row.peaks, row.blocks)
-    row.largest = largest
-    return good and row.settings.valid and job.is_usable(largest)
-
-
-cdef inline vint levels_of(
-    vdouble low, vdouble high, vdouble largest_low, vdouble largest_high, double scale
-) noexcept nogil:
-    return low_words(
-        rounded_level(low, largest_low, scale), rounded_level(high, largest_high, scale)
+    row.largest = (
+        checked_wide_largest(row) if row.is_wide else checked_largest(row.peaks, row.blocks)
     )
+    return row.settings.valid and job.is_usable(row.largest)
 
 
 cdef inline void weigh_blocks(int64_t begin, int64_t end, void* context) noexcept nogil:
     """Levels and weights have a loop each: one for both is too long to overlap its iterations."""
     cdef LogitRow* row = <LogitRow*>context
-    cdef vdouble low, high, largest = doubles(row.largest)
-    cdef double scale = row.settings.scale
+    cdef vdouble low, high, largest = doubles(row.largest), scale = doubles(row.settings.scale)
     cdef int32_t levels[SPAN]
     cdef float* weights = row.weights
     cdef const double* wide = row.wide if row.is_wide else NULL
@@ -203,23 +234,36 @@ cdef inline void weigh_blocks(int64_t begin, int64_t end, void* context) noexcep
                     high = load_wide(wide + (first + block) * BLOCK + i + WIDE_LANES)
                 else:
                     low, high = load_widened(values + i), load_widened(values + i + WIDE_LANES)
-                store(levels + block * BLOCK + i, levels_of(low, high, largest, largest, scale))
+                low, high = rounded_level(low, largest, scale), rounded_level(high, largest, scale)
+                store(levels + block * BLOCK + i, low_words(low, high))
         for i from 0 <= i < count * BLOCK by LANES:
             store(weights + first * BLOCK + i, weight_at_level(load_ints(levels + i)))
 
 
-cdef inline void weigh(LogitRow* row) noexcept nogil:
-    """Fill `weights`, the largest being 1."""
+cdef inline void weigh_blocks_roughly(int64_t begin, int64_t end, void* context) noexcept nogil:
+    cdef LogitRow* row = <LogitRow*>context
+    cdef vfloat largest = floats(row.largest), factor = floats(row.settings.scale * 2.0**-24)
+    cdef const float* values
+    cdef float* weights
+    cdef int64_t block, i
+    for block in range(begin, end):
+        values, weights = block_of(row, block), row.weights + block * BLOCK
+        for i from 0 <= i < BLOCK by LANES:
+            if i % 16 == 0:
+                prefetch_far(values + i + row.n)  # The next row, most likely.
+            store(weights + i, rough_weight(load_floats(values + i), largest, factor))
+
+
+cdef inline void weigh(LogitRow* row, bint roughly) noexcept nogil:
+    """Fill `weights`, the largest being 1. They are rough if that is allowed and possible."""
     cdef int64_t i
-    cdef float inverse = 1 / row.largest
+    row.rough = roughly and not row.is_wide and 1e-22 < row.settings.scale < 1e37
+    row.as_given = row.job.weighted and not row.is_wide and 1e-30 < row.largest < 1e30
+    row.weight_factor = 1 / row.largest if row.as_given else 1
     if not row.job.weighted:
-        parallel_for(row.blocks, BLOCK_GRAIN, weigh_blocks, row)
-        return
-    for i in range(row.n, row.blocks * BLOCK):
-        row.weights[i] = 0
-    if not row.is_wide and 1e-30 < row.largest < 1e30:
-        for i in range(row.n):
-            row.weights[i] = row.narrow[i] * inverse
-    else:
-        for i in range(row.n):
-            row.weights[i] = value_at(row, i) / row.largest
+        parallel_for(
+            row.blocks, BLOCK_GRAIN, weigh_blocks_roughly if row.rough else weigh_blocks, row
+        )
+    elif not row.as_given:
+        for i in range(row.blocks * BLOCK):
+            row.weights[i] = value_at(row, i) / row.largest if i < row.n else 0

@@ -4,20 +4,22 @@ One pass sums the row's blocks. A few draws then each search the blocks and resc
 many draws repay a guide table. Draws in doubt, and rows that may be bad, go to the exact rule.
 """
 from libc.math cimport NAN
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int32_t, int64_t, uint32_t
 
-from common cimport Uniform
+from common cimport Uniform, ceil_div, fits_float
 from exact_row cimport (BLOCK, BLOCK_GRAIN, SPAN, ExactRow, count_up_to, draw_exactly, is_good,
-                        read_blocks)
-from guide cimport CELL_GROUP, Guide, draw_guided, fill_cells, seal_thresholds, store_thresholds
+                        open_exact_row, read_blocks, uint128)
+from guide cimport (CELL_GROUP, Guide, draw_guided, fill_cells, place_guide, plan_guide,
+                    seal_thresholds, store_thresholds)
 from heads cimport PADDED_TILE, TILE, fill_heads
-from jobs cimport MultinomialJob
-from lanes cimport (WIDE_LANES, doubles, last_lane, least, running_sum, store, sum_of_lanes,
-                    vdouble)
-from runtime cimport Weights, parallel_for, write_tile
+from lanes cimport (LANES, WIDE_LANES, at_least, below, doubles, floats, ints, last_lane, least,
+                    load_columns, running_sum, signs, sum_of_lanes, vdouble, vfloat, vint)
+from runtime cimport Arena, Weights, parallel_for, write_tile
+from sampler_jobs cimport MultinomialJob
 
 
 cdef extern from "multinomial_rule.h" namespace "tmx" nogil:
+    float float_margin(int64_t categories)
     double double_margin(int64_t categories)
     double to_double(Uniform u)
     bint is_ordinary_total(double total, bint normalized)
@@ -26,7 +28,9 @@ cdef extern from "multinomial_rule.h" namespace "tmx" nogil:
 cdef enum:
     GUIDED_GRAIN = 16384
     CELL_GROUP_GRAIN = 2048
-    SEARCHED_GRAIN = 512
+    SEARCHED_GRAIN = 4096
+    # A guide table costs as much for this many categories as a search does for one draw.
+    CATEGORIES_PER_DRAW = 20
     # Past this, rounding in the running sums could reach a threshold's unit.
     GUIDE_MAX_CATEGORIES = 1 << 27
 
@@ -38,8 +42,24 @@ cdef struct LongRow:
     Guide guide
 
 
-cdef inline bint repays_guide(const MultinomialJob* job) noexcept nogil:
-    return job.draws > 2 + job.categories // 48 and job.categories <= GUIDE_MAX_CATEGORIES
+cdef inline bint repays_guide(int64_t categories, int64_t draws) noexcept nogil:
+    return draws > 3 + categories // CATEGORIES_PER_DRAW and categories <= GUIDE_MAX_CATEGORIES
+
+
+cdef inline void place_long_row(
+    LongRow* row, int64_t categories, int64_t draws, bint guided, Arena* arena
+) noexcept nogil:
+    """Take scratch for rows of up to `categories`."""
+    cdef int64_t blocks = ceil_div(categories, BLOCK), size
+    row.exact.sums, row.sums = arena.take[uint128](blocks), arena.take[double](blocks + 1)
+    if guided:
+        size = min(categories, CATEGORIES_PER_DRAW * draws, GUIDE_MAX_CATEGORIES)
+        plan_guide(&row.guide, size, draws)
+        place_guide(&row.guide, arena)
+
+
+cdef inline double total_of(const LongRow* row) noexcept nogil:
+    return row.sums[row.exact.blocks]
 
 
 cdef inline void sum_blocks(int64_t begin, int64_t end, void* context) noexcept nogil:
@@ -71,7 +91,7 @@ cdef inline void set_thresholds(int64_t begin, int64_t end, void* context) noexc
     cdef int32_t* thresholds = row.guide.thresholds
     cdef double buffer[SPAN]
     cdef Weights weights
-    cdef vdouble before, sums, scale = doubles(2.0**32 / row.sums[row.exact.blocks])
+    cdef vdouble before, sums, scale = doubles(2.0**32 / total_of(row))
     cdef int64_t block, i, count
     while begin < end:
         count = read_blocks(&weights, &row.exact, begin, end, buffer)
@@ -84,73 +104,163 @@ cdef inline void set_thresholds(int64_t begin, int64_t end, void* context) noexc
         begin += count
 
 
+cdef inline int64_t search_block(
+    const LongRow* row, int64_t block, double target, double margin
+) noexcept nogil:
+    """The category, or -1 if a running sum is within the margin of the target."""
+    cdef double buffer[BLOCK]
+    cdef Weights weights
+    cdef vdouble sums, before = doubles(row.sums[block])
+    cdef vdouble low = doubles(target - margin), high = doubles(target + margin)
+    cdef vint surely = ints(0), possibly = ints(0)
+    cdef int64_t i
+    read_blocks(&weights, &row.exact, block, block + 1, buffer)
+    for i from 0 <= i < BLOCK by WIDE_LANES:
+        sums = running_sum(weights.lanes(i))
+        surely = surely - at_least(low, before + sums)
+        possibly = possibly - at_least(high, before + sums)
+        before = before + last_lane(sums)
+    i = sum_of_lanes(surely) // 2
+    if i == BLOCK or 2 * i != sum_of_lanes(possibly) or not row.sums[block] < target - margin:
+        return -1
+    return block * BLOCK + i
+
+
+cdef inline int64_t search_block_in_float32(
+    const LongRow* row, int64_t block, double target, double margin
+) noexcept nogil:
+    """`search_block` for weights that float32 holds. Each lane sums a stretch of the block."""
+    cdef double buffer[BLOCK]
+    cdef vfloat sums[BLOCK]
+    cdef Weights weights
+    cdef int64_t i, stretch = BLOCK // LANES
+    cdef double within = row.sums[block + 1] - row.sums[block]
+    cdef vint surely = ints(0), possibly = ints(0)
+    read_blocks(&weights, &row.exact, block, block + 1, buffer)
+    for i from 0 <= i < stretch by 4:
+        load_columns(weights.narrow + i, stretch, sums + i)
+    for i in range(1, stretch):
+        sums[i] = sums[i] + sums[i - 1]
+    target, margin = target - row.sums[block], margin + float_margin(stretch + 8) * within
+    cdef vfloat before = running_sum(sums[stretch - 1]) - sums[stretch - 1]
+    cdef vfloat low = floats(target - margin) - before, high = floats(target + margin) - before
+    for i in range(stretch):
+        surely, possibly = surely - below(sums[i], low), possibly - below(sums[i], high)
+    if margin < target < within - margin and 1e-25 < within < 1e37:
+        if not signs(below(surely, possibly)):
+            return block * BLOCK + sum_of_lanes(surely)
+    return -1
+
+
+cdef inline int64_t search_tile(
+    const LongRow* row, const int32_t* heads, int64_t n, double margin, int64_t* samples
+) noexcept nogil:
+    """Draw by the heads alone, and count the draws that are left at -1.
+
+    The searches take each step together, so that none waits for its own loads.
+    """
+    cdef double targets[TILE]
+    cdef double unit = total_of(row) * 2.0**-32
+    cdef int64_t i, half, length = row.exact.blocks, doubts = 0
+    cdef bint narrow = fits_float(row.exact.job.weights.dtype)
+    for i in range(n):
+        targets[i], samples[i] = (<uint32_t>heads[i] + 0.5) * unit, 0
+    while length > 1:
+        half = length >> 1
+        for i in range(n):
+            samples[i] += half * (row.sums[samples[i] + half] <= targets[i])
+        length -= half
+    margin += unit + double_margin(row.exact.job.categories) * total_of(row)
+    for i in range(n):
+        if narrow:
+            samples[i] = search_block_in_float32(row, samples[i], targets[i], margin)
+        else:
+            samples[i] = search_block(row, samples[i], targets[i], margin)
+        doubts += samples[i] < 0
+    return doubts
+
+
+cdef inline int64_t settle(LongRow* row, int64_t draw, int32_t head) noexcept nogil:
+    """A draw that its head left in doubt."""
+    cdef Uniform u = row.exact.job.keys.complete(draw, head)
+    cdef double target = to_double(u) * total_of(row)
+    cdef double margin = double_margin(row.exact.job.categories) * total_of(row)
+    cdef int64_t block = count_up_to(<const double*>row.sums + 1, row.exact.blocks, target)
+    cdef int64_t sample = search_block(row, block, target, margin) if row.ordinary else -1
+    return sample if sample >= 0 else draw_exactly(&row.exact, u)
+
+
+cdef inline void draw_by_search(int64_t begin, int64_t end, void* context) noexcept nogil:
+    cdef LongRow* row = <LongRow*>context
+    cdef const MultinomialJob* job = row.exact.job
+    cdef int32_t heads[PADDED_TILE]
+    cdef int64_t samples[TILE]
+    cdef int64_t start = row.exact.row * job.draws + begin, n, i
+    while begin < end:
+        n = min(TILE, end - begin)
+        fill_heads(&job.keys, start, n, heads)
+        if row.ordinary:
+            search_tile(row, heads, n, 0, samples)
+        for i in range(n):
+            if not row.ordinary or samples[i] < 0:
+                samples[i] = settle(row, start + i, heads[i])
+            job.out.store(start + i, samples[i])
+        begin, start = begin + n, start + n
+
+
 cdef inline void draw_by_guide(int64_t begin, int64_t end, void* context) noexcept nogil:
     cdef LongRow* row = <LongRow*>context
     cdef const MultinomialJob* job = row.exact.job
     cdef int32_t heads[PADDED_TILE]
     cdef int32_t samples[PADDED_TILE]
     cdef int32_t pending[PADDED_TILE]
-    cdef int64_t start = row.exact.row * job.draws + begin, n, i, j
+    cdef int64_t start = row.exact.row * job.draws + begin, n, i
     while begin < end:
         n = min(TILE, end - begin)
         fill_heads(&job.keys, start, n, heads)
         for i in range(draw_guided(&row.guide, heads, n, samples, pending)):
-            j = pending[i]
-            samples[j] = draw_exactly(&row.exact, job.keys.complete(start + j, heads[j]))
+            samples[pending[i]] = settle(row, start + pending[i], heads[pending[i]])
         write_tile(&job.out, start, n, samples)
         begin, start = begin + n, start + n
 
 
-cdef inline int64_t search_blocks(const LongRow* row, Uniform u) noexcept nogil:
-    """The category, or -1 if a running sum is within the margin of the target."""
-    cdef double buffer[BLOCK]
-    cdef double sums[BLOCK + 1]
-    cdef Weights weights
-    cdef double total = row.sums[row.exact.blocks], target = to_double(u) * total
-    cdef double margin = double_margin(row.exact.job.categories) * total
-    cdef int64_t i, block = count_up_to(<const double*>row.sums + 1, row.exact.blocks, target)
-    cdef vdouble before = doubles(row.sums[block]), partial
-    read_blocks(&weights, &row.exact, block, block + 1, buffer)
-    sums[0] = row.sums[block]
-    for i from 0 <= i < BLOCK by WIDE_LANES:
-        partial = running_sum(weights.lanes(i))
-        store(sums + 1 + i, before + partial)
-        before = before + last_lane(partial)
-    i = count_up_to(<const double*>sums + 1, <int64_t>BLOCK, target)
-    return block * BLOCK + i if sums[i] + margin < target < sums[i + 1] - margin else -1
-
-
-cdef inline void draw_by_search(int64_t begin, int64_t end, void* context) noexcept nogil:
-    cdef LongRow* row = <LongRow*>context
-    cdef const MultinomialJob* job = row.exact.job
-    cdef int64_t draw, sample, start = row.exact.row * job.draws
-    cdef Uniform u
-    for draw in range(start + begin, start + end):
-        u = job.keys.complete(draw, job.keys.head(draw))
-        sample = search_blocks(row, u) if row.ordinary else -1
-        job.out.store(draw, sample if sample >= 0 else draw_exactly(&row.exact, u))
-
-
-cdef inline bint draw_long_row(LongRow* row) noexcept nogil:
-    """Make all the draws of the row that `row.exact` is open on. False if the row is bad."""
-    cdef const MultinomialJob* job = row.exact.job
-    cdef int64_t i, blocks = row.exact.blocks
+cdef inline void sum_long_row(
+    LongRow* row, const MultinomialJob* job, int64_t index
+) noexcept nogil:
+    cdef int64_t i
     cdef double total = 0
-    parallel_for(blocks, BLOCK_GRAIN, sum_blocks, row)
+    open_exact_row(&row.exact, job, index)
+    parallel_for(row.exact.blocks, BLOCK_GRAIN, sum_blocks, row)
     row.sums[0] = 0
-    for i in range(1, blocks + 1):
+    for i in range(1, row.exact.blocks + 1):
         total += row.sums[i]
         row.sums[i] = total
     row.ordinary = is_ordinary_total(total, job.normalized)
-    cdef bint guided = row.ordinary and repays_guide(job)
-    cdef int64_t grain = GUIDED_GRAIN if guided else SEARCHED_GRAIN
+
+
+cdef inline bint draw_roughly(LongRow* row, double error) noexcept nogil:
+    """Make the int64 draws of row 0, whose sums may be off by `error`. False if any is in doubt."""
+    cdef const MultinomialJob* job = row.exact.job
+    cdef int32_t heads[PADDED_TILE]
+    if job.draws > TILE or not row.ordinary:
+        return False
+    fill_heads(&job.keys, 0, job.draws, heads)
+    return search_tile(row, heads, job.draws, error, <int64_t*>job.out.data) == 0
+
+
+cdef inline bint draw_long_row(LongRow* row) noexcept nogil:
+    """Make all the draws of a row that has been summed. False if it is bad."""
+    cdef const MultinomialJob* job = row.exact.job
+    cdef bint guided = row.ordinary and repays_guide(job.categories, job.draws)
+    cdef int64_t i, grain = GUIDED_GRAIN if guided else SEARCHED_GRAIN
     # Threads that share the row must find its exact sums ready, since any of them may need them.
     if (job.draws > grain or not row.ordinary) and not is_good(&row.exact):
         for i in range(job.draws):
             job.out.store(row.exact.row * job.draws + i, -1)
         return False
     if guided:
-        parallel_for(blocks, BLOCK_GRAIN, set_thresholds, row)
+        plan_guide(&row.guide, job.categories, job.draws)
+        parallel_for(row.exact.blocks, BLOCK_GRAIN, set_thresholds, row)
         seal_thresholds(&row.guide)
         parallel_for(row.guide.cells // CELL_GROUP, CELL_GROUP_GRAIN, fill_cells, &row.guide)
         parallel_for(job.draws, grain, draw_by_guide, row)

@@ -1,13 +1,10 @@
 """The CPU kernel of `sample_multinomial`: picks a method by the workload and deals out the rows."""
 from libc.stdint cimport int64_t
-from libc.stdlib cimport free
 
 from common cimport ALL_GOOD, ceil_div
-from exact_row cimport BLOCK, open_exact_row, uint128
-from guide cimport place_guide, plan_guide
-from jobs cimport MultinomialJob, set_multinomial_job
-from long_row cimport LongRow, draw_long_row, repays_guide
-from runtime cimport allocate, connect_to_torch, parallel_for, prepare_output, report, thread_count
+from long_row cimport LongRow, draw_long_row, place_long_row, repays_guide, sum_long_row
+from runtime cimport Arena, connect_to_torch, parallel_for, prepare_output, report, thread_count
+from sampler_jobs cimport MultinomialJob, set_multinomial_job
 from short_rows cimport are_short, draw_short_tile, short_tile_rows
 
 connect_to_torch()
@@ -37,24 +34,18 @@ cdef void draw_short_rows(int64_t row, int64_t end, void* context) noexcept nogi
 cdef void draw_long_rows(int64_t index, int64_t end, void* context) noexcept nogil:
     cdef Run* run = <Run*>context
     cdef LongRow row
-    cdef int64_t blocks = ceil_div(run.job.categories, BLOCK)
-    cdef int64_t size = blocks * sizeof(uint128) + (blocks + 1) * sizeof(double)
-    cdef bint guided = repays_guide(&run.job)
-    if guided:
-        size += plan_guide(&row.guide, run.job.categories, run.job.draws)
-    cdef uint128* scratch = <uint128*>allocate(size)
-    if scratch == NULL:
+    cdef Arena arena
+    cdef bint guided = repays_guide(run.job.categories, run.job.draws)
+    place_long_row(&row, run.job.categories, run.job.draws, guided, &arena)
+    if not arena.open():
         report(&run.first_bad, OUT_OF_MEMORY)
         return
-    row.sums = <double*>(scratch + blocks)
-    if guided:
-        place_guide(&row.guide, row.sums + blocks + 1)
+    place_long_row(&row, run.job.categories, run.job.draws, guided, &arena)
     while index < end and not (run.stop_at_bad and run.first_bad < index):
-        open_exact_row(&row.exact, &run.job, index, scratch)
+        sum_long_row(&row, &run.job, index)
         if not draw_long_row(&row):
             report(&run.first_bad, index)
         index += 1
-    free(scratch)
 
 
 def sample(weights, key, out, int64_t categories, bint normalized, bint check):

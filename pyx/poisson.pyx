@@ -5,19 +5,21 @@ goes through the other shortcuts, and the rare rest to the float64 rule. A rate 
 a guide table in place of the shortcuts. All give the count of csrc/poisson_rule.h.
 """
 from libc.math cimport sqrt
-from libc.stdint cimport INT32_MAX, int32_t, int64_t
-from libc.stdlib cimport free
+from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint64_t
+from libc.string cimport memset
 
-from common cimport ALL_GOOD, Uniform, ceil_div, fits_float, largest_sample, to_float32
+from common cimport ALL_GOOD, ceil_div, fits_float, largest_sample, to_float32
 from guide cimport (CELL_GROUP, Guide, draw_guided, fill_cells, place_guide, plan_guide,
                     seal_thresholds, store_thresholds)
-from heads cimport PADDED_TILE, TILE, fill_heads, list_negative
-from jobs cimport PoissonJob, set_poisson_job
-from lanes cimport (LANES, WIDE_LANES, all_negative, below, bits_of,
-                    count_negative, doubles, floats, ints, load_floats, load_ints, load_wide,
-                    prefetch, store, vfloat, vint)
-from runtime cimport (allocate, connect_to_torch, parallel_for, prepare_output, read_tile, report,
-                      write_tile)
+from heads cimport PADDED_TILE, TILE, fetch_tails, fill_heads, list_negative
+from lanes cimport (LANES, WIDE_LANES, below, count_negative, doubles, floats, greatest, ints,
+                    load_ints, load_wide, store)
+from poisson_lanes cimport count_by_rule
+from poisson_shortcuts cimport (EXPANSION_MAX_RATE, EXPANSION_MIN_RATE, PAIR, SUM_MAX_RATE, Draws,
+                                Shortcut, best_shortcut, by_expansion, by_sum)
+from runtime cimport (Arena, connect_to_torch, parallel_for, prepare_output, read_into, read_tile,
+                      report, write_at, write_tile)
+from sampler_jobs cimport PoissonJob, set_poisson_job
 
 connect_to_torch()
 
@@ -28,31 +30,10 @@ cdef extern from "poisson_rule.h" namespace "tmx" nogil:
         double first_weight, total
 
     PoissonSupport poisson_support(double rate, double cutoff)
-    int64_t poisson_count(double rate, Uniform u, int64_t largest)
-
-
-cdef extern from "poisson_fast.h" namespace "tmx" nogil:
-    const float SHORT_SUM_MAX_RATE, SUM_MAX_RATE, EXPANSION_MAX_RATE
-    enum:
-        SUM_TERMS
-
-    cppclass PoissonSum "tmx::PoissonSum<tmx::vfloat, tmx::vint, tmx::vuint>":
-        vfloat rest
-        void start(vfloat rate, vfloat total, vint head)
-        void step(float factor)
-        vint count(int steps)
-
-    vfloat poisson_sum_total(vfloat rate)
-    float sum_factor(int step)
-    vint poisson_short_sum(vfloat rate, vint head)
-    vfloat normal_depth(vint head)
-    vfloat approximate_normal(vint head, vfloat depth)
-    vint poisson_expansion(vfloat rate, vfloat residue, vfloat w)
 
 
 cdef enum:
     GRAIN = 8192
-    PAIR = 2 * LANES
     # A guide table repays its set-up after this many draws, plus some for each of its entries.
     GUIDE_MIN_DRAWS = 512
     GUIDE_DRAWS_PER_ROOT = 128
@@ -64,77 +45,7 @@ cdef struct Run:
     bint stop_at_bad
 
 
-cdef struct Draws:
-    # A draw's rate is rates[i] + residues[i]. The arrays are readable to a multiple of PAIR.
-    const float* rates
-    const float* residues
-    const int32_t* heads
-    int64_t n
-
-
-ctypedef void (*Shortcut)(const Draws* draws, int32_t* counts) noexcept nogil
-
 cdef float NO_RESIDUES[PADDED_TILE]
-
-
-cdef void by_sum(const Draws* draws, int32_t* counts) noexcept nogil:
-    cdef PoissonSum a, b  # Two at once, since each step waits for the one before.
-    cdef int64_t i, j, n = draws.n
-    cdef int steps, k
-    cdef float totals[PADDED_TILE]
-    cdef const float* rates = draws.rates
-    cdef const int32_t* heads = draws.heads
-    for i from 0 <= i < n by PAIR:
-        prefetch(rates + i + TILE)
-        store(totals + i, poisson_sum_total(load_floats(rates + i)))
-        store(totals + i + LANES, poisson_sum_total(load_floats(rates + i + LANES)))
-    for i from 0 <= i < n by PAIR:
-        j = i + LANES
-        a.start(load_floats(rates + i), load_floats(totals + i), load_ints(heads + i))
-        b.start(load_floats(rates + j), load_floats(totals + j), load_ints(heads + j))
-        steps = 0
-        while True:
-            for k in range(4):
-                a.step(sum_factor(steps + k))
-                b.step(sum_factor(steps + k))
-            steps += 4
-            if all_negative(bits_of(a.rest) & bits_of(b.rest)) or steps == SUM_TERMS:
-                break
-        store(counts + i, a.count(steps))
-        store(counts + j, b.count(steps))
-
-
-cdef void by_short_sum(const Draws* draws, int32_t* counts) noexcept nogil:
-    cdef const float* rates = draws.rates
-    cdef const int32_t* heads = draws.heads
-    cdef int64_t i, n = draws.n
-    for i from 0 <= i < n by LANES:
-        prefetch(rates + i + TILE)
-        store(counts + i, poisson_short_sum(load_floats(rates + i), load_ints(heads + i)))
-
-
-cdef void by_expansion(const Draws* draws, int32_t* counts) noexcept nogil:
-    cdef float w[PADDED_TILE]
-    cdef int64_t i
-    for i from 0 <= i < draws.n by LANES:
-        prefetch(draws.rates + i + TILE)
-        store(w + i, normal_depth(load_ints(draws.heads + i)))
-    for i from 0 <= i < draws.n by LANES:
-        store(w + i, approximate_normal(load_ints(draws.heads + i), load_floats(w + i)))
-    for i from 0 <= i < draws.n by LANES:
-        store(counts + i, poisson_expansion(
-            load_floats(draws.rates + i), load_floats(draws.residues + i), load_floats(w + i)
-        ))
-
-
-cdef Shortcut best_shortcut(const Draws* draws) noexcept nogil:
-    """Judged by a sample of the rates."""
-    cdef int64_t i, seen = 0, tiny = 0, small = 0
-    for i from 0 <= i < draws.n by 7 * LANES:
-        tiny += count_negative(below(load_floats(draws.rates + i), floats(SHORT_SUM_MAX_RATE)))
-        small += count_negative(below(load_floats(draws.rates + i), floats(SUM_MAX_RATE)))
-        seen += LANES
-    return by_short_sum if 8 * tiny >= 7 * seen else by_sum if 2 * small >= seen else by_expansion
 
 
 cdef int64_t list_unsettled(
@@ -149,44 +60,114 @@ cdef int64_t list_unsettled(
 
 
 cdef int64_t try_again(
-    Shortcut shortcut, const Draws* draws, int64_t largest, int32_t* counts, int32_t* pending,
-    int64_t n,
+    Shortcut shortcut, float low, float high, const Draws* draws, int64_t largest, int32_t* counts,
+    int32_t* pending, int64_t n,
 ) noexcept nogil:
-    """Pack the `n` pending draws, give them to another shortcut, and keep those it leaves."""
+    """Give the `n` pending draws to a shortcut for rates in [low, high). Keep those it leaves."""
     cdef float rates[PADDED_TILE]
     cdef float residues[PADDED_TILE]
     cdef int32_t heads[PADDED_TILE]
+    cdef int32_t places[PADDED_TILE]
     cdef int32_t results[PADDED_TILE]
-    cdef Draws packed = Draws(&rates[0], &residues[0], &heads[0], n)
-    cdef int64_t i, at, left = 0
-    for i in range(ceil_div(n, PAIR) * PAIR):
-        at = pending[min(i, n - 1)]
-        rates[i], residues[i], heads[i] = draws.rates[at], draws.residues[at], draws.heads[at]
-    shortcut(&packed, results)
+    cdef int64_t i, at, taken = 0, left = 0
     for i in range(n):
-        counts[pending[i]] = results[i]
-        if not 0 <= results[i] <= largest:
+        if low <= draws.rates[pending[i]] < high:
+            places[taken] = pending[i]
+            taken += 1
+    if taken == 0:
+        return n
+    for i in range(ceil_div(taken, PAIR) * PAIR):
+        at = places[min(i, taken - 1)]
+        rates[i], residues[i], heads[i] = draws.rates[at], draws.residues[at], draws.heads[at]
+    cdef Draws packed = Draws(&rates[0], &residues[0], &heads[0], taken)
+    shortcut(&packed, results)
+    for i in range(taken):
+        counts[places[i]] = results[i]
+    for i in range(n):
+        if not 0 <= counts[pending[i]] <= largest:
             pending[left] = pending[i]
             left += 1
     return left
+
+
+cdef int64_t by_shortcuts(
+    const Draws* draws, int64_t largest, int32_t* counts, int32_t* pending
+) noexcept nogil:
+    """List and count the draws that they all leave."""
+    cdef int32_t others[PADDED_TILE]
+    cdef Shortcut first = best_shortcut(draws)
+    cdef int64_t i, doubts
+    if first == NULL:
+        memset(counts, -1, 4 * PADDED_TILE)
+        return list_negative(counts, draws.n, pending)
+    first(draws, counts)
+    if is_mixed(counts, draws.n):
+        # Packing so many would cost more than a second pass over them all.
+        (by_sum if first == by_expansion else by_expansion)(draws, others)
+        for i from 0 <= i < draws.n by LANES:
+            store(counts + i, greatest(load_ints(counts + i), load_ints(others + i)))
+    doubts = list_unsettled(counts, draws.n, largest, pending)
+    if doubts and first != by_sum:
+        doubts = try_again(by_sum, 0, SUM_MAX_RATE, draws, largest, counts, pending, doubts)
+    if doubts and first != by_expansion:
+        doubts = try_again(
+            by_expansion, EXPANSION_MIN_RATE, EXPANSION_MAX_RATE, draws, largest, counts, pending,
+            doubts,
+        )
+    return doubts
+
+
+cdef bint is_mixed(const int32_t* counts, int64_t n) noexcept nogil:
+    """Whether about a third or more are undecided."""
+    cdef int64_t i, undecided = 0
+    for i from 0 <= i < n by 7 * LANES:
+        undecided += count_negative(load_ints(counts + i))
+    return n > 8 * LANES and 21 * undecided > n
+
+
+cdef void store_counts(
+    Run* run, int64_t start, const int32_t* places, int64_t* counts, int64_t n
+) noexcept nogil:
+    cdef int64_t i
+    for i in range(n):
+        if not 0 <= counts[i] <= run.largest:
+            counts[i] = -1
+            report(&run.first_bad, start + places[i])
+    write_at(&run.job.out, start, places, n, counts)
+
+
+cdef void read_rates(
+    const PoissonJob* job, int64_t start, int64_t n, const int32_t* places, int64_t count,
+    double* rates,
+) noexcept nogil:
+    """The exact rates of the draws at `count` places of a tile."""
+    cdef int64_t i
+    if job.draws == 1 and count == n:
+        read_into[double](&job.rates, start, n, rates)
+        return
+    for i in range(count):
+        rates[i] = job.rates.real_at((start + places[i]) // job.draws)
 
 
 cdef void finish_tile(
     Run* run, int64_t start, int64_t n, const int32_t* heads, const int32_t* counts,
     const int32_t* pending, int64_t doubts,
 ) noexcept nogil:
-    cdef int64_t i, draw, count
-    write_tile(&run.job.out, start, n, counts)
-    for i in range(doubts):
-        draw = start + pending[i]
-        count = poisson_count(
-            run.job.rates.real_at(draw // run.job.draws),
-            run.job.keys.complete(draw, heads[pending[i]]),
-            run.largest,
-        )
-        run.job.out.store(draw, count)
-        if count < 0:
-            report(&run.first_bad, draw)
+    """Write the counts, and those of the pending draws by the rule."""
+    cdef double rates[PADDED_TILE]
+    cdef int32_t own_heads[TILE]
+    cdef uint64_t tails[TILE]
+    cdef int64_t exact[TILE]
+    cdef int64_t i
+    if doubts < n:
+        write_tile(&run.job.out, start, n, counts)
+    if doubts:
+        for i in range(doubts):
+            own_heads[i] = heads[pending[i]]
+        read_rates(&run.job, start, n, pending, doubts, rates)
+        fetch_tails(&run.job.keys, start, pending, doubts, tails)
+        count_by_rule(rates, own_heads, tails, doubts, exact)
+        store_counts(run, start, pending, exact, doubts)
 
 
 cdef const float* repeated(
@@ -218,7 +199,6 @@ cdef void draw_tile(Run* run, int64_t start, int64_t n) noexcept nogil:
     cdef int64_t sources = (start + n - 1) // job.draws - first + 1
     cdef int64_t padded = ceil_div(sources, PAIR) * PAIR
     cdef const double* wide
-    cdef Shortcut shortcut
     if fits_float(job.rates.dtype):
         draws.rates = read_tile[float](&job.rates, first, sources, padded, rates[0])
     else:
@@ -233,13 +213,7 @@ cdef void draw_tile(Run* run, int64_t start, int64_t n) noexcept nogil:
             draws.residues = repeated(residues[0], job.draws, start % job.draws, n, residues[1])
 
     fill_heads(&job.keys, start, n, heads)
-    shortcut = best_shortcut(&draws)
-    shortcut(&draws, counts)
-    doubts = list_unsettled(counts, n, run.largest, pending)
-    if doubts and shortcut != by_sum:
-        doubts = try_again(by_sum, &draws, run.largest, counts, pending, doubts)
-    if doubts and shortcut != by_expansion:
-        doubts = try_again(by_expansion, &draws, run.largest, counts, pending, doubts)
+    doubts = by_shortcuts(&draws, run.largest, counts, pending)
     finish_tile(run, start, n, heads, counts, pending, doubts)
 
 
@@ -263,6 +237,7 @@ cdef bint draw_shared_rate(Run* run, int64_t start, int64_t end) noexcept nogil:
     cdef int32_t counts[PADDED_TILE]
     cdef int32_t pending[PADDED_TILE]
     cdef Guide guide
+    cdef Arena arena
     cdef int64_t n, i, doubts
     if not 0 <= rate < EXPANSION_MAX_RATE:
         return False
@@ -272,10 +247,11 @@ cdef bint draw_shared_rate(Run* run, int64_t start, int64_t end) noexcept nogil:
     cdef PoissonSupport support = poisson_support(rate, 2.0**-42)
     if support.last > run.largest:
         return False
-    cdef void* memory = allocate(plan_guide(&guide, support.last - support.first + 1, end - start))
-    if memory == NULL:
+    plan_guide(&guide, support.last - support.first + 1, end - start)
+    place_guide(&guide, &arena)
+    if not arena.open():
         return False
-    place_guide(&guide, memory)
+    place_guide(&guide, &arena)
     set_thresholds(&guide, rate, support)
     fill_cells(0, guide.cells // CELL_GROUP, &guide)
     while start < end:
@@ -286,7 +262,6 @@ cdef bint draw_shared_rate(Run* run, int64_t start, int64_t end) noexcept nogil:
             counts[i] += <int32_t>support.first
         finish_tile(run, start, n, heads, counts, pending, doubts)
         start += n
-    free(memory)
     return True
 
 

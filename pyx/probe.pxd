@@ -6,8 +6,8 @@ that their home bucket does not settle wait until the end of the tile.
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from jobs cimport EMPTY, HEADER_TAGS, MAX_PROBES, SLOTS, Table
 from lanes cimport lowest_bit, match_four, matching_slots, prefetch
+from table_jobs cimport EMPTY, HEADER_TAGS, MAX_PROBES, SLOTS, Table
 
 
 cdef enum:

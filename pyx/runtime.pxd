@@ -15,6 +15,10 @@ cdef extern from "cpu/runtime.h" namespace "tmx" nogil:
     void prefer_huge_pages(void* data, int64_t size)
     void* allocate(int64_t size)
 
+    cppclass Arena:
+        bint open()
+        T* take[T](int64_t n)
+
 
 cdef extern from "cpu/convert.h" namespace "tmx" nogil:
     const T* read_tile[T](
@@ -22,9 +26,13 @@ cdef extern from "cpu/convert.h" namespace "tmx" nogil:
     )
     void read_into[T](const Strided* tensor, int64_t start, int64_t n, T* target)
     void write_tile(const Samples* out, int64_t start, int64_t n, const int32_t* samples)
+    void write_at(
+        const Samples* out, int64_t start, const int32_t* places, int64_t n, const int64_t* samples
+    )
     void prepare_output(const Samples* out)
 
     cppclass Weights:
+        const float* narrow
         void read(const Strided* tensor, int64_t start, int64_t n, int64_t padded, double* buffer)
         double at(int64_t i)
         vdouble lanes(int64_t i)

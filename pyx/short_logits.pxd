@@ -1,96 +1,201 @@
-"""Draws from short rows of logits with no filter: a row in each lane."""
-from libc.math cimport INFINITY, M_LN2
+"""Short rows of logits or weights, a row in each lane: their weights, and the filters on them.
+
+Whatever is bad or in doubt is left to the code for single rows.
+"""
+from libc.math cimport INFINITY, nextafterf
 from libc.stdint cimport int32_t, int64_t
 
 from common cimport fits_float
-from heads cimport PADDED_TILE, fill_heads, list_negative
-from jobs cimport MIN_P, TEMPERATURE, TOP_K, TOP_P, CategoricalJob
 from lanes cimport (LANES, WIDE_LANES, at_least, below, floats, greatest, ints, load_columns,
-                    load_ints, load_widened, store, vdouble, vfloat, vint)
-from logit_row cimport (Settings, levels_of, log_probability, settings_of, store_cut, unmasked,
+                    load_floats, load_ints, load_wide, load_widened, low_words, only, store,
+                    vdouble, vfloat, vint)
+from logit_row cimport (Settings, level_of, min_p_floor, nucleus_share, rounded_level, settings_of,
                         weight_at_level)
-from runtime cimport read_tile, write_tile
-from short_rows cimport SHORT_CATEGORIES, are_short, search_draws
+from runtime cimport read_tile
+from sampler_jobs cimport MIN_P, SETTINGS, TOP_K, TOP_P, CategoricalJob
+from short_rows cimport SHORT_CATEGORIES, float_margin
 
 
-cdef extern from "float_math.h" namespace "tmx" nogil:
-    vfloat approximate_log2(vfloat x)
+cdef enum:
+    # Filters compare every pair of categories.
+    FILTERED_CATEGORIES = 96
 
 
-cdef inline bint are_short_and_plain(const CategoricalJob* job) noexcept nogil:
+cdef struct ShortRows:
+    const CategoricalJob* job
+    bint settings_vary, any_top_p
+    vint valid
+    Settings settings[LANES]
+    double scales[LANES]
+    double largest[LANES]
+    # The rows, end to end, in one of two types.
+    const float* narrow
+    const double* wide
+    double buffer[LANES * SHORT_CATEGORIES + 4]
+    # A category in each vector.
+    vfloat values[SHORT_CATEGORIES]
+    vfloat weights[SHORT_CATEGORIES]
+    vint good
+
+
+cdef inline bint suits_filters(const CategoricalJob* job) noexcept nogil:
+    return job.categories <= FILTERED_CATEGORIES and fits_float(job.logits.dtype) and not job.cuts
+
+
+cdef inline bint can_filter_in_lanes(const CategoricalJob* job) noexcept nogil:
+    return suits_filters(job) or not (
+        job.may_apply(TOP_K) or job.may_apply(TOP_P) or job.may_apply(MIN_P)
+        or settings_of(job[0], 0).top_p < 1
+    )
+
+
+cdef inline void read_settings(ShortRows* rows, int64_t first) noexcept nogil:
+    """A temperature of 0 becomes a top-p, and so may not suit lanes."""
+    cdef bint filters = suits_filters(rows.job), has_top_p
+    cdef int32_t valid[LANES]
+    cdef int lane
+    rows.any_top_p = False
+    for lane in range(LANES):
+        rows.settings[lane] = settings_of(rows.job[0], min(first + lane, rows.job.rows - 1))
+        rows.scales[lane], has_top_p = rows.settings[lane].scale, rows.settings[lane].top_p < 1
+        valid[lane] = -(rows.settings[lane].valid and (filters or not has_top_p))
+        rows.any_top_p |= filters and has_top_p
+    rows.valid = load_ints(valid)
+
+
+cdef inline void open_short_rows(ShortRows* rows, const CategoricalJob* job) noexcept nogil:
     cdef int i
-    if not are_short(job.categories, job.draws) or not fits_float(job.logits.dtype):
-        return False
-    if job.may_apply(TOP_K) or job.may_apply(TOP_P) or job.may_apply(MIN_P):
-        return False
-    if job.settings[TEMPERATURE].data:
-        for i in range(job.settings[TEMPERATURE].dims):
-            if job.settings[TEMPERATURE].strides[i] and job.rows > 1:
-                return False
-    cdef Settings settings = settings_of(job[0], 0)
-    return job.replacement and settings.valid and settings.top_p == 1
+    rows.job, rows.settings_vary = job, False
+    for i in range(SETTINGS):
+        rows.settings_vary |= job.settings[i].data != NULL
+    read_settings(rows, 0)
 
 
-cdef inline vint sum_weights(
-    const float* logits, int64_t width, double scale, float* largest, vfloat* sums
-) noexcept nogil:
-    """Write the largest logits and running sums of LANES rows, and return the good lanes."""
-    cdef vfloat peak = floats(-INFINITY), total = floats(0)
+cdef inline void weigh_narrow(ShortRows* rows) noexcept nogil:
+    cdef int64_t width = rows.job.categories, column
+    cdef vfloat* values = rows.values
+    cdef vfloat masked = floats(rows.job.masked()), peak = masked
     cdef vint good = ints(-1)
-    cdef vdouble low, high
-    cdef int64_t column
-    for column in range(0, width, 4):
-        load_columns(logits + column, width, sums + column)
-    for column in range(width):
-        peak, good = greatest(peak, sums[column]), good & at_least(sums[column], sums[column])
-    store(largest, peak)
-    for column in range(width):
-        low = load_widened(<float*>(sums + column))
-        high = load_widened(<float*>(sums + column) + WIDE_LANES)
-        store(
-            <int32_t*>(sums + column),
-            levels_of(low, high, load_widened(largest), load_widened(largest + WIDE_LANES), scale),
-        )
-    for column in range(width):
-        total = total + weight_at_level(load_ints(<int32_t*>(sums + column)))
-        sums[column] = total
-    return good & below(floats(-INFINITY), peak) & below(peak, floats(INFINITY))
-
-
-cdef inline int64_t draw_short_logits(
-    const CategoricalJob* job, int64_t first, int64_t rows, int32_t* pending
-) noexcept nogil:
-    """Make up to a tile of draws. List and count those that are in doubt or bad."""
-    cdef float buffer[LANES * SHORT_CATEGORIES + 4]
-    cdef vfloat sums[SHORT_CATEGORIES]
-    cdef int32_t heads[PADDED_TILE]
-    cdef int32_t samples[PADDED_TILE]
     cdef float largest[LANES]
-    cdef Settings settings = settings_of(job[0], 0)
-    cdef int64_t width = job.categories, draws = job.draws, row, lane, start, i
-    cdef int64_t wanted = LANES * width + 3  # Columns come in fours.
-    cdef const float* logits
-    cdef vfloat log_totals
-    cdef vint good
-    fill_heads(&job.keys, first * draws, rows * draws, heads)
-    for row from 0 <= row < rows by LANES:
-        start = (first + row) * width
-        logits = read_tile[float](
-            &job.logits, start, min(wanted, job.logits.count - start), wanted, buffer
-        )
-        good = sum_weights(logits, width, settings.scale, largest, sums)
-        search_draws(sums, width, good, heads + row * draws, draws, samples + row * draws)
-        if not job.log_probs:
-            continue
-        log_totals = approximate_log2(sums[width - 1]) * floats(M_LN2)
-        for lane in range(min(LANES, rows - row)):
-            for i in range((row + lane) * draws, (row + lane + 1) * draws):
-                job.log_probs[first * draws + i] = log_probability(
-                    logits[lane * width + max(samples[i], 0)], largest[lane],
-                    settings.temperature, log_totals[lane],
-                )
-    write_tile(&job.out, first * draws, rows * draws, samples)
-    if job.cuts:
-        for row in range(first, first + rows):
-            store_cut(job[0], row, unmasked(job[0]))
-    return list_negative(samples, rows * draws, pending)
+    for column in range(0, width, 4):
+        load_columns(rows.narrow + column, width, values + column)
+    for column in range(width):
+        peak, good = greatest(peak, values[column]), good & at_least(values[column], masked)
+    rows.good = good & below(masked, peak) & below(peak, floats(INFINITY))
+    store(largest, peak)
+    cdef vdouble low = load_widened(largest), high = load_widened(largest + WIDE_LANES)
+    cdef vdouble low_scale = load_wide(rows.scales)
+    cdef vdouble high_scale = load_wide(rows.scales + WIDE_LANES)
+    store(rows.largest, low)
+    store(rows.largest + WIDE_LANES, high)
+    if rows.job.weighted:
+        for column in range(width):
+            rows.weights[column] = values[column] / peak
+        return
+    for column in range(width):
+        store(<int32_t*>(rows.weights + column), low_words(
+            rounded_level(load_widened(<float*>(values + column)), low, low_scale),
+            rounded_level(load_widened(<float*>(values + column) + WIDE_LANES), high, high_scale),
+        ))
+    for column in range(width):
+        rows.weights[column] = weight_at_level(load_ints(<int32_t*>(rows.weights + column)))
+
+
+cdef inline void weigh_wide(ShortRows* rows) noexcept nogil:
+    cdef int64_t width = rows.job.categories, column, lane
+    cdef double masked = rows.job.masked(), largest, scale
+    cdef const double* row
+    cdef int32_t good[LANES]
+    cdef bint sound
+    for lane in range(LANES):
+        row, largest, sound, scale = rows.wide + lane * width, masked, True, rows.scales[lane]
+        for column in range(width):
+            largest = max(largest, row[column])
+            sound &= row[column] >= masked
+        rows.largest[lane], good[lane] = largest, -(sound and rows.job.is_usable(largest))
+        if rows.job.weighted:
+            for column in range(width):
+                (<float*>(rows.weights + column))[lane] = row[column] / largest
+        else:
+            for column in range(width):
+                (<int32_t*>(rows.weights + column))[lane] = level_of(row[column], largest, scale)
+    rows.good = load_ints(good)
+    for column in range(0 if rows.job.weighted else width):
+        rows.weights[column] = weight_at_level(load_ints(<int32_t*>(rows.weights + column)))
+
+
+cdef inline void keep_top_k(ShortRows* rows) noexcept nogil:
+    cdef int64_t width = rows.job.categories, column, other
+    cdef int32_t k[LANES]
+    cdef vint larger
+    for other in range(LANES):
+        k[other] = rows.settings[other].top_k
+    for column in range(width):
+        larger = ints(0)
+        for other in range(width):
+            larger = larger - below(rows.values[column], rows.values[other])
+        rows.weights[column] = only(below(larger, load_ints(k)), rows.weights[column])
+
+
+cdef inline void keep_top_p(ShortRows* rows) noexcept nogil:
+    cdef int64_t width = rows.job.categories, column, other
+    cdef const vfloat* values = rows.values
+    cdef vfloat* weights = rows.weights
+    cdef vfloat before[FILTERED_CATEGORIES]
+    cdef vfloat earlier, later, total = floats(0)
+    cdef float shares[LANES]
+    cdef double top_p
+    cdef vint kept
+    for other in range(LANES):
+        top_p = rows.settings[other].top_p
+        shares[other] = nucleus_share(top_p) if top_p < 1 else 2
+    for column in range(width):
+        earlier = later = floats(0)
+        for other in range(column):
+            earlier = earlier + only(at_least(values[other], values[column]), weights[other])
+        for other in range(column + 1, width):
+            later = later + only(below(values[column], values[other]), weights[other])
+        before[column], total = earlier + later, total + weights[column]
+    cdef vfloat low = (load_floats(shares) - floats(float_margin(width))) * total
+    cdef vfloat high = (load_floats(shares) + floats(float_margin(width))) * total
+    for column in range(width):
+        kept = below(before[column], greatest(low, floats(0.5)))  # The first is always kept.
+        rows.good = rows.good & (kept | below(high, before[column]))
+        weights[column] = only(kept, weights[column])
+
+
+cdef inline void keep_min_p(ShortRows* rows) noexcept nogil:
+    cdef float floors[LANES]
+    cdef double floor
+    cdef int64_t i
+    for i in range(LANES):
+        floor = min_p_floor(rows.settings[i], rows.largest[i])
+        floors[i] = floor
+        if floors[i] < floor:
+            floors[i] = nextafterf(floors[i], INFINITY)
+    for i in range(rows.job.categories):
+        rows.weights[i] = only(at_least(rows.values[i], load_floats(floors)), rows.weights[i])
+
+
+cdef inline void weigh_short_rows(ShortRows* rows, int64_t first) noexcept nogil:
+    """Set `weights`, the largest being 1, and `good` for LANES rows."""
+    cdef const CategoricalJob* job = rows.job
+    cdef int64_t start = first * job.categories
+    cdef int64_t wanted = LANES * job.categories + 3  # Columns come in fours.
+    cdef int64_t present = min(wanted, job.logits.count - start)
+    if rows.settings_vary:
+        read_settings(rows, first)
+    rows.narrow = NULL
+    if fits_float(job.logits.dtype):
+        rows.narrow = read_tile[float](&job.logits, start, present, wanted, <float*>rows.buffer)
+        weigh_narrow(rows)
+    else:
+        rows.wide = read_tile[double](&job.logits, start, present, wanted, rows.buffer)
+        weigh_wide(rows)
+    rows.good = rows.good & rows.valid
+    if job.may_apply(TOP_K):
+        keep_top_k(rows)
+    if rows.any_top_p:
+        keep_top_p(rows)
+    if job.may_apply(MIN_P):
+        keep_min_p(rows)

@@ -4,10 +4,9 @@ from libc.stdint cimport int32_t, int64_t
 from common cimport ALL_GOOD
 from exact_row cimport BLOCK, ExactRow, draw_exactly, open_exact_row, uint128
 from heads cimport PADDED_TILE, TILE, fill_heads, list_negative
-from jobs cimport MultinomialJob
-from lanes cimport (LANES, below, floats, ints, least, load_columns, load_ints,
-                    store, vfloat, vint)
+from lanes cimport LANES, below, floats, ints, least, load_columns, load_ints, store, vfloat, vint
 from runtime cimport read_tile, write_tile
+from sampler_jobs cimport MultinomialJob
 
 
 cdef extern from "multinomial_rule.h" namespace "tmx" nogil:
@@ -22,12 +21,12 @@ cdef extern from "float_math.h" namespace "tmx" nogil:
 cdef enum:
     SHORT_BLOCKS = 4
     SHORT_CATEGORIES = SHORT_BLOCKS * BLOCK
-    SHORT_DRAWS = 32
+    SHORT_DRAWS = TILE // 8
 
 
 cdef inline bint are_short(int64_t categories, int64_t draws) noexcept nogil:
     """Each draw here passes over its whole row, so this suits few draws only."""
-    return categories <= SHORT_CATEGORIES and draws <= SHORT_DRAWS and categories * draws <= 2048
+    return categories <= SHORT_CATEGORIES and draws <= SHORT_DRAWS and categories * draws <= 4096
 
 
 cdef inline vint sum_rows(const MultinomialJob* job, int64_t row, vfloat* sums) noexcept nogil:
@@ -67,10 +66,21 @@ cdef inline void search_draws(
     int32_t* samples,
 ) noexcept nogil:
     """All the draws of LANES rows. A tile holds whole groups of LANES rows, so they fit."""
+    cdef vfloat own[SHORT_CATEGORIES]
+    cdef vint found
     cdef int32_t across[LANES]
     cdef int64_t j, lane
     if draws == 1:
         store(samples, search_rows(sums, width, load_ints(heads)) | ~trusted)
+        return
+    if draws >= max(2 * width, LANES):
+        # A draw in each lane. Each row's last vector runs into the next row, which comes later.
+        for lane in range(LANES):
+            for j in range(width):
+                own[j] = floats(sums[j][lane])
+            for j from lane * draws <= j < (lane + 1) * draws by LANES:
+                found = search_rows(own, width, load_ints(heads + j))
+                store(samples + j, found | ~ints(trusted[lane]))
         return
     for j in range(draws):
         for lane in range(LANES):
@@ -100,11 +110,11 @@ cdef inline int64_t draw_short_tile(
             sums, job.categories, trusted, heads + row * draws, draws, samples + row * draws
         )
     write_tile(&job.out, start, n, samples)
-    exact.row = -1
+    exact.row, exact.sums = -1, exact_sums
     for i in range(list_negative(samples, n, pending)):
         j = pending[i]
         if exact.row != first_row + j // draws:
-            open_exact_row(&exact, job, first_row + j // draws, exact_sums)
+            open_exact_row(&exact, job, first_row + j // draws)
         row = draw_exactly(&exact, job.keys.complete(start + j, heads[j]))
         job.out.store(start + j, row)
         if row < 0:

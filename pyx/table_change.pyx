@@ -7,11 +7,11 @@ until the threads are done.
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.string cimport memset
 
-from jobs cimport (BUILD, EMPTY, HEADER_TAGS, INSERT, MAX_PROBES, REHASH, REMOVE, REMOVED, SLOTS,
-                   TABLE_LAYOUT, Bucket, ChangeJob, Header, Table, set_change_job)
 from lanes cimport lowest_bit, matching_slots, prefetch
 from probe cimport AHEAD, FOUND, TILE, find
 from runtime cimport connect_to_torch, parallel_for, prefer_huge_pages, read_tile, thread_count
+from table_jobs cimport (BUILD, EMPTY, HEADER_TAGS, INSERT, MAX_PROBES, REHASH, REMOVE, REMOVED,
+                         SLOTS, TABLE_LAYOUT, Bucket, ChangeJob, Header, Table, set_change_job)
 
 connect_to_torch()
 

@@ -1,12 +1,13 @@
 """The CPU kernel that looks keys up."""
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport int64_t, uint64_t, uintptr_t
 from libc.string cimport memcpy
 
 from common cimport ALL_GOOD
-from jobs cimport NO_ROW, PAYLOAD, PRESENCE, ROW, TABLE_LAYOUT, LookupJob, Values, set_lookup_job
 from lanes cimport prefetch
 from probe cimport TILE, probe_tile
 from runtime cimport connect_to_torch, parallel_for, prefer_huge_pages, read_tile, report
+from table_jobs cimport (NO_ROW, PAYLOAD, PRESENCE, ROW, TABLE_LAYOUT, LookupJob, Values,
+                         set_lookup_job)
 
 connect_to_torch()
 
@@ -18,6 +19,11 @@ cdef enum:
 cdef struct Lookup:
     LookupJob job
     int64_t first_damaged
+
+
+cdef inline void prefetch_row(const Values* table, uint64_t row) noexcept nogil:
+    """In integers, since NO_ROW points outside the table."""
+    prefetch(<const void*>(<uintptr_t>table.data + row * table.width))
 
 
 cdef int64_t copy_rows(
@@ -32,9 +38,9 @@ cdef int64_t copy_rows(
         if rows[i] + 1 > <uint64_t>table.count:  # NO_ROW wraps to 0.
             return i
         if table.width <= 64:
-            prefetch(table.data + rows[i] * table.width)
+            prefetch_row(&table, rows[i])
     for i in range(n):
-        prefetch(table.data + rows[min(i + 8, n - 1)] * table.width)
+        prefetch_row(&table, rows[min(i + 8, n - 1)])
         source = job.fallback.data if rows[i] == NO_ROW else table.data + rows[i] * table.width
         if table.width == 8:
             memcpy(out + 8 * i, source, 8)

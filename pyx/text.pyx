@@ -2,11 +2,11 @@
 from libc.stdint cimport int32_t, int64_t, uint64_t
 
 from common cimport ALL_GOOD
-from jobs cimport (NO_ROW, TABLE_LAYOUT, BucketJob, CopyJob, IdentifyJob, Span, Text,
-                   set_bucket_job, set_copy_job, set_identify_job)
 from lanes cimport prefetch
 from probe cimport TILE, probe_tile
 from runtime cimport connect_to_torch, parallel_for, prefer_huge_pages, report
+from table_jobs cimport (NO_ROW, TABLE_LAYOUT, BucketJob, CopyJob, IdentifyJob, Span, Text,
+                         set_bucket_job, set_copy_job, set_identify_job)
 
 connect_to_torch()
 

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.special
 import scipy.stats
 
-SPLIT, FOLD_IN, POISSON, MULTINOMIAL, RACE, ALIAS = 0, 1, 2, 4, 6, 8
+SPLIT, FOLD_IN, POISSON, MULTINOMIAL, RACE, ALIAS, RACE_LEADS = 0, 1, 2, 4, 6, 8, 10
 LOW = np.uint64(2**32 - 1)
 
 # A correct sampler fails a test once in a million seeds: investigate, do not reseed.
@@ -35,8 +35,15 @@ def blocks(key, stream, indices):
     return philox(counter, (first % 2**32, first >> 32))
 
 
+def race_heads(key, draws, words):
+    leads = np.stack(blocks(key, RACE_LEADS, draws // 16), axis=-1).astype("<u4").view(np.uint8)
+    return leads[np.arange(len(draws)), draws % 16].astype(np.uint64) << 24 | words >> 8
+
+
 def heads_and_tails(key, stream, n):
     heads = np.stack(blocks(key, stream, np.arange((n + 3) // 4)), axis=1).flatten()[:n]
+    if stream == RACE:
+        heads = race_heads(key, np.arange(n), heads)
     low, high, _, _ = blocks(key, stream + 1, np.arange(n))
     return heads, high << 32 | low
 

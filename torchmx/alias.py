@@ -12,7 +12,7 @@ from torchmx._ops import alias
 from torchmx._ops.alias import CALL
 from torchmx._ops.checks import check_numeric, renamed
 from torchmx._ops.draws import key_for
-from torchmx._ops.multinomial import bad_weights
+from torchmx._ops.rows import bad_weights
 from torchmx._state import pack, unpack
 from torchmx.random import fold_in
 from torchmx.replacements import multinomial

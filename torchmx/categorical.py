@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torchmx._arguments import Dtype, Shape, as_int, sampler_arguments
 from torchmx._ops import categorical
-from torchmx._ops.categorical import CALL, SETTINGS, bad_setting
+from torchmx._ops.categorical_kernel import CALL, SETTINGS, bad_setting
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

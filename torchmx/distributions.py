@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, distributions
 from torch.distributions.utils import broadcast_all, lazy_property
 
-from torchmx._arguments import require_tensor, require_tensors
+from torchmx._arguments import as_int, require_tensor, require_tensors
 from torchmx._dtypes import widened
 from torchmx._ops import categorical, multinomial, poisson
 
@@ -16,7 +16,11 @@ __all__ = ["Categorical", "Poisson"]
 
 
 def _flat(sample_shape: Sequence[int]) -> list[int]:
-    return [math.prod(sample_shape)] if len(sample_shape) else []
+    return (
+        [as_int("sample", "the size of sample_shape", math.prod(sample_shape))]
+        if len(sample_shape)
+        else []
+    )
 
 
 def _samples_first(samples: Tensor, sample_shape: Sequence[int]) -> Tensor:

@@ -116,4 +116,12 @@ inline void write_tile(const Samples* out, int64_t start, int64_t n,
   });
 }
 
+inline void write_at(const Samples* out, int64_t start, const int32_t* places, int64_t n,
+                     const int64_t* samples) {
+  with_type(out->dtype, [&](auto type) {
+    auto* to = static_cast<decltype(type)*>(out->data) + start;
+    for (int64_t i = 0; i < n; ++i) to[places[i]] = encode(samples[i], type);
+  });
+}
+
 }  // namespace tmx

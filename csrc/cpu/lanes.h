@@ -44,13 +44,20 @@ TMX_INLINE vdouble doubles(double x) { return x - vdouble{}; }
 TMX_INLINE vint ints(int32_t x) { return x - vint{}; }
 TMX_INLINE vfloat to_float(vint x) { return __builtin_convertvector(x, vfloat); }
 TMX_INLINE vint to_int(vfloat x) { return __builtin_convertvector(x, vint); }
+TMX_INLINE vuint as_unsigned(vint x) { return vuint(x); }
+TMX_INLINE vword bits_of(vdouble x) { return vword(x); }
 TMX_INLINE vint bits_of(vfloat x) { return vint(x); }
 TMX_INLINE vint below(vint a, vint b) { return a < b; }
 TMX_INLINE vint below(vfloat a, vfloat b) { return a < b; }
+TMX_INLINE vint equal(vfloat a, vfloat b) { return a == b; }
 TMX_INLINE vint at_least(vfloat a, vfloat b) { return a >= b; }
+TMX_INLINE vint at_least(vdouble a, vdouble b) { return vint(a >= b); }  // Two lanes each.
 TMX_INLINE vfloat only(vint lanes, vfloat x) { return vfloat(lanes & vint(x)); }
 TMX_INLINE vint shift_right(vint x, int bits) { return vint(vuint(x) >> bits); }
 TMX_INLINE void prefetch(const void* address) { __builtin_prefetch(address); }
+TMX_INLINE void prefetch_far(const void* address) { __builtin_prefetch(address, 0, 1); }
+// The bits of the first `n` of 64 places.
+TMX_INLINE uint64_t first_bits(int64_t n) { return ~uint64_t(0) >> greatest<int64_t>(0, 64 - n); }
 TMX_INLINE int lowest_bit(uint64_t mask) { return __builtin_ctzll(mask); }
 
 #ifdef __AVX2__
@@ -58,5 +65,7 @@ TMX_INLINE int lowest_bit(uint64_t mask) { return __builtin_ctzll(mask); }
 #else
 #include "cpu/lanes_portable.h"
 #endif
+
+TMX_INLINE vint least_unsigned(vint a, vint b) { return vint(least(vuint(a), vuint(b))); }
 
 }  // namespace tmx

@@ -12,9 +12,56 @@ TMX_INLINE vint greatest(vint a, vint b) { return vint(_mm256_max_epi32(__m256i(
 TMX_INLINE vuint least(vuint a, vuint b) { return vuint(_mm256_min_epu32(__m256i(a), __m256i(b))); }
 TMX_INLINE vdouble load_wide(const float* from) { return _mm256_cvtps_pd(_mm_loadu_ps(from)); }
 
+TMX_INLINE vdouble square_root(vdouble x) { return _mm256_sqrt_pd(x); }
+TMX_INLINE vdouble round_down(vdouble x) { return _mm256_floor_pd(x); }
+TMX_INLINE vint lane_numbers() { return vint{0, 1, 2, 3, 4, 5, 6, 7}; }
+
+TMX_INLINE vfloat load_bytes(const uint8_t* from) {
+  return to_float(vint(_mm256_cvtepu8_epi32(_mm_loadu_si64(from))));
+}
+
+TMX_INLINE vdouble widened_sum(vfloat x) {
+  return _mm256_cvtps_pd(_mm256_castps256_ps128(x) + _mm256_extractf128_ps(x, 1));
+}
+
 TMX_INLINE uint32_t signs(vint x) { return _mm256_movemask_ps(__m256(x)); }
 TMX_INLINE bool all_negative(vint x) { return signs(x) == 0xff; }
 TMX_INLINE int count_negative(vint x) { return __builtin_popcount(signs(x)); }
+
+struct BitPlaces {
+  uint64_t of[256] = {};
+
+  constexpr BitPlaces() {
+    for (int bits = 0; bits < 256; ++bits) {
+      for (int place = 7; place >= 0; --place) {
+        if (bits >> place & 1) of[bits] = of[bits] << 8 | place;
+      }
+    }
+  }
+};
+
+TMX_INLINE int list_bits(uint64_t bits, uint32_t first, void* places) {
+  static constexpr BitPlaces table;
+  const int count = __builtin_popcountll(bits);
+  uint32_t* to = static_cast<uint32_t*>(places);
+  if (count <= 4) {
+    for (int i = 0; i < 4; ++i, bits &= bits - 1) to[i] = first + uint32_t(_tzcnt_u64(bits));
+    return count;
+  }
+  vuint base = first + vuint{};
+  for (int byte = 0; byte < 8; ++byte, bits >>= 8, base += 8) {
+    store(to, base + vuint(_mm256_cvtepu8_epi32(_mm_loadu_si64(table.of + (bits & 255)))));
+    to += __builtin_popcount(bits & 255);
+  }
+  return count;
+}
+
+TMX_INLINE int64_t sum_of_lanes(vint x) {
+  const __m256i four = _mm256_cvtepi32_epi64(_mm256_castsi256_si128(__m256i(x))) +
+                       _mm256_cvtepi32_epi64(_mm256_extracti128_si256(__m256i(x), 1));
+  const __m128i two = _mm256_castsi256_si128(four) + _mm256_extracti128_si256(four, 1);
+  return two[0] + two[1];
+}
 
 TMX_INLINE double sum_of_lanes(vdouble x) {
   const __m128d pair = _mm256_castpd256_pd128(x) + _mm256_extractf128_pd(x, 1);
@@ -35,6 +82,13 @@ TMX_INLINE vint low_words(vdouble a, vdouble b) {
 TMX_INLINE vdouble running_sum(vdouble x) {
   x += _mm256_unpacklo_pd(vdouble{}, x);
   return x + _mm256_blend_pd(_mm256_permute4x64_pd(x, 0x55), vdouble{}, 0x3);
+}
+
+TMX_INLINE vfloat running_sum(vfloat x) {
+  x += vfloat(_mm256_slli_si256(__m256i(x), 4));
+  x += vfloat(_mm256_slli_si256(__m256i(x), 8));
+  const vfloat ends = _mm256_permute_ps(x, 0xff);
+  return x + _mm256_permute2f128_ps(ends, ends, 0x08);
 }
 
 TMX_INLINE vint running_max(vint x) {

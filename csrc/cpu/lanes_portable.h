@@ -15,6 +15,23 @@ TMX_INLINE vfloat round_down(vfloat x) {
 
 TMX_INLINE vdouble load_wide(const float* from) { return vdouble{from[0], from[1]}; }
 
+TMX_INLINE vdouble square_root(vdouble x) { return vdouble{sqrt(x[0]), sqrt(x[1])}; }
+
+// For |x| < 2^51.
+TMX_INLINE vdouble round_down(vdouble x) {
+  const vdouble nearest = (x + 0x1.8p52) - 0x1.8p52;
+  return nearest > x ? nearest - 1 : nearest;
+}
+
+TMX_INLINE vint lane_numbers() { return vint{0, 1, 2, 3}; }
+
+TMX_INLINE vfloat load_bytes(const uint8_t* from) {
+  return to_float(vint{from[0], from[1], from[2], from[3]});
+}
+
+// The sum of a vector's two halves, in float64.
+TMX_INLINE vdouble widened_sum(vfloat x) { return vdouble{x[0] + x[2], x[1] + x[3]}; }
+
 // A bit for each negative lane.
 TMX_INLINE uint32_t signs(vint x) {
   x = x >> 31 & vint{1, 2, 4, 8};
@@ -28,6 +45,16 @@ TMX_INLINE int count_negative(vint x) {
   return -(x[0] + x[1] + x[2] + x[3]);
 }
 
+// Writes `first` plus the place of each set bit, as 32-bit words, and counts them. It may write
+// LANES words more. Listing so is faster than appending under a condition, whether by a branch,
+// which mispredicts, or by an address that hangs on a load, which some processors wait for.
+TMX_INLINE int list_bits(uint64_t bits, uint32_t first, void* places) {
+  int count = 0;
+  for (; bits; bits &= bits - 1) static_cast<uint32_t*>(places)[count++] = first + lowest_bit(bits);
+  return count;
+}
+
+TMX_INLINE int64_t sum_of_lanes(vint x) { return int64_t(x[0]) + x[1] + x[2] + x[3]; }
 TMX_INLINE double sum_of_lanes(vdouble x) { return x[0] + x[1]; }
 
 TMX_INLINE float greatest_lane(vfloat x) {
@@ -41,6 +68,11 @@ TMX_INLINE vint low_words(vdouble a, vdouble b) {
 
 // In each lane, the sum of the lanes up to it.
 TMX_INLINE vdouble running_sum(vdouble x) { return x + vdouble{0, x[0]}; }
+
+TMX_INLINE vfloat running_sum(vfloat x) {
+  x += vfloat{0, x[0], x[1], x[2]};
+  return x + vfloat{0, 0, x[0], x[1]};
+}
 
 // In each lane, the largest of the lanes up to it, none being negative.
 TMX_INLINE vint running_max(vint x) {

@@ -7,6 +7,13 @@
 
 #include "common.h"
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(address, size) (void)0
+#define ASAN_UNPOISON_MEMORY_REGION(address, size) (void)0
+#endif
+
 namespace tmx {
 
 using Task = void (*)(int64_t begin, int64_t end, void* context);
@@ -66,5 +73,33 @@ inline void* allocate(int64_t bytes) {
   if (data) prefer_huge_pages(data, bytes);
   return data;
 }
+
+// Scratch arrays in one allocation. Take them all to learn its size, `open` it, and take them
+// again.
+struct Arena {
+  uintptr_t memory = 0;
+  int64_t size = 0;
+
+  Arena() = default;
+  Arena(const Arena&) = delete;
+  ~Arena() { free(reinterpret_cast<void*>(memory)); }
+
+  // False if there is no memory.
+  bool open() {
+    memory = uintptr_t(allocate(size));
+    if (memory) ASAN_POISON_MEMORY_REGION(reinterpret_cast<void*>(memory), size);
+    size = 0;
+    return memory;
+  }
+
+  // The gaps keep arrays of one length out of each other's cache sets, and show up overruns.
+  template <class T>
+  T* take(int64_t n) {
+    T* array = reinterpret_cast<T*>(memory + size);
+    if (memory) ASAN_UNPOISON_MEMORY_REGION(array, n * sizeof(T));
+    size += ceil_div(n * sizeof(T), 64) * 64 + 192;
+    return array;
+  }
+};
 
 }  // namespace tmx

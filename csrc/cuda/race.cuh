@@ -52,7 +52,7 @@ __global__ void __launch_bounds__(THREADS)
           i < job.categories ? element_of(&job.logits, row.logits.start + i) : job.masked();
       bool joins = row.cut.keeps(x, i);
       Ranked entry = {};
-      if (joins) entry = race.enter(i, x, job.keys.head(race.first_draw + i));
+      if (joins) entry = race.enter(i, x, race.head(i));
       joins = joins && entry.score >= bar;
       const Scan<int> scan = Team::scan(int(joins), Add());
       if (joins) list[count + scan.before] = entry;

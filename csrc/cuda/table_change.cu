@@ -97,7 +97,10 @@ __global__ void __launch_bounds__(THREADS) remove_keys(TMX_ARGUMENT ChangeJob jo
   add_to_size(job.table, added);
 }
 
-// An insert needs 8 bytes of scratch for each key.
+TMX_EXPORT int64_t tmx_change_table_scratch(const ChangeJob* job) {
+  return job->change == INSERT ? job->keys.count * sizeof(int64_t) : 0;
+}
+
 TMX_EXPORT const char* tmx_change_table(const ChangeJob* job, const Launch* launch) {
   Queue queue(launch);
   if (job->change == REMOVE) {

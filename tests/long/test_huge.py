@@ -29,7 +29,10 @@ def at_places(result):
 def uniforms(stream, places=PLACES):
     """From the heads alone, which decide all but one draw in a billion."""
     words = np.stack(oracles.blocks(KEY, stream, places // 4), axis=-1)
-    return (np.take_along_axis(words, places[..., None] % 4, -1)[..., 0] + 0.5) / 2**32
+    heads = np.take_along_axis(words, places[..., None] % 4, -1)[..., 0]
+    if stream == oracles.RACE:
+        heads = oracles.race_heads(KEY, places, heads)
+    return (heads + 0.5) / 2**32
 
 
 def categories_for(weights):

@@ -11,11 +11,12 @@ from torchmx import sample_multinomial
 from torchmx.random import key
 
 # Rows, categories and draws on both sides of each change of the CPU's method: short rows (to 256
-# categories, 32 draws and 2,048 of their product), a guide table (past 2 + categories / 48 draws),
+# categories, 120 draws and 4,096 of their product), a guide table (past 3 + categories / 20 draws),
 # blocks of 64, and rows that threads share. tests/cuda has those of the GPU's.
 WORKLOADS = [
-    (70, 1, 2), (2000, 2, 1), (1003, 18, 1), (90, 18, 32), (90, 18, 33), (41, 64, 32), (41, 65, 32),
-    (67, 256, 1), (67, 257, 1), (9, 256, 8), (9, 256, 9), (9, 960, 22), (9, 960, 23), (5, 1025, 3),
+    (70, 1, 2), (2000, 2, 1), (1003, 18, 1), (90, 18, 35), (90, 18, 36), (19, 3, 120), (19, 3, 121),
+    (21, 64, 64), (21, 65, 64), (67, 256, 1), (67, 257, 1), (9, 256, 16), (9, 256, 17),
+    (9, 960, 51), (9, 960, 52), (5, 1025, 3), (1, 100000, 4500),
     (2, 5, 20000), (3, 4097, 5000), (3, 40000, 700), (1, 140001, 2), (1, 70000, 70000),
 ]  # fmt: skip
 
@@ -70,7 +71,9 @@ def rows_near_boundaries(u, categories):
     return weights, left[:, 0] - (gap > 0)
 
 
-@pytest.mark.parametrize(("categories", "draws"), [(2, 1), (200, 1), (3, 50), (300, 1), (300, 50)])
+@pytest.mark.parametrize(
+    ("categories", "draws"), [(2, 1), (200, 1), (3, 50), (3, 130), (300, 1), (300, 50)]
+)
 def test_draws_beside_a_boundary_fall_on_the_right_side(categories, draws, device):
     # No affordable statistical test could tell these from draws made with 32 bits.
     u = oracles.uniforms(key(23), MULTINOMIAL, 1500 * draws)[::draws]
@@ -79,6 +82,13 @@ def test_draws_beside_a_boundary_fall_on_the_right_side(categories, draws, devic
     assert samples[:, 0].tolist() == expected.tolist()
     short = np.floor(u * 2.0**32) / 2.0**32
     assert ((weights.cumsum(1) <= short[:, None]).sum(1) != expected).any()
+
+
+@pytest.mark.parametrize(("categories", "draws"), [(100, 1), (300, 1), (300, 50)])
+def test_float32_weights_beside_a_boundary(categories, draws, device):
+    u = oracles.uniforms(key(24), MULTINOMIAL, 300 * draws)[::draws]
+    weights = torch.tensor(rows_near_boundaries(u, categories)[0]).float()
+    assert_inverts_exactly(weights, draws, 24, device)
 
 
 # Found by search: a draw of each of these seeds has a head of all zeros or all ones.
@@ -104,8 +114,8 @@ def pvalue(samples, weights):
 @pytest.mark.parametrize(
     ("rows", "categories", "draws"),
     [
-        (2**21, 18, 1), (2**16, 18, 32), (2**16, 18, 33), (2**20, 256, 1), (2**20, 257, 1),
-        (2**16, 960, 22), (2**16, 960, 23), (1, 128256, 2**22),
+        (2**21, 18, 1), (2**14, 18, 120), (2**14, 18, 121), (2**20, 256, 1), (2**20, 257, 1),
+        (2**15, 960, 51), (2**15, 960, 52), (1, 128256, 2**22),
     ],
 )  # fmt: skip
 def test_samples_follow_the_weights(rows, categories, draws, real_device):

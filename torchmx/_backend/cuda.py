@@ -28,10 +28,6 @@ def library_path() -> str | None:
     return None if spec is None else spec.origin
 
 
-def _allocator(beside: Tensor) -> Callable[[int], Tensor]:
-    return functools.partial(beside.new_empty, dtype=torch.uint8)
-
-
 class Cuda:
     """The kernels of the library at `path`. `runtime` gives the current device and stream."""
 
@@ -54,7 +50,8 @@ class Cuda:
         with self._runtime.device(on.device):
             stream = self._runtime.current_stream().cuda_stream
             address = 0 if first_bad is None else first_bad.data_ptr()
-            job((on.get_device(), stream, address), *arguments)
+            new_bytes = functools.partial(on.new_empty, dtype=torch.uint8)
+            job((on.get_device(), stream, address, new_bytes), *arguments)
         index = INT64_MAX if first_bad is None else int(first_bad)
         return None if index == INT64_MAX else index
 
@@ -70,11 +67,10 @@ class Cuda:
         self, weights: Tensor, key: Key, out: Tensor, normalized: bool, check: bool
     ) -> int | None:
         arguments = (view_of(weights), key_view(key), view_of(out), weights.shape[-1], normalized)
-        return self._queue(self._library.multinomial, out, check, *arguments, _allocator(out))
+        return self._queue(self._library.multinomial, out, check, *arguments)
 
     def categorical(self, job: CategoricalJob, check: bool) -> int | None:
-        arguments = (*job.arguments(), _allocator(job.out))
-        return self._queue(self._library.categorical, job.out, check, *arguments)
+        return self._queue(self._library.categorical, job.out, check, *job.arguments())
 
     def alias(self, table: Tensor, key: Key, out: Tensor) -> None:
         self._queue(self._library.alias, out, False, packed(table), key_view(key), view_of(out))
@@ -82,7 +78,7 @@ class Cuda:
     def change_table(
         self, change: int, slots: Tensor, keys: Tensor, values: Tensor | None, seed: int
     ) -> None:
-        arguments = (change, slots, view_of(keys), packed(values), seed, _allocator(slots))
+        arguments = (change, slots, view_of(keys), packed(values), seed)
         self._queue(self._library.change, slots, False, *arguments)
 
     def look_up(

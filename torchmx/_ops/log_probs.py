@@ -94,7 +94,7 @@ def chunked_log_probs(
     by_row = (logits, samples, None if temperature is None else temperature.expand(batch), cut)
     halves: list[Any] = [(None, None) if x is None else x.chunk(2, dim) for x in by_row]
     parts = [
-        chunked_log_probs(*(pair[i] for pair in halves), replacement, marked)  # type: ignore[call-arg]
-        for i in range(2)
+        chunked_log_probs(half, own_samples, own_temperature, own_cut, replacement, marked)
+        for half, own_samples, own_temperature, own_cut in zip(*halves, strict=True)
     ]
     return torch.cat(parts, dim)

@@ -8,8 +8,7 @@ from torch import Tensor
 
 from torchmx._backend import backend_of
 from torchmx._backend.views import Key
-from torchmx._dtypes import LARGEST_EXACT
-from torchmx._ops.checks import check_numeric, check_sample_dtype, place_of, subscript
+from torchmx._ops.checks import check_numeric, check_sample_dtype, place_of
 from torchmx._ops.draws import (
     define_sampler,
     destination,
@@ -22,6 +21,7 @@ from torchmx._ops.draws import (
 )
 from torchmx._ops.library import define_composite, runs_directly
 from torchmx._ops.log_probs import chosen_log_probs
+from torchmx._ops.rows import bad_weights, check_categories, row_name
 from torchmx._ops.shards import is_sharded
 
 CALL = "sample_multinomial"
@@ -31,27 +31,10 @@ MAX_CATEGORIES_LOG2 = 36
 
 
 def _check_data(data: Tensor, dtype: torch.dtype, normalized: bool, check: bool) -> None:
-    check_numeric(CALL, "data", data)
     check_sample_dtype(CALL, dtype, check)
     if normalized and not data.is_floating_point():
         raise TypeError(f"{CALL}: get_prob needs float probabilities, but data is {data.dtype}.")
     check_categories(CALL, "data", data, dtype, MAX_CATEGORIES_LOG2)
-
-
-def check_categories(call: str, name: str, data: Tensor, dtype: torch.dtype, log2: int) -> None:
-    categories = data.shape[-1] if data.dim() else 0
-    if type(categories) is not int:
-        return
-    if not 0 < categories <= 2**log2:
-        raise ValueError(
-            f"{call}: the last dimension of {name} must hold from 1 to 2^{log2} categories, "
-            f"but its shape is {tuple(data.shape)}."
-        )
-    if categories - 1 > LARGEST_EXACT[dtype]:
-        raise ValueError(
-            f"{call}: dtype {dtype} holds indices up to {LARGEST_EXACT[dtype]}, but {name} has "
-            f"{categories} categories. Use a wider dtype, such as torch.int64."
-        )
 
 
 def _allocate(
@@ -63,6 +46,7 @@ def _allocate(
     check: bool,
     out: Tensor | None = None,
 ) -> Tensor:
+    check_numeric(CALL, "data", data)
     _check_data(data, dtype, normalized, check)
     size = samples_shape(CALL, "data", data, data.shape[:-1], key, shape)
     return destination(size, dtype, data, key, out)
@@ -92,27 +76,6 @@ def _fill(data: Tensor, key: Key, samples: Tensor, normalized: bool, check: bool
     return samples
 
 
-def bad_weights(call: str, name: str, data: Tensor, place: tuple[int, ...]) -> ValueError | None:
-    """What is wrong with a row, if nothing can be drawn from it."""
-    weights = data[place].detach().double()
-    invalid = ~(weights.isfinite() & (weights >= 0))
-    if invalid.any():
-        column = int(invalid.byte().argmax())
-        return ValueError(
-            f"{call}: weights must be finite and not negative, but "
-            f"{subscript(name, (*place, column))} is {weights[column].item():.7g}."
-        )
-    if weights.any():
-        return None
-    return ValueError(
-        f"{call}: {row_name(name, place)} has no positive weight: all {len(weights)} are 0."
-    )
-
-
-def row_name(name: str, place: tuple[int, ...]) -> str:
-    return f"row {subscript(name, place)}" if place else name
-
-
 def _explain(data: Tensor, place: tuple[int, ...]) -> ValueError:
     return bad_weights(CALL, "data", data, place) or ValueError(
         f"{CALL}: get_prob needs probabilities that sum to 1 within 0.01, but "
@@ -132,6 +95,7 @@ def _sample_multinomial(
     check: bool = True,
 ) -> list[Tensor]:
     dtype = dtype or DEFAULT_DTYPE
+    check_numeric(CALL, "data", data)
     _check_data(data, dtype, get_prob, check)
     name = dtype_name(dtype)
 
@@ -159,8 +123,8 @@ def sample(
     out: Tensor | None = None,
 ) -> list[Tensor]:
     """The op, by the quickest route. The samples are `out` if the kernel could write into that."""
-    _check_data(data, dtype, get_prob, check)
     if out is None and (plain := plain_call(data, True, shape, dtype, key, generator)):
+        _check_data(data, dtype, get_prob, check)
         return _results(data, _fill(data, plain[0], plain[1], get_prob, check), get_prob, check)
     if runs_directly(data, key, out):
         drawn = key_for(CALL, data, key, generator)

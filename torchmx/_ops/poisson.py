@@ -102,8 +102,8 @@ def sample(
     out: Tensor | None = None,
 ) -> Tensor:
     """The op, by the quickest route. The result is `out` if the kernel could write into that."""
-    check_sample_dtype(CALL, dtype, check)
     if out is None and (plain := plain_call(lam, False, shape, dtype, key, generator)):
+        check_sample_dtype(CALL, dtype, check)
         return _fill(lam, plain[0], plain[1], check)
     if runs_directly(lam, key, out):
         return _draw(lam, key_for(CALL, lam, key, generator), shape, dtype, check, out)

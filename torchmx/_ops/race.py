@@ -8,18 +8,11 @@ from torchmx._backend.views import CategoricalJob
 from torchmx._ops.checks import check_numeric, place_of
 from torchmx._ops.draws import key_for, samples_shape, vmap_rule, with_key
 from torchmx._ops.library import define_kernel, runs_directly
-from torchmx._ops.multinomial import bad_weights, check_categories, row_name
+from torchmx._ops.rows import bad_weights, check_categories, exceeds_categories, row_name, too_few
 
 CALL = "multinomial"
 # CUDA sums the halves of top-p's masses in 64 bits.
 MAX_CATEGORIES_LOG2 = 32
-
-
-def too_few(call: str, draws: int, row: str, available: str) -> ValueError:
-    return ValueError(
-        f"{call}: cannot draw {draws} samples without replacement from {row}, which has "
-        f"{available}. Draw fewer, or pass replacement=True."
-    )
 
 
 def _allocate(weights: Tensor, key: Tensor, draws: int, check: bool) -> Tensor:
@@ -29,17 +22,23 @@ def _allocate(weights: Tensor, key: Tensor, draws: int, check: bool) -> Tensor:
     return weights.new_empty(size, dtype=torch.int64)
 
 
+def _explain(weights: Tensor, place: tuple[int, ...], draws: int) -> ValueError:
+    positive = int(weights[place].double().count_nonzero())
+    available = f"{positive} positive weight{'s' * (positive != 1)}"
+    row = row_name("input", place)
+    return bad_weights(CALL, "input", weights, place) or too_few(CALL, draws, row, available)
+
+
 def _draw(weights: Tensor, key: Tensor, draws: int, check: bool) -> Tensor:
+    if check and exceeds_categories(weights, [draws]):
+        _allocate(weights, key, 0, check)
+        raise _explain(weights, (0,) * (weights.dim() - 1), draws)
     samples = _allocate(weights, key, draws, check)
     if samples.numel():
         job = CategoricalJob(weights, key, samples, weighted=True)
         bad = backend_of(weights).categorical(job, check)
         if bad is not None:
-            place = place_of(bad, weights.shape[:-1])
-            row = row_name("input", place)
-            positive = int(weights[place].double().count_nonzero())
-            available = f"{positive} positive weight{'s' * (positive != 1)}"
-            raise bad_weights(CALL, "input", weights, place) or too_few(CALL, draws, row, available)
+            raise _explain(weights, place_of(bad, weights.shape[:-1]), draws)
     elif check and weights.numel():
         _draw(weights, key, 1, check)  # Bad rows are refused even for no draws.
     return samples
@@ -51,12 +50,11 @@ def sample(
     """The op, by the quickest route."""
     if runs_directly(weights, key):
         return _draw(weights, key_for(CALL, weights, key, generator), draws, check)
-    check_categories(CALL, "input", weights, torch.int64, MAX_CATEGORIES_LOG2)
 
     def body(weights: Tensor, key: Tensor) -> list[Tensor]:
         return [torch.ops.torchmx._race(weights.detach(), key, draws, check)]
 
-    return with_key(CALL, "input", weights, weights.dim() - 1, key, generator, body)[0]
+    return with_key(CALL, "input", weights, max(weights.dim() - 1, 0), key, generator, body)[0]
 
 
 define_kernel(

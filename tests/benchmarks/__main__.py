@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from tqdm import tqdm
 
-from tests.benchmarks import report, workloads
+from tests.benchmarks import report, sweeps, workloads
 from torchmx._backend import cpu
 
 # A turn repeats a call for this long, so that short calls are timed warm and in bulk.
@@ -64,6 +64,7 @@ def main():
     parser.add_argument("rows", nargs="*", help="ids or their first letters, such as P or M1")
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--chart", type=Path, default=Path("build/benchmark.png"))
+    parser.add_argument("--sweeps", action="store_true", help="other dtypes, widths and sizes")
     parser.add_argument("--gpu", action="store_true", help="the GPU's rows, with check=False")
     parser.add_argument("--rehearse", action="store_true", help="with --gpu: small, on the CPU")
     arguments = parser.parse_args()
@@ -71,7 +72,8 @@ def main():
     def chosen(candidates):
         return [w for w in candidates if w.id.startswith(tuple(arguments.rows) or "")]
 
-    rows = chosen(workloads.gpu_rows(arguments.rehearse) if arguments.gpu else workloads.CPU)
+    on_cpu = sweeps.sweeps() if arguments.sweeps else workloads.CPU
+    rows = chosen(workloads.gpu_rows(arguments.rehearse) if arguments.gpu else on_cpu)
     if not rows:
         parser.error(f"no row's id starts with any of {arguments.rows}")
     if arguments.gpu:
@@ -81,6 +83,9 @@ def main():
         print(f"{name}, torch {torch.__version__}", report.table(results), sep="\n\n")
         return
     results = [measure(w, arguments.rounds) for w in tqdm(rows, "One thread")]
+    if arguments.sweeps:
+        print(machine(), report.brief_table(results), sep="\n\n")
+        return
     gains = {
         w: second_thread_gain(w, arguments.rounds)
         for w in tqdm(chosen(workloads.THREADED), "Two threads")

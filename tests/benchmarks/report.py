@@ -58,6 +58,14 @@ def table(results):
     return markdown(header, map(row_of, results))
 
 
+def brief_table(results):
+    rows = [
+        [r.workload.id, r.workload.title, r.shown("torchmx"), f"{r.quartiles[1]:.3g}"]
+        for r in results
+    ]
+    return markdown(["Id", "Work", "torchmx", "Ratio"], rows)
+
+
 def thread_table(gains):
     rows = [[w.id, w.title, f"{gain:.2f}"] for w, gain in gains.items()]
     return markdown(["Id", "Work", "Two threads over one"], rows)

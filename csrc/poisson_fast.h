@@ -39,42 +39,6 @@ TMX_INLINE F poisson_sum_total(F rate) {
   return (rate >= 0.0f) & (rate < SUM_MAX_RATE) ? approximate_exp2(rate * 1.44269504f) : F{};
 }
 
-// Subtracts rate^k / k! from u e^rate until nothing is left, for k = 0, 1, 2, ...
-template <class F, class I, class U>
-struct PoissonSum {
-  F ratio, power, rest, slack;
-  U closest;  // Bits of the smallest non-negative `rest`: as unsigned, negatives are larger.
-  I overshoots;
-
-  // Rounding, in units of 2^-24 e^rate, is under 8 + 3.5 rate. `u` is raised by that bound, so
-  // that only a `rest` just above zero is in doubt.
-  TMX_INLINE void start(F rate, F total, I head) {
-    const auto usable = total > 0.0f;
-    rate = usable ? rate : F{};
-    const F error = horner(rate, 8e-7f, 2.5e-7f);
-    slack = (error + error) * total;
-    ratio = rate * (1.0f / 16);
-    power = splat<F>(1);
-    rest = mul_add(approximate_uniform(head) + error, total, splat<F>(-1));
-    closest = usable ? bit_cast<U>(rest) : U{};
-    overshoots = bit_cast<I>(rest) >> 31;
-  }
-
-  // `factor` comes from `sum_factor`. The 1e-20 keeps `power` from turning subnormal, which is
-  // slow.
-  TMX_INLINE void step(float factor) {
-    power = mul_add(power, ratio, splat<F>(1e-20f));
-    rest = mul_add(power, splat<F>(factor), rest);
-    closest = least(closest, bit_cast<U>(rest));
-    overshoots += bit_cast<I>(rest) >> 31;
-  }
-
-  // A draw still unfinished after SUM_TERMS steps has a `rest` under the slack, so it is in doubt.
-  TMX_INLINE I count(int steps) const {
-    return closest > bit_cast<U>(slack) ? overshoots + (steps + 1) : I{} + UNDECIDED;
-  }
-};
-
 struct SumFactors {
   float of_step[SUM_TERMS] = {};
 
@@ -90,6 +54,52 @@ TMX_INLINE float sum_factor(int step) {
   static constexpr SumFactors factors;
   return factors.of_step[step];
 }
+
+// Subtracts rate^k / k! from u e^rate until nothing is left, for k = 0, 1, 2, ...
+template <class F, class I, class U>
+struct PoissonSum {
+  F ratio, power, rest, slack;
+  // Bits of the smallest non-negative `rest` at even and at odd k: as unsigned, negatives are
+  // larger.
+  U closest_even, closest_odd;
+  I overshoots;  // At even k. Which of the two above is smaller tells the rest.
+
+  // Rounding, in units of 2^-24 e^rate, is under 8 + 3.5 rate. `u` is raised by that bound, so
+  // that only a `rest` just above zero is in doubt.
+  TMX_INLINE void start(F rate, F total, I head) {
+    const auto usable = total > 0.0f;
+    rate = usable ? rate : F{};
+    const F error = horner(rate, 8e-7f, 2.5e-7f);
+    slack = (error + error) * total;
+    ratio = rate * (1.0f / 16);
+    power = splat<F>(1);
+    rest = mul_add(approximate_uniform(head) + error, total, splat<F>(-1));
+    closest_even = usable ? bit_cast<U>(rest) : U{};
+    closest_odd = ~U{};
+    overshoots = bit_cast<I>(rest) >> 31;
+  }
+
+  // The 1e-20 keeps `power` from turning subnormal, which is slow.
+  TMX_INLINE U subtract(float factor) {
+    power = mul_add(power, ratio, splat<F>(1e-20f));
+    rest = mul_add(power, splat<F>(factor), rest);
+    return bit_cast<U>(rest);
+  }
+
+  // Takes the two steps that follow an even number of them.
+  TMX_INLINE void step_twice(int steps) {
+    closest_odd = least(closest_odd, subtract(sum_factor(steps)));
+    closest_even = least(closest_even, subtract(sum_factor(steps + 1)));
+    overshoots += bit_cast<I>(rest) >> 31;
+  }
+
+  // A draw still unfinished after SUM_TERMS steps has a `rest` under the slack, so it is in doubt.
+  TMX_INLINE I count(int steps) const {
+    const I after_odd = overshoots + overshoots + (steps + 2);
+    const I count = closest_odd < closest_even ? after_odd : greatest(after_odd - 1, I{});
+    return least(closest_even, closest_odd) > bit_cast<U>(slack) ? count : I{} + UNDECIDED;
+  }
+};
 
 // The first terms of `poisson_excess`. The true rate is `rate + residue`, and `w` comes from
 // `approximate_normal`.

@@ -25,13 +25,18 @@ cdef inline char* output_of(tensor) except? NULL:
     return <char*><uintptr_t>tensor.data_ptr()
 
 
+cdef inline tuple shape_of(tensor):
+    """torch.Size is a tuple, but with slow indexing of its own."""
+    return <tuple>tensor.shape
+
+
 cdef inline int set_strided(Strided* strided, tuple view) except -1:
     """Drop dimensions of length 1 and merge those that lie end to end."""
     cdef int64_t size, stride, extent = 1
     cdef int last = 0
     tensor, strided.dtype = view
     strided.count = strided.sizes[0] = strided.strides[0] = 1
-    sizes, strides = tensor.shape, tensor.stride()
+    cdef tuple sizes = shape_of(tensor), strides = tensor.stride()
     for dim in range(len(strides) - 1, -1, -1):
         size, stride = sizes[dim], strides[dim]
         if size == 1:

@@ -1,14 +1,15 @@
 """The CPU kernel of `sample_categorical`, and of draws without replacement from weights."""
 from libc.math cimport NAN, log
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int32_t, int64_t, uint32_t
 
 from common cimport ALL_GOOD, ceil_div
+from exact_row cimport open_exact_row
 from filters cimport apply_cut, filter_and_weigh, last_category
-from heads cimport PADDED_TILE
+from heads cimport PADDED_TILE, fill_heads
 from logit_row cimport (LogitRow, drawing_job, log_probability, open_row, place_of, place_row,
-                        rough_error, store_cut, unmasked, value_at, weigh)
-from long_row cimport (LongRow, draw_long_row, draw_roughly, place_long_row, repays_guide,
-                       sum_long_row, total_of)
+                        rough_error, store_cut, unmasked, value_at, weigh, weigh_blocks_roughly)
+from long_row cimport (LongRow, accumulate, draw_long_row, find_blocks, place_long_row,
+                       repays_guide, search_by_head, sum_long_row, total_of)
 from race cimport run_race
 from runtime cimport Arena, connect_to_torch, parallel_for, prepare_output, report, thread_count
 from sampler_jobs cimport CategoricalJob, MultinomialJob, set_categorical_job
@@ -35,6 +36,34 @@ cdef struct Worker:
     LongRow sums
 
 
+cdef bint draw_roughly(Worker* worker, const MultinomialJob* drawing) noexcept nogil:
+    """Make a row's draws from its rough weights. False if any is in doubt."""
+    cdef LogitRow* row = &worker.row
+    cdef LongRow* sums = &worker.sums
+    cdef int64_t* out = <int64_t*>drawing.out.data
+    cdef int32_t heads[PADDED_TILE]
+    cdef bint unweighed = row.sums_only
+    cdef double error, u
+    cdef int64_t i
+    open_exact_row(&sums.exact, drawing, 0)
+    accumulate(sums, row.block_sums)
+    if not sums.ordinary:
+        return False
+    error, row.sums_only = rough_error(total_of(sums), row.n), False
+    fill_heads(&drawing.keys, 0, drawing.draws, heads)
+    find_blocks(sums, heads, drawing.draws, out)
+    for i in range(drawing.draws):
+        if unweighed:
+            weigh_blocks_roughly(out[i], out[i] + 1, row)
+        # An error before the target counts 1 - u times, and one after it u times. Rescanning the
+        # block brings its own rounding, which the search allows for.
+        u = <uint32_t>heads[i] * 2.0**-32
+        out[i] = search_by_head(sums, out[i], heads[i], error * max(u, 1 - u))
+        if out[i] < 0:
+            return False
+    return True
+
+
 cdef bint draw_with_replacement(Worker* worker) noexcept nogil:
     cdef LogitRow* row = &worker.row
     cdef LongRow* sums = &worker.sums
@@ -43,12 +72,11 @@ cdef bint draw_with_replacement(Worker* worker) noexcept nogil:
     cdef int64_t* out = <int64_t*>drawing.out.data
     cdef int64_t i
     cdef double log_total
-    sum_long_row(sums, &drawing, 0)
-    if not (row.rough and draw_roughly(sums, rough_error(total_of(sums), row.n))):
+    if not (row.rough and draw_roughly(worker, &drawing)):
         if row.rough:
             weigh(row, False)
             apply_cut(row)
-            sum_long_row(sums, &drawing, 0)
+        sum_long_row(sums, &drawing, 0)
         if not draw_long_row(sums):
             return False
     if job.log_probs:

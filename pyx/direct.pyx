@@ -3,7 +3,7 @@ import torch
 
 from torchmx._dtypes import CODES
 
-from addresses cimport all_of
+from addresses cimport all_of, shape_of
 from common cimport MAX_DIMS
 
 cdef object Tensor = torch.Tensor, Parameter = torch.nn.Parameter, strided = torch.strided
@@ -58,24 +58,25 @@ cdef bytes fresh_key():
     return key
 
 
-def prepare_plain(data, bint has_rows, shape, dtype, key):
+def prepare_plain(data, bint has_rows, shape, dtype, key, generator):
     """The key and the new tensor of samples for a plain call, or None for any other.
 
-    A plain call is unobserved, on the CPU, has one key or none, and makes at least one draw.
+    A plain call is unobserved, on the CPU, has one key or none, and makes at least one draw. It
+    would pass every check of `key_for`, `samples_shape` and `destination`, which this stands for.
     """
-    if is_observed() or not is_plain(data) or data.dtype not in codes or dtype not in codes:
+    if generator is not None or is_observed() or not is_plain(data):
         return None
-    if key is not None and not (is_plain(key) and key.dtype is int64 and key.shape == (2,)):
+    if data.dtype not in codes or dtype not in codes:
         return None
-    batch = data.shape
-    cdef Py_ssize_t dim, dims = len(batch) - has_rows
-    if dims < 0 or 0 in batch:
+    if key is not None and not (is_plain(key) and key.dtype is int64 and shape_of(key) == (2,)):
         return None
-    for length in shape:
-        if length <= 0:
-            return None
-    cdef list size = [batch[dim] for dim in range(dims)]
+    cdef list size = [length for length in shape_of(data)]
+    if has_rows and not (size and size.pop()):
+        return None
     size += shape
+    for length in size:
+        if <Py_ssize_t>length <= 0:
+            return None
     samples = data.new_empty(size=size, dtype=dtype)
     return fresh_key() if key is None else key, samples
 
@@ -87,3 +88,7 @@ def check_storage(tensor):
 def view_of(tensor):
     """A tensor with the code of its dtype, for addresses.pxd."""
     return tensor.contiguous() if tensor.dim() > MAX_DIMS else tensor, codes[tensor.dtype]
+
+
+def key_view(key):
+    return key if type(key) is bytes else key.contiguous()

@@ -1,13 +1,13 @@
 """The filters on one row of logits. Vector passes leave few entries to look at singly."""
-from libc.float cimport FLT_MAX
-from libc.math cimport INFINITY
+from libc.float cimport FLT_MAX, FLT_MIN
+from libc.math cimport INFINITY, nextafterf
 from libc.stdint cimport INT64_MAX, int64_t, uint64_t
 from libcpp.algorithm cimport nth_element
 
 from exact_row cimport BLOCK
-from lanes cimport (LANES, at_least, below, equal, first_bits, floats, list_bits, load_floats,
-                    lowest_bit, only, signs, store, vfloat, vint)
-from logit_row cimport LogitRow, block_of, min_p_floor, set_entries, value_at, weigh
+from lanes cimport (LANES, at_least, equal, first_bits, floats, list_bits, load_floats, lowest_bit,
+                    only, signs, store, sum_of_lanes, vfloat, widened_sum)
+from logit_row cimport LogitRow, block_of, has_cut, min_p_floor, set_entries, value_at, weigh
 from long_row cimport repays_guide
 from ordering cimport bound_of_largest
 from top_p cimport keep_top_p
@@ -15,6 +15,7 @@ from top_p cimport keep_top_p
 
 cdef enum:
     # Past this many entries times draws, rough weights would too often leave a draw in doubt.
+    # With too few draws for a guide table, that also keeps them within a tile.
     ROUGH_LIMIT = 400000
 
 
@@ -76,41 +77,39 @@ cdef inline void keep_top_k(LogitRow* row) noexcept nogil:
     set_entries(row, kept)
 
 
-cdef inline void zero_outside_cut(LogitRow* row) noexcept nogil:
-    """A vector test settles whole blocks, but for those where entries at the edge may differ."""
-    cdef float edge = row.cut.logit
-    cdef bint exact = edge == row.cut.logit and not row.is_wide
-    cdef int64_t block, i, last = row.cut.last // BLOCK
-    cdef const float* values
-    cdef float* weights
-    cdef uint64_t ties
-    for block in range(row.blocks):
-        values, weights = block_of(row, block), row.weights + block * BLOCK
-        if exact and block > last:
-            for i from 0 <= i < BLOCK by LANES:
-                keep_only(weights + i, below(floats(edge), load_floats(values + i)))
-            continue
-        for i from 0 <= i < BLOCK by LANES:
-            keep_only(weights + i, at_least(load_floats(values + i), floats(edge)))
-        if exact and block < last:
-            continue
-        ties = 0
-        for i from 0 <= i < BLOCK by LANES:
-            ties |= <uint64_t>signs(equal(load_floats(values + i), floats(edge))) << i
-        while ties:
-            i = block * BLOCK + lowest_bit(ties)
-            ties &= ties - 1
-            if i < row.n and not row.cut.keeps(value_at(row, i), i):
-                row.weights[i] = 0
-
-
-cdef inline void keep_only(float* weights, vint lanes) noexcept nogil:
-    store(weights, only(lanes, load_floats(weights)))
+cdef inline void zero_ties_outside_cut(LogitRow* row, int64_t block) noexcept nogil:
+    cdef vfloat edge = floats(row.cut.logit)
+    cdef uint64_t ties = 0
+    cdef int64_t i
+    for i from 0 <= i < BLOCK by LANES:
+        ties |= <uint64_t>signs(equal(load_floats(block_of(row, block) + i), edge)) << i
+    while ties:
+        i = block * BLOCK + lowest_bit(ties)
+        ties &= ties - 1
+        if i < row.n and not row.cut.keeps(value_at(row, i), i):
+            row.weights[i] = 0
 
 
 cdef inline void apply_cut(LogitRow* row) noexcept nogil:
-    if row.settings.top_p < 1 or row.settings.min_p > 0:
-        zero_outside_cut(row)
+    """Zero the weights outside the cut, and set `block_sums`."""
+    cdef float edge = row.cut.logit, above = nextafterf(edge, INFINITY)
+    # Subnormal numbers may be flushed to zero.
+    cdef bint exact = edge == row.cut.logit and not row.is_wide and abs(edge) >= FLT_MIN
+    cdef int64_t block, i, last = row.cut.last // BLOCK
+    cdef vfloat bound, weight, total
+    cdef const float* values
+    cdef float* weights
+    for block in range(row.blocks if has_cut(row) else 0):
+        values, weights = block_of(row, block), row.weights + block * BLOCK
+        # Elsewhere, the entries of a block that are at the edge are all kept or all dropped.
+        if block == last or not exact:
+            zero_ties_outside_cut(row, block)
+        bound, total = floats(above if exact and block > last else edge), floats(0)
+        for i from 0 <= i < BLOCK by LANES:
+            weight = only(at_least(load_floats(values + i), bound), load_floats(weights + i))
+            total = total + weight
+            store(weights + i, weight)
+        row.block_sums[block] = sum_of_lanes(widened_sum(total))
 
 
 cdef inline bint filter_and_weigh(LogitRow* row) noexcept nogil:

@@ -8,8 +8,8 @@ unit of a threshold is left to the exact rule.
 from libc.stdint cimport INT32_MAX, INT32_MIN, int32_t, int64_t, uint32_t
 from libc.string cimport memset
 
-from heads cimport list_negative
-from lanes cimport (LANES, below, count_negative, doubles, gather, greatest, ints, last_lane, least,
+from heads cimport PADDED_TILE, TILE, list_negative
+from lanes cimport (LANES, below, count_below, doubles, gather, greatest, ints, last_lane, least,
                     load_ints, prefetch, running_max, shift_right, store, store_rounded, vdouble,
                     vint)
 from runtime cimport Arena
@@ -82,71 +82,83 @@ cdef inline void fill_cells(int64_t first, int64_t stop, void* context) noexcept
     cdef int32_t* ends = guide.starts + 1
     cdef int64_t begin = first * CELL_GROUP, end = stop * CELL_GROUP, cell
     cdef int64_t i = thresholds_before(guide, begin), last = thresholds_before(guide, end) - 1
-    cdef int32_t cells[LANES]
+    cdef int32_t cells[PADDED_TILE]
     cdef vint marks, passed = ints(i)
-    cdef int k
+    cdef int64_t count, k, a, b, c, d
     memset(ends + begin, 0, 4 * (end - begin))
     while i <= last:
-        # Rounding can leave neighbours a unit out of order, so keep to this range's own cells.
-        marks = shift_right(load_ints(guide.thresholds + i) ^ ints(INT32_MIN), guide.shift)
-        store(cells, least(greatest(marks, ints(begin)), ints(end - 1)))
-        if last - i >= LANES:
-            for k in range(LANES):
-                ends[cells[k]] = i + k + 1
-        else:
-            for k in range(last - i + 1):
-                ends[cells[k]] = i + k + 1
-        i += LANES
+        count = min(TILE, last - i + 1)
+        for k from 0 <= k < count by LANES:
+            # Rounding can leave neighbours a unit out of order, so keep to this range's own cells.
+            marks = shift_right(load_ints(guide.thresholds + i + k) ^ ints(INT32_MIN), guide.shift)
+            store(cells + k, least(greatest(marks, ints(begin)), ints(end - 1)))
+        for k from 0 <= k <= count - 4 by 4:
+            a, b, c, d = cells[k], cells[k + 1], cells[k + 2], cells[k + 3]
+            ends[a], ends[b], ends[c], ends[d] = i + k + 1, i + k + 2, i + k + 3, i + k + 4
+        for k in range(count - count % 4, count):
+            ends[cells[k]] = i + k + 1
+        i += count
     for cell from begin <= cell < end by LANES:
         marks = running_max(load_ints(ends + cell))
         store(ends + cell, greatest(marks, passed) | -load_ints(ends + cell) & ints(OPEN))
         passed = greatest(last_lane(marks), passed)
 
 
-cdef inline int32_t search_cell(
-    const int32_t* thresholds, int32_t start, int32_t head
-) noexcept nogil:
-    """The outcome, with OPEN if the next threshold is within a unit or there are more to count."""
-    cdef int32_t key = head ^ INT32_MIN
-    start += count_negative(below(load_ints(thresholds + start), ints(key)))
-    return start | <int32_t>((<int64_t>thresholds[start] - key - 2) >> 32) & OPEN
-
-
-cdef inline void search_all(
+cdef inline void search_cells(
     const Guide* guide, const int32_t* heads, int64_t n, int32_t* samples
 ) noexcept nogil:
+    """Outcomes, with OPEN where the next threshold is within a unit or there are more to count.
+
+    Each step has a loop of its own, short enough for many iterations to overlap.
+    """
     cdef const int32_t* thresholds = guide.thresholds
     cdef const int32_t* starts = guide.starts
-    cdef int shift = guide.shift
+    cdef int32_t keys[PADDED_TILE]
+    cdef int32_t found[PADDED_TILE]
+    cdef vint key, head, near
     cdef int64_t j
+    for j from 0 <= j < n by LANES:
+        head = load_ints(heads + j)
+        store(keys + j, head ^ ints(INT32_MIN))
+        store(found + j, shift_right(head, guide.shift))
     if guide.cells > CACHED_CELLS:
         for j in range(n):
-            prefetch(starts + (<uint32_t>heads[j] >> shift))
+            prefetch(starts + found[j])
+    for j from 0 <= j < n by LANES:
+        store(found + j, gather(starts, found + j) & ints(~OPEN))
+    if guide.cells > CACHED_CELLS:
         for j in range(n):
-            prefetch(thresholds + (starts[<uint32_t>heads[j] >> shift] & ~OPEN) + 2)
-    for j in range(n):
-        samples[j] = search_cell(thresholds, starts[<uint32_t>heads[j] >> shift] & ~OPEN, heads[j])
+            prefetch(thresholds + found[j] + 2)
+    for j from 0 <= j < n by LANES:
+        store(found + j, load_ints(found + j) + count_below(thresholds, found + j, keys + j))
+    for j from 0 <= j < n by LANES:
+        key = least(load_ints(keys + j), ints(INT32_MAX - 1)) + ints(1)
+        near = ~below(key, gather(thresholds, found + j))
+        store(samples + j, load_ints(found + j) | near & ints(OPEN))
 
 
 cdef inline void search_open_cells(
     const Guide* guide, const int32_t* heads, int64_t n, int32_t* samples, int32_t* pending
 ) noexcept nogil:
     cdef int shift = guide.shift
-    cdef vint low_bits = ints((1 << shift) - 1), edge = ints((1 << shift) - 3), head
-    cdef int64_t j, k
+    cdef vint low_bits = ints((1 << shift) - 1), edge = ints((1 << shift) - 3), at_edge
+    cdef const int32_t* ends = guide.starts + 1
+    cdef int32_t own_heads[PADDED_TILE]
+    cdef int32_t found[PADDED_TILE]
+    cdef int64_t j
     for j from 0 <= j < n by LANES:
-        head = load_ints(heads + j)
+        store(found + j, shift_right(load_ints(heads + j), shift))
+    for j from 0 <= j < n by LANES:
         # At the edge of a cell, the next one's first threshold may be within a unit.
-        store(
-            samples + j,
-            gather(guide.starts + 1, shift_right(head, shift))
-            | (edge - (head & low_bits)) & ints(OPEN),
-        )
-    for k in range(list_negative(samples, n, pending)):
-        j = pending[k]
-        samples[j] = search_cell(
-            guide.thresholds, guide.starts[<uint32_t>heads[j] >> shift] & ~OPEN, heads[j]
-        )
+        at_edge = (edge - (load_ints(heads + j) & low_bits)) & ints(OPEN)
+        store(samples + j, gather(ends, found + j) | at_edge)
+    n = list_negative(samples, n, pending)
+    for j in range(n):
+        own_heads[j] = heads[pending[j]]
+    store(own_heads + n, ints(0))
+    search_cells(guide, own_heads, n, found)
+    for j in range(n):
+        samples[pending[j]] = found[j]
 
 
 cdef inline int64_t draw_guided(
@@ -158,7 +170,7 @@ cdef inline int64_t draw_guided(
     if guide.cells >= 8 * guide.size:
         search_open_cells(guide, heads, n, samples, pending)
     else:
-        search_all(guide, heads, n, samples)
+        search_cells(guide, heads, n, samples)
     for k in range(list_negative(samples, n, pending)):
         j = pending[k]
         key, last = heads[j] ^ INT32_MIN, guide.starts[(<uint32_t>heads[j] >> guide.shift) + 1]

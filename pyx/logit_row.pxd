@@ -10,7 +10,8 @@ from common cimport Philox, Ticket, ceil_div, fits_float
 from exact_row cimport BLOCK, BLOCK_GRAIN, SPAN, SPAN_BLOCKS, uint128
 from lanes cimport (LANES, WIDE_LANES, all_negative, at_least, doubles, floats, greatest,
                     greatest_lane, ints, list_bits, load_floats, load_ints, load_wide, load_widened,
-                    low_words, prefetch, prefetch_far, store, vdouble, vfloat, vint)
+                    low_words, prefetch, prefetch_far, store, sum_of_lanes, vdouble, vfloat, vint,
+                    widened_sum)
 from runtime cimport Arena, parallel_for, read_into, read_tile
 from sampler_jobs cimport CategoricalJob, MultinomialJob
 
@@ -70,7 +71,8 @@ cdef struct LogitRow:
     # The entries: all the categories or, if `compact`, those at `places`, in the same order.
     int64_t n, blocks
     bint compact, is_wide
-    bint rough  # Whether `weights` come from `rough_weight`.
+    # Whether weights come from `rough_weight`, and then whether only `block_sums` has them yet.
+    bint rough, sums_only
     # Weights that a caller gave stay in `narrow`, to be scaled as they are read.
     bint as_given
     float weight_factor
@@ -84,6 +86,7 @@ cdef struct LogitRow:
     # Scratch for each block.
     float* peaks  # The largest, or NaN if the block holds a bad value.
     uint64_t* marks
+    double* block_sums
     # Scratch for the entries that a filter or a race lists, and for sorting them.
     uint32_t* listed
     int32_t* keys
@@ -102,6 +105,7 @@ cdef inline void place_row(LogitRow* row, const CategoricalJob* job, Arena* aren
     row.rounded, row.weights = arena.take[float](n), arena.take[float](n)
     row.wide = arena.take[double](n if wide else 0)
     row.peaks, row.marks = arena.take[float](blocks), arena.take[uint64_t](blocks)
+    row.block_sums = arena.take[double](blocks)
     row.places, row.listed = arena.take[uint32_t](listed), arena.take[uint32_t](listed)
     row.keys, row.values = arena.take[int32_t](listed), arena.take[float](listed)
     row.order, row.spare = arena.take[uint32_t](listed), arena.take[uint32_t](listed)
@@ -241,23 +245,36 @@ cdef inline void weigh_blocks(int64_t begin, int64_t end, void* context) noexcep
 
 
 cdef inline void weigh_blocks_roughly(int64_t begin, int64_t end, void* context) noexcept nogil:
+    """Set `block_sums`, and unless `sums_only` the weights."""
     cdef LogitRow* row = <LogitRow*>context
     cdef vfloat largest = floats(row.largest), factor = floats(row.settings.scale * 2.0**-24)
+    cdef vfloat weight, total
+    cdef float unwanted[BLOCK]
     cdef const float* values
     cdef float* weights
     cdef int64_t block, i
     for block in range(begin, end):
-        values, weights = block_of(row, block), row.weights + block * BLOCK
+        values, total = block_of(row, block), floats(0)
+        weights = &unwanted[0] if row.sums_only else row.weights + block * BLOCK
         for i from 0 <= i < BLOCK by LANES:
             if i % 16 == 0:
                 prefetch_far(values + i + row.n)  # The next row, most likely.
-            store(weights + i, rough_weight(load_floats(values + i), largest, factor))
+            weight = rough_weight(load_floats(values + i), largest, factor)
+            total = total + weight
+            store(weights + i, weight)
+        row.block_sums[block] = sum_of_lanes(widened_sum(total))
+
+
+cdef inline bint has_cut(const LogitRow* row) noexcept nogil:
+    """Whether some entries will lose their weights."""
+    return row.settings.top_p < 1 or row.settings.min_p > 0
 
 
 cdef inline void weigh(LogitRow* row, bint roughly) noexcept nogil:
     """Fill `weights`, the largest being 1. They are rough if that is allowed and possible."""
     cdef int64_t i
     row.rough = roughly and not row.is_wide and 1e-22 < row.settings.scale < 1e37
+    row.sums_only = row.rough and not has_cut(row)
     row.as_given = row.job.weighted and not row.is_wide and 1e-30 < row.largest < 1e30
     row.weight_factor = 1 / row.largest if row.as_given else 1
     if not row.job.weighted:

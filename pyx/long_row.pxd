@@ -152,32 +152,34 @@ cdef inline int64_t search_block_in_float32(
     return -1
 
 
-cdef inline int64_t search_tile(
-    const LongRow* row, const int32_t* heads, int64_t n, double margin, int64_t* samples
-) noexcept nogil:
-    """Draw by the heads alone, and count the draws that are left at -1.
+cdef inline double target_of(const LongRow* row, int32_t head) noexcept nogil:
+    return (<uint32_t>head + 0.5) * (total_of(row) * 2.0**-32)
 
-    The searches take each step together, so that none waits for its own loads.
-    """
+
+cdef inline void find_blocks(
+    const LongRow* row, const int32_t* heads, int64_t n, int64_t* blocks
+) noexcept nogil:
+    """The searches take each step together, so that none waits for its own loads."""
     cdef double targets[TILE]
-    cdef double unit = total_of(row) * 2.0**-32
-    cdef int64_t i, half, length = row.exact.blocks, doubts = 0
-    cdef bint narrow = fits_float(row.exact.job.weights.dtype)
+    cdef int64_t i, half, length = row.exact.blocks
     for i in range(n):
-        targets[i], samples[i] = (<uint32_t>heads[i] + 0.5) * unit, 0
+        targets[i], blocks[i] = target_of(row, heads[i]), 0
     while length > 1:
         half = length >> 1
         for i in range(n):
-            samples[i] += half * (row.sums[samples[i] + half] <= targets[i])
+            blocks[i] += half * (row.sums[blocks[i] + half] <= targets[i])
         length -= half
-    margin += unit + double_margin(row.exact.job.categories) * total_of(row)
-    for i in range(n):
-        if narrow:
-            samples[i] = search_block_in_float32(row, samples[i], targets[i], margin)
-        else:
-            samples[i] = search_block(row, samples[i], targets[i], margin)
-        doubts += samples[i] < 0
-    return doubts
+
+
+cdef inline int64_t search_by_head(
+    const LongRow* row, int64_t block, int32_t head, double error
+) noexcept nogil:
+    """The category, or -1 if the head leaves it in doubt when the sums may be off by `error`."""
+    cdef double margin = (2.0**-32 + double_margin(row.exact.job.categories)) * total_of(row)
+    margin += error
+    if fits_float(row.exact.job.weights.dtype):
+        return search_block_in_float32(row, block, target_of(row, head), margin)
+    return search_block(row, block, target_of(row, head), margin)
 
 
 cdef inline int64_t settle(LongRow* row, int64_t draw, int32_t head) noexcept nogil:
@@ -200,11 +202,13 @@ cdef inline void draw_by_search(int64_t begin, int64_t end, void* context) noexc
         n = min(TILE, end - begin)
         fill_heads(&job.keys, start, n, heads)
         if row.ordinary:
-            search_tile(row, heads, n, 0, samples)
+            find_blocks(row, heads, n, samples)
+            for i in range(n):
+                samples[i] = search_by_head(row, samples[i], heads[i], 0)
         for i in range(n):
             if not row.ordinary or samples[i] < 0:
                 samples[i] = settle(row, start + i, heads[i])
-            job.out.store(start + i, samples[i])
+        write_tile(&job.out, start, n, samples)
         begin, start = begin + n, start + n
 
 
@@ -224,28 +228,22 @@ cdef inline void draw_by_guide(int64_t begin, int64_t end, void* context) noexce
         begin, start = begin + n, start + n
 
 
+cdef inline void accumulate(LongRow* row, const double* block_sums) noexcept nogil:
+    cdef int64_t i
+    cdef double total = 0
+    row.sums[0] = 0
+    for i in range(row.exact.blocks):
+        total += block_sums[i]
+        row.sums[i + 1] = total
+    row.ordinary = is_ordinary_total(total, row.exact.job.normalized)
+
+
 cdef inline void sum_long_row(
     LongRow* row, const MultinomialJob* job, int64_t index
 ) noexcept nogil:
-    cdef int64_t i
-    cdef double total = 0
     open_exact_row(&row.exact, job, index)
     parallel_for(row.exact.blocks, BLOCK_GRAIN, sum_blocks, row)
-    row.sums[0] = 0
-    for i in range(1, row.exact.blocks + 1):
-        total += row.sums[i]
-        row.sums[i] = total
-    row.ordinary = is_ordinary_total(total, job.normalized)
-
-
-cdef inline bint draw_roughly(LongRow* row, double error) noexcept nogil:
-    """Make the int64 draws of row 0, whose sums may be off by `error`. False if any is in doubt."""
-    cdef const MultinomialJob* job = row.exact.job
-    cdef int32_t heads[PADDED_TILE]
-    if job.draws > TILE or not row.ordinary:
-        return False
-    fill_heads(&job.keys, 0, job.draws, heads)
-    return search_tile(row, heads, job.draws, error, <int64_t*>job.out.data) == 0
+    accumulate(row, row.sums + 1)
 
 
 cdef inline bint draw_long_row(LongRow* row) noexcept nogil:

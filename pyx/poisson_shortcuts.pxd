@@ -15,11 +15,10 @@ cdef extern from "poisson_fast.h" namespace "tmx" nogil:
     cppclass PoissonSum "tmx::PoissonSum<tmx::vfloat, tmx::vint, tmx::vuint>":
         vfloat rest
         void start(vfloat rate, vfloat total, vint head)
-        void step(float factor)
+        void step_twice(int steps)
         vint count(int steps)
 
     vfloat poisson_sum_total(vfloat rate)
-    float sum_factor(int step)
     vint poisson_short_sum(vfloat rate, vint head)
     vfloat normal_depth(vint head)
     vfloat approximate_normal(vint head, vfloat depth)
@@ -65,9 +64,9 @@ cdef inline void by_sum(const Draws* draws, int32_t* counts) noexcept nogil:
         b.start(load_floats(rates + j), load_floats(totals + j), load_ints(heads + j))
         steps = 0
         while True:
-            for k in range(4):
-                a.step(sum_factor(steps + k))
-                b.step(sum_factor(steps + k))
+            for k in range(2):
+                a.step_twice(steps + 2 * k)
+                b.step_twice(steps + 2 * k)
             steps += 4
             if steps < usual:
                 continue

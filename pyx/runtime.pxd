@@ -26,6 +26,7 @@ cdef extern from "cpu/convert.h" namespace "tmx" nogil:
     )
     void read_into[T](const Strided* tensor, int64_t start, int64_t n, T* target)
     void write_tile(const Samples* out, int64_t start, int64_t n, const int32_t* samples)
+    void write_tile(const Samples* out, int64_t start, int64_t n, const int64_t* samples)
     void write_at(
         const Samples* out, int64_t start, const int32_t* places, int64_t n, const int64_t* samples
     )

@@ -130,7 +130,7 @@ cdef inline int set_categorical_job(
     set_samples(&job.out, out)
     job.log_probs = <float*>(NULL if log_probs is None else output_of(log_probs))
     job.cuts = <double*>(NULL if cuts is None else output_of(cuts))
-    job.categories = logits[0].shape[logits[0].dim() - 1]
+    job.categories = logits[0].size(-1)
     job.rows = job.logits.count // job.categories
     job.draws = job.out.count // job.rows
     job.replacement, job.weighted = replacement, weighted

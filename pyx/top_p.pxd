@@ -42,6 +42,16 @@ cdef inline double weight_below(const LogitRow* row, float bound, int64_t stride
     return sum_of_lanes(total) * row.blocks / ((row.blocks + stride - 1) // stride)
 
 
+cdef inline double total_weight(const LogitRow* row) noexcept nogil:
+    cdef double total = 0
+    cdef int64_t block
+    if not row.rough:
+        return weight_below(row, INFINITY, 1)
+    for block in range(row.blocks):
+        total += row.block_sums[block]
+    return total
+
+
 cdef inline void bracket_weight(
     const LogitRow* row, double dropped, int64_t stride, double deviations, double* light,
     double* heavy,
@@ -58,12 +68,12 @@ cdef inline void bracket_weight(
 
 
 cdef inline void guess_band(const LogitRow* row, int64_t stride, Band* band) noexcept nogil:
-    cdef double dropped = (1 - nucleus_share(row.settings.top_p)) * weight_below(row, INFINITY, 1)
+    cdef double dropped = (1 - nucleus_share(row.settings.top_p)) * total_weight(row)
     cdef double light = dropped / row.n, heavy = 1, unused
-    bracket_weight(row, dropped, stride, 3, &light, &heavy)
+    bracket_weight(row, dropped, stride, 2.5, &light, &heavy)
     if stride > 1:
         unused, heavy = light, 1
-        bracket_weight(row, dropped, stride, -3, &unused, &heavy)
+        bracket_weight(row, dropped, stride, -2.5, &unused, &heavy)
     band.low = row.largest + row.settings.temperature * (log(light) - 1e-3)
     band.high = row.largest + row.settings.temperature * (log(heavy) + 1e-3)
 

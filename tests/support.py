@@ -29,6 +29,13 @@ def run_python(*arguments, cwd=ROOT, **environment):
     return done.stdout
 
 
+def run_on_two_ranks(script, cwd=ROOT):
+    """Run a script under torchrun, on loopback."""
+    meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    torchrun = ["-m", "torch.distributed.run", *meeting, "--nproc-per-node=2"]
+    return run_python(*torchrun, script, cwd=cwd, GLOO_SOCKET_IFNAME="lo")
+
+
 def assert_same(actual, expected):
     """Equal in dtype, shape and every value, with NaN equal to NaN, on whichever devices."""
     torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True, check_device=False)

@@ -7,7 +7,7 @@ import textwrap
 import pytest
 
 import torchmx
-from tests.support import ROOT, run_python
+from tests.support import ROOT, run_on_two_ranks, run_python
 
 FENCE = re.compile(r"^[ >]*(```+|~~~+)(.*?)\n(.*?)^[ >]*\1$", re.DOTALL | re.MULTILINE)
 HIDDEN = re.compile("^_|extra_(repr|state)$")  # The latter are hooks for torch to call.
@@ -19,12 +19,19 @@ def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text, names = page.read_text("utf-8"), {"__name__": __name__}
     assert not re.search("```|~~~", FENCE.sub("", text)), "a block is not closed"
+    programs = []
     for block in FENCE.finditer(text):
         # Under any other label, Python would go unrun.
         assert block[2] in ("python", "sh", "text")
         if block[2] == "python":
             above = "\n" * text.count("\n", 0, block.start(3))  # So that errors give the line.
-            exec(compile(above + textwrap.dedent(block[3]), page, "exec"), names)
+            programs.append(above + textwrap.dedent(block[3]))
+    for program in programs:
+        if program.lstrip().startswith("# torchrun"):
+            (tmp_path / "program.py").write_text(program, "utf-8")
+            run_on_two_ranks("program.py", cwd=tmp_path)
+        else:
+            exec(compile(program, page, "exec"), names)
 
 
 def public_names(module):

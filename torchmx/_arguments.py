@@ -7,9 +7,9 @@ from typing import Any, TypeGuard
 
 import torch
 from torch import Tensor
-from torch.compiler import is_exporting
 
 from torchmx._dtypes import BY_NAME
+from torchmx._modes import is_exporting
 
 Shape = int | Sequence[int]
 Dtype = torch.dtype | str | None

@@ -108,8 +108,9 @@ inline void prepare_output(const Samples* out) {
   prefer_huge_pages(out->data, out->count * width);
 }
 
+template <class Int>
 inline void write_tile(const Samples* out, int64_t start, int64_t n,
-                       const int32_t* __restrict samples) {
+                       const Int* __restrict samples) {
   with_type(out->dtype, [&](auto type) {
     auto* __restrict to = static_cast<decltype(type)*>(out->data) + start;
     for (int64_t i = 0; i < n; ++i) to[i] = encode(samples[i], type);

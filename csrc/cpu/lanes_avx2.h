@@ -105,8 +105,27 @@ TMX_INLINE void store_rounded(int32_t* to, vdouble x) {
   memcpy(to, &rounded, sizeof rounded);
 }
 
-TMX_INLINE vint gather(const int32_t* from, vint places) {
-  return vint(_mm256_i32gather_epi32(from, __m256i(places), 4));
+// Single loads beat the gather instruction on AMD's processors, and on Intel's with new microcode.
+TMX_INLINE vint gather(const int32_t* from, const int32_t* places) {
+  __m256i x[8];
+  for (int i = 0; i < 8; ++i) x[i] = _mm256_set1_epi32(from[places[i]]);
+  for (int i = 0; i < 8; i += 2) x[i] = _mm256_blend_epi32(x[i], x[i + 1], 0xaa);
+  for (int i = 0; i < 8; i += 4) x[i] = _mm256_blend_epi32(x[i], x[i + 2], 0xcc);
+  return vint(_mm256_blend_epi32(x[0], x[4], 0xf0));
+}
+
+TMX_INLINE vint count_below(const int32_t* values, const int32_t* starts, const int32_t* keys) {
+  const auto one = [&](int i) { return __m256i(load(values + starts[i]) < ints(keys[i])); };
+  const auto four = [&](int i) {
+    return _mm256_packs_epi16(_mm256_packs_epi32(one(i), one(i + 1)),
+                              _mm256_packs_epi32(one(i + 2), one(i + 3)));
+  };
+  // Each half has four bytes for each of four keys.
+  const __m256i low = four(0), high = four(4);
+  const __m256i bytes = _mm256_add_epi8(_mm256_blend_epi32(low, high, 0xf0),
+                                        _mm256_permute2x128_si256(low, high, 0x21));
+  return vint(
+      _mm256_madd_epi16(_mm256_maddubs_epi16(_mm256_set1_epi8(1), bytes), _mm256_set1_epi16(-1)));
 }
 
 TMX_INLINE void load_columns(const float* rows, int64_t stride, vfloat* columns) {

@@ -91,8 +91,14 @@ TMX_INLINE void store_rounded(int32_t* to, vdouble x) {
   to[1] = int32_t(bits[1]);
 }
 
-TMX_INLINE vint gather(const int32_t* from, vint places) {
+TMX_INLINE vint gather(const int32_t* from, const int32_t* places) {
   return vint{from[places[0]], from[places[1]], from[places[2]], from[places[3]]};
+}
+
+// For each of LANES keys, how many of the LANES values from its start are below it.
+TMX_INLINE vint count_below(const int32_t* values, const int32_t* starts, const int32_t* keys) {
+  const auto one = [&](int i) { return count_negative(load(values + starts[i]) < ints(keys[i])); };
+  return vint{one(0), one(1), one(2), one(3)};
 }
 
 // Four columns of LANES rows, a row in each lane.

@@ -9,9 +9,9 @@ __device__ __forceinline__ int32_t count_by_sum(float rate, int32_t head) {
   PoissonSum<float, int32_t, uint32_t> sum;
   sum.start(rate, poisson_sum_total(rate), head);
 #pragma unroll
-  for (int step = 0; step < SUM_TERMS; ++step) {
+  for (int step = 0; step < SUM_TERMS; step += 2) {
     if (step % 4 == 0 && sum.rest < 0) return sum.count(step);
-    sum.step(sum_factor(step));
+    sum.step_twice(step);
   }
   return sum.count(SUM_TERMS);
 }

@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from tqdm import tqdm
 
-from tests.benchmarks import report, sweeps, workloads
+from tests.benchmarks import report, sharded, sweeps, workloads
 from torchmx._backend import cpu
 
 # A turn repeats a call for this long, so that short calls are timed warm and in bulk.
@@ -65,9 +65,13 @@ def main():
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--chart", type=Path, default=Path("build/benchmark.png"))
     parser.add_argument("--sweeps", action="store_true", help="other dtypes, widths and sizes")
+    parser.add_argument("--sharded", action="store_true", help="a table on one rank and on two")
     parser.add_argument("--gpu", action="store_true", help="the GPU's rows, with check=False")
     parser.add_argument("--rehearse", action="store_true", help="with --gpu: small, on the CPU")
     arguments = parser.parse_args()
+    if arguments.sharded:
+        print(machine(), sharded.report(), sep="\n\n")
+        return
 
     def chosen(candidates):
         return [w for w in candidates if w.id.startswith(tuple(arguments.rows) or "")]

@@ -1,7 +1,4 @@
-"""Lookups, memory and traffic of a ShardedHashTable on 1 and 2 ranks, over gloo on loopback.
-
-Run `python -m tests.benchmarks.sharded` on an idle machine.
-"""
+"""Lookups, memory and traffic of a ShardedHashTable on 1 and 2 ranks, over gloo on loopback."""
 
 import ctypes
 import re
@@ -106,7 +103,3 @@ def report():
         sizes = " | ".join(f"{max(result[i] for result in ranks):.0f} MiB" for ranks in (one, two))
         lines.append(f"| {name} | {sizes} |")
     return "\n".join(lines)
-
-
-if __name__ == "__main__":
-    print(report())

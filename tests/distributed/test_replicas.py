@@ -17,11 +17,10 @@ from torch.utils.checkpoint import checkpoint
 import torchmx as mx
 from tests.distributed.ranks import on_ranks, run
 from tests.distributed.support import bytes_sent, collectives_in, contents, from_all, place
-from tests.support import ROOT, run_python
+from tests.support import ROOT, run_on_two_ranks, run_python
 from torchmx.distributed import ShardedHashTable
 
 STEPS, BATCH = 5, 12
-LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo"}
 
 
 class Model(nn.Module):
@@ -195,18 +194,9 @@ def test_one_rank_alone_can_copy_evaluate_and_export_the_layer():
 
 def test_the_recommender_gives_the_same_errors_alone_and_under_torchrun():
     example = ROOT / "docs" / "examples" / "recommender.py"
-    torchrun = [
-        "-m",
-        "torch.distributed.run",
-        "--rdzv-backend",
-        "c10d",
-        "--local-addr",
-        "127.0.0.1",
-    ]
-    torchrun += ["--rdzv-endpoint", "127.0.0.1:0", "--nproc-per-node", 2]
     alone, together = (
-        [float(x) for x in re.findall(r"error ([\d.]+)", run_python(*command, example, **LOOPBACK))]
-        for command in ([], torchrun)
+        [float(x) for x in re.findall(r"error ([\d.]+)", launch(example))]
+        for launch in (run_python, run_on_two_ranks)
     )
     assert alone[0] < 0.2 < 0.5 < alone[1]
     assert together == pytest.approx(alone, abs=0.01)

@@ -100,9 +100,11 @@ def test_keys_are_derived_and_used_where_their_rows_are():
     with CommDebugMode() as communication:
         keys = fold_in(key(0), spread(requests, Shard(0)))
         children = split(keys, 7)
+        picks = torchmx.AliasSampler([1, 2, 3]).sample(9, key=keys)
     assert communication.get_total_counts() == 0
     whole = fold_in(key(0), requests)
     assert torch.equal(children.full_tensor(), split(whole, 7))
+    assert torch.equal(picks.full_tensor(), torchmx.AliasSampler([1, 2, 3]).sample(9, key=whole))
     assert_as_unsharded(SAMPLERS["categorical"], Shard(0), keys=keys)
     assert_as_unsharded(SAMPLERS["poisson"], Shard(0), keys=children)
 

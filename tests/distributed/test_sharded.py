@@ -5,7 +5,6 @@ import datetime
 import os
 import pickle
 import random
-import re
 from unittest import mock
 
 import pytest
@@ -17,12 +16,11 @@ from torch._dynamo.backends.common import aot_autograd
 
 from tests.distributed.ranks import on_ranks
 from tests.distributed.support import bytes_sent, contents, from_all, place
-from tests.support import FLOATS, ROOT, SIGNED, UNSIGNED, assert_same
+from tests.support import FLOATS, SIGNED, UNSIGNED, assert_same
 from torchmx import HashTable, Strings
 from torchmx.distributed import ShardedHashTable
 from torchmx.tables import _parts
 
-PAGE = ROOT / "docs" / "distributed.md"
 KEYS = {
     "int32": [-(2**31), 2**31 - 1, *range(-20, 20)],
     "int64": [-(2**63), 2**63 - 1, *range(-9, 9), *(i << 40 for i in range(1, 20))],
@@ -205,14 +203,6 @@ def test_a_subgroup_has_a_table_of_its_own():
     table.insert([7], [dist.get_rank()])
     assert table([7, 8]).tolist() == [2, 16]
     assert copy.deepcopy(table).group is table.group is group
-
-
-@on_ranks(2)
-def test_the_manuals_example_runs(tmp_path):
-    code = re.search("```text\n(# torchrun.*?)```", PAGE.read_text(), re.DOTALL)[1]
-    code = re.sub(r"dist.\w+_process_group.*", "", code).replace("step-1", str(tmp_path))
-    exec(code, {})
-    assert (tmp_path / ".metadata").exists()
 
 
 def test_it_needs_a_process_group():

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from torchmx._arguments import is_tensor
+from torchmx._native.direct import key_view as key_view
 from torchmx._native.direct import view_of as view_of
 
 # The data and offsets of strings.
@@ -16,10 +17,6 @@ Key = Tensor | bytes
 
 def packed(tensor: Tensor | None) -> Tensor | None:
     return None if tensor is None else tensor.contiguous()
-
-
-def key_view(key: Key) -> Key:
-    return key if isinstance(key, bytes) else key.contiguous()
 
 
 def packed_pair(strings: Pair | None) -> Pair | None:

@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from torchmx._backend import backend_of
+from torchmx._modes import runs_directly
 from torchmx._ops.checks import check_dense
 from torchmx._ops.draws import key_for, samples_shape
 from torchmx._ops.keys import keys_first
-from torchmx._ops.library import define_kernel, runs_directly
+from torchmx._ops.library import define_kernel
 from torchmx._ops.shards import LocalRows, is_sharded
 
 CALL = "AliasSampler"

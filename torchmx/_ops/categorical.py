@@ -6,8 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.compiler import is_compiling
 
 from torchmx._arguments import is_tensor
+from torchmx._modes import runs_directly
+from torchmx._native.direct import prepare_plain
 from torchmx._ops.categorical_kernel import (
     CALL,
     SETTINGS,
@@ -18,8 +21,8 @@ from torchmx._ops.categorical_kernel import (
     draw,
     fill,
 )
-from torchmx._ops.draws import key_for, may_mark, plain_call, with_key
-from torchmx._ops.library import define_composite, runs_directly
+from torchmx._ops.draws import key_for, may_mark, with_key
+from torchmx._ops.library import define_composite
 from torchmx._ops.log_probs import chunked_log_probs, filtered_log_probs
 from torchmx._ops.shards import is_sharded
 
@@ -137,7 +140,10 @@ def sample(
     bare = not tensors and dtype is torch.int64 and replacement
     if get_prob:
         bare = bare and _can_fuse(logits, replacement) and not _may_differentiate(logits, None)
-    if bare and (plain := plain_call(logits, True, shape, dtype, key, generator)):
+    plain = (
+        bare and not is_compiling() and prepare_plain(logits, True, shape, dtype, key, generator)
+    )
+    if plain:
         check_logits(logits, dtype, check)
         log_probs = torch.empty_like(plain[1], dtype=torch.float32) if get_prob else None
         fill(logits, plain[0], settings, (plain[1], log_probs, None), replacement, check)

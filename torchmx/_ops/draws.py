@@ -5,11 +5,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.compiler import is_compiling
 
 from torchmx._arguments import INT64_MAX, INT64_MIN, as_dtype
-from torchmx._backend.views import Key
-from torchmx._native.direct import check_storage, prepare_plain
+from torchmx._native.direct import check_storage
 from torchmx._ops.checks import check_key, check_same_device
 from torchmx._ops.keys import keys_first
 from torchmx._ops.library import batch_first, define_kernel
@@ -35,24 +33,6 @@ def key_for(
     else:
         check_key(call, key)
     return key if key.device == device else key.to(device)
-
-
-def plain_call(
-    data: Tensor,
-    has_rows: bool,
-    shape: Sequence[int],
-    dtype: torch.dtype,
-    key: Tensor | None,
-    generator: torch.Generator | None,
-) -> tuple[Key, Tensor] | None:
-    """For the commonest calls, what `key_for`, `samples_shape` and `destination` would give.
-
-    None for any call that they might refuse, or that does not run directly.
-    """
-    if generator is not None or is_compiling():
-        return None
-    prepared: tuple[Key, Tensor] | None = prepare_plain(data, has_rows, shape, dtype, key)
-    return prepared
 
 
 def with_key(

@@ -1,13 +1,10 @@
-"""How an op is registered, and when a call may go round the dispatcher."""
+"""How an op is registered."""
 
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.compiler import is_compiling
-
-from torchmx._native.direct import is_unobserved
 
 _library = torch.library.Library("torchmx", "DEF")
 
@@ -44,17 +41,3 @@ def define_composite(schema: str, body: Callable[..., Any]) -> None:
 def batch_first(tensor: Tensor, dim: int | None, size: int) -> Tensor:
     """For vmap rules: the tensor with the mapped dimension in front, repeated if it had none."""
     return tensor.expand(size, *tensor.shape) if dim is None else tensor.movedim(dim, 0)
-
-
-# In torch 2.11, torch.compiler.is_exporting() is true under torch.compile too, while the flag
-# behind it is right. Newer releases have no such flag.
-_HAS_EXPORT_FLAG = hasattr(torch.compiler, "_is_exporting_flag")
-
-
-def is_exporting() -> bool:
-    return torch.compiler._is_exporting_flag if _HAS_EXPORT_FLAG else torch.compiler.is_exporting()
-
-
-def runs_directly(*tensors: Tensor | None) -> bool:
-    """Whether nothing could tell that a call skipped the dispatcher, which doubles its cost."""
-    return not is_compiling() and is_unobserved(tensors)

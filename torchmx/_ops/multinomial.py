@@ -5,9 +5,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
 from torchmx._backend import backend_of
 from torchmx._backend.views import Key
+from torchmx._modes import runs_directly
+from torchmx._native.direct import prepare_plain
 from torchmx._ops.checks import check_numeric, check_sample_dtype, place_of
 from torchmx._ops.draws import (
     define_sampler,
@@ -15,11 +18,10 @@ from torchmx._ops.draws import (
     dtype_name,
     key_for,
     may_mark,
-    plain_call,
     samples_shape,
     with_key,
 )
-from torchmx._ops.library import define_composite, runs_directly
+from torchmx._ops.library import define_composite
 from torchmx._ops.log_probs import chosen_log_probs
 from torchmx._ops.rows import bad_weights, check_categories, row_name
 from torchmx._ops.shards import is_sharded
@@ -123,7 +125,12 @@ def sample(
     out: Tensor | None = None,
 ) -> list[Tensor]:
     """The op, by the quickest route. The samples are `out` if the kernel could write into that."""
-    if out is None and (plain := plain_call(data, True, shape, dtype, key, generator)):
+    plain = (
+        out is None
+        and not is_compiling()
+        and prepare_plain(data, True, shape, dtype, key, generator)
+    )
+    if plain:
         _check_data(data, dtype, get_prob, check)
         return _results(data, _fill(data, plain[0], plain[1], get_prob, check), get_prob, check)
     if runs_directly(data, key, out):

@@ -5,20 +5,22 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
 from torchmx._backend import backend_of
 from torchmx._backend.views import Key
+from torchmx._modes import runs_directly
+from torchmx._native.direct import prepare_plain
 from torchmx._ops.checks import check_numeric, check_sample_dtype, place_of, subscript
 from torchmx._ops.draws import (
     define_sampler,
     destination,
     dtype_name,
     key_for,
-    plain_call,
     samples_shape,
     with_key,
 )
-from torchmx._ops.library import define_composite, runs_directly
+from torchmx._ops.library import define_composite
 from torchmx._ops.shards import is_sharded
 
 CALL = "sample_poisson"
@@ -102,7 +104,12 @@ def sample(
     out: Tensor | None = None,
 ) -> Tensor:
     """The op, by the quickest route. The result is `out` if the kernel could write into that."""
-    if out is None and (plain := plain_call(lam, False, shape, dtype, key, generator)):
+    plain = (
+        out is None
+        and not is_compiling()
+        and prepare_plain(lam, False, shape, dtype, key, generator)
+    )
+    if plain:
         check_sample_dtype(CALL, dtype, check)
         return _fill(lam, plain[0], plain[1], check)
     if runs_directly(lam, key, out):

@@ -5,9 +5,10 @@ from torch import Tensor
 
 from torchmx._backend import backend_of
 from torchmx._backend.views import CategoricalJob
+from torchmx._modes import runs_directly
 from torchmx._ops.checks import check_numeric, place_of
 from torchmx._ops.draws import key_for, samples_shape, vmap_rule, with_key
-from torchmx._ops.library import define_kernel, runs_directly
+from torchmx._ops.library import define_kernel
 from torchmx._ops.rows import bad_weights, check_categories, exceeds_categories, row_name, too_few
 
 CALL = "multinomial"

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from torchmx._arguments import as_count, require_tensor
 from torchmx._dtypes import INTEGERS
-from torchmx._ops.library import is_exporting
+from torchmx._modes import is_exporting
 from torchmx.distributed._channel import Channel
 from torchmx.distributed._collective import CollectiveTable
 from torchmx.distributed._replicas import CALL, ReplicatedStore

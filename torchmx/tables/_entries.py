@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchmx._modes import runs_directly
 from torchmx._ops import tables as table_ops
 from torchmx._ops import text as text_ops
 from torchmx._ops.checks import place_of, subscript
-from torchmx._ops.library import runs_directly
 from torchmx._ops.tables import HEADER_TAGS, PRESENT, SEED, SIZE
 from torchmx.strings import Strings, strings_of
 from torchmx.tables import _columns as columns

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from torchmx._arguments import as_int
+from torchmx._modes import is_exporting, runs_directly
 from torchmx._ops.checks import check_same_device
-from torchmx._ops.library import is_exporting, runs_directly
 from torchmx.strings import Strings, strings_of
 from torchmx.tables import _columns as columns
 from torchmx.tables._columns import Column, Schema, parts_of

@@ -5,6 +5,7 @@ counts against a slightly wrong distribution too, and fails unless that one is r
 """
 
 import itertools
+import math
 
 import numpy as np
 import pytest
@@ -17,7 +18,7 @@ from torchmx.random import fold_in, key
 pytestmark = pytest.mark.long
 
 DRAWS = 10**9
-BATCH = 4 * 10**6
+BATCH = 2 * 10**5  # Few enough to be tallied in the cache.
 
 
 @pytest.fixture
@@ -26,8 +27,8 @@ def judge(request):
         """`draw` takes a key, and returns the count of each outcome in a batch of draws."""
         root = key(int.from_bytes(request.node.name.encode(), "little") % (2**61 - 1))
         observed = draw(root)
-        while observed.sum() < total:
-            observed += draw(fold_in(root, int(observed.sum())))
+        for batch in range(1, math.ceil(total / observed.sum())):
+            observed += draw(fold_in(root, batch))
         assert not observed[probabilities == 0].any()
         observed, right = observed[probabilities > 0], probabilities[probabilities > 0]
         # Odds are tilted by 0.1% either side of the median: a total variation of 5e-4 or less. Many
@@ -47,15 +48,20 @@ def judge(request):
     return judge
 
 
+def batch_of(rows, draws):
+    """Copies of the rows, along a new first dimension."""
+    return rows.expand(max(BATCH // draws // len(rows), 1), *rows.shape).contiguous()
+
+
 def tally(outcomes, bins):
-    return torch.bincount(outcomes.flatten(), minlength=bins).cpu().numpy()
+    return np.bincount(outcomes.cpu().numpy().ravel(), minlength=bins)
 
 
 def by_row(samples, categories):
     """The counts of each row's categories, row after row."""
     rows = samples.shape[-2]
     starts = torch.arange(rows, device=samples.device)[:, None] * categories
-    return tally(samples + starts, rows * categories)
+    return tally(samples.add_(starts), rows * categories)
 
 
 def skewed(rows, categories):
@@ -92,7 +98,7 @@ def test_poisson(rates, draws, judge, real_device):
     ]
     # Far out, differences of the distribution function round to zero.
     probabilities = np.maximum(probabilities, 1e-17)
-    lam = rates.repeat(BATCH // draws // len(rates), 1).to(real_device)
+    lam = batch_of(rates, draws).to(real_device)
     lows, shifts = (torch.tensor(x, device=real_device)[:, None] for x in (lows, shifts))
 
     def draw(key):
@@ -105,7 +111,7 @@ def test_poisson(rates, draws, judge, real_device):
 @pytest.mark.parametrize(("categories", "draws"), [(5, 1), (18, 4), (3000, 200), (128256, 10**6)])
 def test_multinomial(categories, draws, judge, real_device):
     weights = skewed(2, categories)
-    batch = weights.repeat(BATCH // draws // 2, 1, 1).to(real_device)
+    batch = batch_of(weights, draws).to(real_device)
     judge(
         lambda key: by_row(torchmx.sample_multinomial(batch, draws, key=key), categories),
         normalized(weights),
@@ -124,7 +130,7 @@ def test_multinomial(categories, draws, judge, real_device):
 )
 def test_logits(categories, draws, filters, judge, real_device):
     logits = 3 * torch.randn(2, categories)
-    batch = logits.repeat(BATCH // draws // 2, 1, 1).to(real_device)
+    batch = batch_of(logits, draws).to(real_device)
     judge(
         lambda key: by_row(
             torchmx.sample_categorical(batch, draws, **filters, key=key), categories

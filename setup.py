@@ -13,6 +13,8 @@ from setuptools.command.build_ext import build_ext
 NVCC = runpy.run_path("scripts/nvcc.py")
 CUDA_LIBRARY = "torchmx._native.cuda_kernels"
 
+# These are compiled once, and the kernels once for each instruction set.
+SUPPORT = ["processor", "direct", "packing", "cuda"]
 KERNELS = [
     "keys",
     "poisson",
@@ -123,9 +125,7 @@ def cuda_library() -> list[Extension]:
     ]
 
 
-extensions = cuda_library() + modules(
-    "torchmx._native", ["processor", "direct", "packing", "cuda"], []
-)
+extensions = cuda_library() + modules("torchmx._native", SUPPORT, [])
 for name, flags in INSTRUCTION_SETS.items():
     extensions += modules(f"torchmx._native.{name}", KERNELS, flags)
 

@@ -7,10 +7,13 @@ import hypothesis
 import pytest
 import torch
 
-from tests.cuda.emulation import emulated
+from tests.cuda.emulation import FLAGS, emulated
 
 DEVICES = ["cpu", "emulated", "cuda"]
 SANITIZED = os.environ.get("TORCHMX_SANITIZE") == "1"
+if SANITIZED:
+    # The emulated CUDA kernels are guarded too, but for their fibers' stacks.
+    FLAGS.extend(["-g1", "-fsanitize=address", "--param=asan-stack=0"])
 
 # Inductor's disk cache does not notice that a composite op has changed.
 _inductor_cache = tempfile.TemporaryDirectory()

@@ -10,7 +10,8 @@ TMX_INLINE vfloat square_root(vfloat x) {
 // For |x| < 2^31.
 TMX_INLINE vfloat round_down(vfloat x) {
   const vint truncated = to_int(x);
-  return to_float(truncated + (to_float(truncated) > x));
+  // Unsigned, so that a lane out of that range, which the caller ignores, cannot overflow.
+  return to_float(vint(vuint(truncated) + vuint(to_float(truncated) > x)));
 }
 
 TMX_INLINE vdouble load_wide(const float* from) { return vdouble{from[0], from[1]}; }

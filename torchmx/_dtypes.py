@@ -19,6 +19,10 @@ LARGEST_EXACT = {dtype: round(2 / torch.finfo(dtype).eps) for dtype in FLOATS} |
 BY_NAME = {name: value for name, value in vars(torch).items() if isinstance(value, torch.dtype)}
 
 
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
 def widened(tensor: torch.Tensor) -> torch.Tensor:
     """Half precision as float32, for arithmetic."""
     return tensor.float() if tensor.itemsize < 4 else tensor

@@ -1,8 +1,8 @@
 """The stored form of a table or sampler: named arrays, packed in one tensor of bytes.
 
-    | format version | length of the index | index, in JSON | array | array | ... |
+    | format version | length of the index | CRC-32 | index, in JSON | array | array | ... |
 
-The two numbers are int64, and each later piece is padded to ALIGNMENT. docs/tables.md describes it,
+The CRC covers the later pieces, each of which is padded to ALIGNMENT. docs/tables.md describes it,
 and every release must read it.
 """
 
@@ -11,17 +11,18 @@ import math
 import multiprocessing.context
 import struct
 import weakref
+import zlib
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from torchmx._dtypes import BY_NAME
+from torchmx._dtypes import BY_NAME, dtype_name
 
 FORMAT_VERSION = 1
 ALIGNMENT = 16
-_NUMBERS = struct.Struct("<qq")
+_NUMBERS = struct.Struct("<qII")
 _DTYPES = {name: dtype for name, dtype in BY_NAME.items() if not name.startswith("q")}
 
 
@@ -41,16 +42,34 @@ def check_version(call: str, version: object) -> None:
 
 
 def pack(arrays: Mapping[str, Tensor], device: torch.device) -> Tensor:
-    index = {name: [str(x.dtype).removeprefix("torch."), x.shape] for name, x in arrays.items()}
+    index = {name: [dtype_name(x.dtype), x.shape] for name, x in arrays.items()}
     text = json.dumps(index).encode()
-    head = bytearray(_NUMBERS.pack(FORMAT_VERSION, len(text)) + text)
+    head = _on_device(bytes(_NUMBERS.size) + text, device)
     pieces = []
-    for piece in (
-        torch.frombuffer(head, dtype=torch.uint8).to(device),
-        *map(as_bytes, arrays.values()),
-    ):
+    for piece in (head, *map(as_bytes, arrays.values())):
         pieces += [piece, piece.new_zeros(-len(piece) % ALIGNMENT)]
-    return torch.cat(pieces)
+    state = torch.cat(pieces)
+    if not state.is_meta:
+        numbers = _NUMBERS.pack(FORMAT_VERSION, len(text), _crc_of(state))
+        state[: _NUMBERS.size] = _on_device(numbers, device)
+    return state
+
+
+def _on_device(data: bytes, device: torch.device) -> Tensor:
+    return torch.frombuffer(bytearray(data), dtype=torch.uint8).to(device)
+
+
+def _crc_of(state: Tensor) -> int:
+    return zlib.crc32(state[_NUMBERS.size :].cpu().numpy().data)
+
+
+def _numbers_in(state: Tensor) -> tuple[int, ...]:
+    return _NUMBERS.unpack(state[: _NUMBERS.size].cpu().numpy().tobytes())
+
+
+def checksum_in(state: Tensor) -> int:
+    """Of a state that `pack` made or `unpack` accepted."""
+    return _numbers_in(state)[2]
 
 
 def unpack(call: str, state: object) -> dict[str, Tensor]:
@@ -63,14 +82,17 @@ def unpack(call: str, state: object) -> dict[str, Tensor]:
         raise TypeError(f"{call}: the state must be a dense vector of uint8 with data: {state!r}.")
     if len(state) < _NUMBERS.size:
         raise ValueError(f"{call}: the state is damaged: it has only {len(state)} bytes.")
-    version, length = _NUMBERS.unpack(state[: _NUMBERS.size].cpu().numpy().tobytes())
+    version, length, crc = _numbers_in(state)
     check_version(call, version)
     if state.data_ptr() % ALIGNMENT or state.storage_offset() % ALIGNMENT or state.stride(0) != 1:
         state = state.clone(memory_format=torch.contiguous_format)
     try:
-        return _arrays_in(state[_NUMBERS.size :], length)
+        arrays = _arrays_in(state[_NUMBERS.size :], length)
     except (ValueError, TypeError, KeyError, AttributeError, RuntimeError) as error:
         raise ValueError(f"{call}: the state is damaged ({error!r:.200}).") from error
+    if crc != _crc_of(state):
+        raise ValueError(f"{call}: the state is damaged: its bytes do not match its checksum.")
+    return arrays
 
 
 def _arrays_in(data: Tensor, length: int) -> dict[str, Tensor]:

@@ -176,7 +176,7 @@ def test_errors_say_what_is_wrong_and_where():
         sample_poisson(spread(rates, Shard(0)), key=key(0))
     with pytest.raises(ValueError, match=r"key has shape \(2, 2\).*\(4, 3\)"):
         sample_poisson(spread(rates, Shard(0)), key=split(key(0)))
-    with pytest.raises(TypeError, match="key is a DTensor, so lam must be one too"):
+    with pytest.raises(TypeError, match="is a DTensor, so lam must be one too"):
         sample_poisson(rates, key=spread(split(key(0), 4), Shard(0)))
     elsewhere = spread(rates.abs(), Shard(0), mesh=DeviceMesh("cpu", [0]))
     if dist.get_rank():

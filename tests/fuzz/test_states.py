@@ -6,6 +6,7 @@ import itertools
 import json
 import math
 import struct
+import zlib
 
 import pytest
 import torch
@@ -44,8 +45,9 @@ def write(arrays, changes=()):
     """Format 1, as docs/tables.md gives it, with `changes` made to the index."""
     index = {name: [str(x.dtype).removeprefix("torch."), x.shape] for name, x in arrays.items()}
     text = json.dumps(index | dict(changes)).encode()
-    pieces = [struct.pack("<qq", 1, len(text)), text, *map(bytes_of, arrays.values())]
-    return torch.tensor(list(b"".join(map(padded, pieces))), dtype=torch.uint8)
+    data = b"".join(map(padded, [text, *map(bytes_of, arrays.values())]))
+    numbers = struct.pack("<qII", 1, len(text), zlib.crc32(data))
+    return torch.tensor(list(numbers + data), dtype=torch.uint8)
 
 
 def arrays_in(state):
@@ -58,7 +60,8 @@ def arrays_in(state):
         assert 0 <= size + -size % 16 <= len(state) - file.tell() and size >= 0
         return file.read(size + -size % 16)[:size]
 
-    version, length = struct.unpack("<qq", take(16))
+    version, length, crc = struct.unpack("<qII", take(16))
+    assert crc == zlib.crc32(file.getvalue()[16:])
     index, arrays = None, {}
     with contextlib.suppress(ValueError):
         index = json.loads(take(length))

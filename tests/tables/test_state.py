@@ -5,6 +5,7 @@ import io
 import json
 import pickle
 import struct
+import zlib
 
 import pytest
 import torch
@@ -37,8 +38,8 @@ def with_arrays(table, **changes):
 def laid_out(index, *arrays, version=1):
     """A state, written from the manual's description."""
     text = index if isinstance(index, bytes) else json.dumps(index).encode()
-    pieces = [struct.pack("<qq", version, len(text)), text, *arrays]
-    data = b"".join(piece + bytes(-len(piece) % 16) for piece in pieces)
+    data = b"".join(piece + bytes(-len(piece) % 16) for piece in (text, *arrays))
+    data = struct.pack("<qII", version, len(text), zlib.crc32(data)) + data
     return torch.tensor(list(data), dtype=torch.uint8)
 
 
@@ -102,6 +103,16 @@ def test_a_damaged_state_is_refused_and_the_table_stays(damage, message, device)
     with pytest.raises((ValueError, TypeError), match=f"Loading 0._extra_state: .*{message}"):
         model.load_state_dict(model.state_dict() | {"0._extra_state": damage})
     assert model[0]([7, 1]).tolist() == [8, 0]
+
+
+def test_a_state_with_any_bit_flipped_is_refused():
+    table, state = MutableHashTable(torch.int64, torch.int64, 0), laid_out(INDEX, *ARRAYS)
+    for place in range(len(state)):
+        flipped = state.clone()
+        flipped[place] ^= 1 << place % 8
+        with pytest.raises(ValueError, match=r"damaged|format version"):
+            table.load_state_dict({"_extra_state": flipped})
+    assert len(table) == 0
 
 
 def test_missing_and_unexpected_keys_are_reported_as_for_any_module():

@@ -22,6 +22,8 @@ def key_for(
     Kernels are pure functions of the key because compilers merge equal calls to a stateful op.
     """
     device = data.device
+    if generator is not None and not isinstance(generator, torch.Generator):
+        raise TypeError(f"{call}: generator must be a torch.Generator, but is {generator!r}.")
     if key is None:
         # Passing `generator`, even as None, stops inductor from using its own 32-bit seed.
         source = device if generator is None else generator.device
@@ -47,8 +49,10 @@ def with_key(
 ) -> list[Tensor]:
     """Call `body(data, key, *settings)`, on this rank's rows if `data` is a DTensor."""
     if not is_sharded(data):
-        if key is not None and is_sharded(key):
-            raise TypeError(f"{call}: key is a DTensor, so {name} must be one too.")
+        if any(other is not None and is_sharded(other) for other in (key, *settings)):
+            raise TypeError(
+                f"{call}: the key or a setting is a DTensor, so {name} must be one too."
+            )
         return body(data, key_for(call, data, key, generator), *settings)
     rows = LocalRows(call, data, batch_dims)
     keys = key_for(call, data, key, generator)
@@ -130,10 +134,6 @@ def vmap_rule(call: str, name: str) -> Callable[..., tuple[Tensor, int]]:
 def may_mark(data: Tensor, check: bool) -> bool:
     """Whether samples may hold marks of bad rows. A CUDA graph marks them even with `check`."""
     return not (check and data.is_cpu)
-
-
-def dtype_name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
 
 
 def define_sampler(

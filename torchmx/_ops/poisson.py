@@ -9,13 +9,13 @@ from torch.compiler import is_compiling
 
 from torchmx._backend import backend_of
 from torchmx._backend.views import Key
+from torchmx._dtypes import dtype_name
 from torchmx._modes import runs_directly
 from torchmx._native.direct import prepare_plain
 from torchmx._ops.checks import check_numeric, check_sample_dtype, place_of, subscript
 from torchmx._ops.draws import (
     define_sampler,
     destination,
-    dtype_name,
     key_for,
     samples_shape,
     with_key,

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from torchmx._state import FORMAT_VERSION
+from torchmx._state import FORMAT_VERSION, checksum_in
 from torchmx.distributed._shards import ShardedStore
 from torchmx.tables import _columns as columns
 from torchmx.tables import _parts
@@ -31,7 +31,7 @@ def save(store: ShardedStore) -> dict[str, Any]:
             counts = [len(pair[0]) * (other == rank % _parts.PARTS) for other in range(ranks)]
             pair = tuple(store.send("state_dict", pair, counts).columns)
         parts = _parts.to_parts(entries.schema, pair, _share(store))
-        own = [[int(number), _parts.checksum(state)] for number, (state,) in parts.items()]
+        own = [[int(number), checksum_in(state)] for number, (state,) in parts.items()]
         sent = torch.tensor(own, dtype=torch.int64, device=entries.slots.device).view(-1, 2)
         for number, value in store.send("state_dict", [sent], None).columns[0].tolist():
             sums[number] = value
@@ -52,7 +52,7 @@ def load(call: str, store: ShardedStore, state: Any) -> Entries:
     else:  # Every rank has the state of a one-process table.
         whole = from_state(call, state, schema) or schema.empty(device)
         rows = torch.arange(len(whole[0]), device=whole[0].device)[store.channel.rank :: ranks]
-        pairs, rounds, digest = [columns.take_pair(whole, rows)], 1, _parts.checksum(state)
+        pairs, rounds, digest = [columns.take_pair(whole, rows)], 1, checksum_in(state)
     own = sum(len(keys) for keys, _ in pairs)
     count = sum(store.meet(f"load_state_dict with checksum {digest:x}", own))
     fresh = ShardedStore()

@@ -5,22 +5,17 @@ has seen the checkpoint. Each is the state of a table, alone in a tuple:
 torch.distributed.checkpoint takes a tuple as one object of any size.
 """
 
-import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from torch import Tensor
 
-from torchmx._state import check_version
+from torchmx._state import check_version, checksum_in
 from torchmx.tables import _columns as columns
 from torchmx.tables._columns import Pair, Schema
 from torchmx.tables._state import from_state, to_state
 
 PARTS = 256
-
-
-def checksum(state: Tensor) -> int:
-    return zlib.crc32(state.cpu().contiguous().numpy().data)
 
 
 def to_parts(schema: Schema, pair: Pair, numbers: Sequence[int]) -> dict[str, tuple[Tensor]]:
@@ -53,7 +48,7 @@ def from_parts(
                 "whose dcp_to_torch_save joins the shares."
             )
         pair = from_state(f"{call}: part {number}", part[0], schema)
-        if pair is None or checksum(part[0]) != sums[number]:
+        if pair is None or checksum_in(part[0]) != sums[number]:
             raise ValueError(
                 f"{call}: part {number} is damaged, or from another save than the rest, as when a "
                 "save over an earlier checkpoint is cut short. Give each save a new folder."

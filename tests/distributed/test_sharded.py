@@ -187,9 +187,19 @@ def test_ranks_in_different_calls_or_tables_are_told_so():
         (first.remove if odd else first.lookup)([1])
     with pytest.raises(ValueError, match="same calls on the same tables"):
         (first if odd else second).clear()
-    with pytest.raises(ValueError, match=r"to torch.int64, and rank 2 in size .* to torch.float64"):
+    with pytest.raises(ValueError, match=r"to torch.int64 .* rank 2 in size .* to torch.float64"):
         ShardedHashTable(torch.int64, torch.float64 if odd else torch.int64, 0).size()
     assert len(first) == len(second) == 100
+
+
+@on_ranks(2)
+def test_new_tables_first_used_in_another_order_are_found_out():
+    if dist.get_rank():
+        ShardedHashTable(torch.int64, torch.int64, 0)  # One that is never used does no harm.
+    tables = [ShardedHashTable(torch.int64, torch.int64, 0) for _ in range(2)]
+    tables[dist.get_rank()].insert([1], [2])
+    with pytest.raises(ValueError, match="same calls on the same tables"):
+        tables[1 - dist.get_rank()].insert([1], [3])
 
 
 @on_ranks(3)

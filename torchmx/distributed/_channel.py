@@ -27,6 +27,10 @@ ERRORS = (ValueError, TypeError, RuntimeError)
 # How many numbers of its own a call can put in a header.
 NUMBERS = 4
 
+# Channels are numbered as they are made. For each set of ranks, the numbers of those that have met.
+_AGES = itertools.count()
+_NAMED: dict[tuple[int, ...], list[int]] = {}
+
 
 class Delivery(NamedTuple):
     columns: list[Any]  # What the ranks sent, joined in rank order.
@@ -46,6 +50,8 @@ class Channel:
         self._process = os.getpid()
         # Rank 0 picks it at the first meeting. It tells this table from others in the group.
         self._name = 0
+        self._age = next(_AGES)
+        self._ranks = tuple(dist.get_process_group_ranks(group or dist.group.WORLD))
 
     def meet(self, what: str, device: torch.device, number: int = 0) -> list[int]:
         """Check that all ranks are doing `what`, and return the number that each gave."""
@@ -114,10 +120,17 @@ class Channel:
         return [torch.cat(pieces[f :: len(fields)]) for f in range(len(fields))]
 
     def _meet(self, what: str, device: torch.device, numbers: list[list[int]]) -> list[list[int]]:
-        text = f"{what} (table {self._name:x})" if self._name else what
-        headers, texts = self._trade_headers(text, 0, device, numbers)
+        # Until it has a name, a table is known by its place among those that do. A plain count
+        # would be upset by a table that one rank made and never used.
+        named = _NAMED.setdefault(self._ranks, [])
+        known_as = f"table {self._name:x}"
+        if not self._name:
+            known_as = f"a new table, made before {sum(age > self._age for age in named)} in use"
+        headers, texts = self._trade_headers(f"{what} ({known_as})", 0, device, numbers)
         if not texts:
-            self._name = self._name or headers[0][3]
+            if not self._name:
+                self._name = headers[0][3]
+                named.append(self._age)
             return [header[-NUMBERS:] for header in headers]
         for rank, (kind, *_) in enumerate(headers):
             if kind:

@@ -56,6 +56,7 @@ cdef extern from "cpu/lanes.h" namespace "tmx" nogil:
     vint at_least(vdouble a, vdouble b)
     vdouble round_down(vdouble x)
     vfloat only(vint lanes, vfloat x)
+    vfloat choose(vint lanes, vfloat a, vfloat b)
     vint to_int(vfloat x)
     vfloat to_float(vint x)
     vint low_words(vdouble a, vdouble b)

@@ -16,10 +16,10 @@ from lanes cimport (LANES, WIDE_LANES, at_least, below, doubles, floats, ints, l
                     load_columns, running_sum, signs, sum_of_lanes, vdouble, vfloat, vint)
 from runtime cimport Arena, Weights, parallel_for, write_tile
 from sampler_jobs cimport MultinomialJob
+from short_rows cimport float_margin
 
 
 cdef extern from "multinomial_rule.h" namespace "tmx" nogil:
-    float float_margin(int64_t categories)
     double double_margin(int64_t categories)
     double to_double(Uniform u)
     bint is_ordinary_total(double total, bint normalized)

@@ -5,12 +5,12 @@ from libc.stdint cimport INT32_MAX, int32_t, int64_t
 from common cimport Ticket
 from heads cimport PADDED_TILE, fill_heads, list_negative
 from lanes cimport LANES, below, bits_of, floats, ints, least_unsigned, load_columns, vfloat, vint
-from logit_row cimport log_probability, store_cut, unmasked
+from logit_row cimport log_probability
 from ordering cimport bits_of_float
 from race cimport Finish, fill_leads, fill_race_heads, finish_of
 from runtime cimport write_tile
 from sampler_jobs cimport CategoricalJob
-from short_logits cimport ShortRows, can_filter_in_lanes, weigh_short_rows
+from short_logits cimport ShortRows, can_filter_in_lanes, store_cuts, weigh_short_rows
 from short_rows cimport are_short, search_draws, short_tile_rows
 
 
@@ -117,6 +117,8 @@ cdef inline int64_t draw_short_rows(
         fill_heads_of_race(job, first * width, count * width, heads)
     for row from 0 <= row < count by LANES:
         weigh_short_rows(rows, first + row)
+        if job.cuts:
+            store_cuts(rows, first + row, min(LANES, count - row))
         if job.replacement:
             draw_in_lanes(
                 rows, first + row, min(LANES, count - row), heads + row * draws,
@@ -125,7 +127,4 @@ cdef inline int64_t draw_short_rows(
         else:
             race_in_lanes(rows, heads + row * width, samples + row * draws)
     write_tile(&job.out, first * draws, count * draws, samples)
-    if job.cuts:
-        for row in range(first, first + count):
-            store_cut(job[0], row, unmasked(job[0]))
     return list_negative(samples, count * draws, pending)

@@ -6,11 +6,11 @@ from libc.math cimport INFINITY, nextafterf
 from libc.stdint cimport int32_t, int64_t
 
 from common cimport fits_float
-from lanes cimport (LANES, WIDE_LANES, at_least, below, floats, greatest, ints, load_columns,
-                    load_floats, load_ints, load_wide, load_widened, low_words, only, store,
-                    vdouble, vfloat, vint)
-from logit_row cimport (Settings, level_of, min_p_floor, nucleus_share, rounded_level, settings_of,
-                        weight_at_level)
+from lanes cimport (LANES, WIDE_LANES, at_least, below, choose, floats, greatest, ints,
+                    load_columns, load_floats, load_ints, load_wide, load_widened, low_words, only,
+                    store, vdouble, vfloat, vint)
+from logit_row cimport (Cut, Settings, level_of, min_p_floor, nucleus_share, rounded_level,
+                        settings_of, store_cut, unmasked, weight_at_level)
 from runtime cimport read_tile
 from sampler_jobs cimport MIN_P, SETTINGS, TOP_K, TOP_P, CategoricalJob
 from short_rows cimport SHORT_CATEGORIES, float_margin
@@ -32,14 +32,14 @@ cdef struct ShortRows:
     const float* narrow
     const double* wide
     double buffer[LANES * SHORT_CATEGORIES + 4]
-    # A category in each vector.
+    # A category in each vector. Filters mask the values that they drop.
     vfloat values[SHORT_CATEGORIES]
     vfloat weights[SHORT_CATEGORIES]
     vint good
 
 
 cdef inline bint suits_filters(const CategoricalJob* job) noexcept nogil:
-    return job.categories <= FILTERED_CATEGORIES and fits_float(job.logits.dtype) and not job.cuts
+    return job.categories <= FILTERED_CATEGORIES and fits_float(job.logits.dtype)
 
 
 cdef inline bint can_filter_in_lanes(const CategoricalJob* job) noexcept nogil:
@@ -124,6 +124,11 @@ cdef inline void weigh_wide(ShortRows* rows) noexcept nogil:
         rows.weights[column] = weight_at_level(load_ints(<int32_t*>(rows.weights + column)))
 
 
+cdef inline void keep(ShortRows* rows, int64_t column, vint kept) noexcept nogil:
+    rows.weights[column] = only(kept, rows.weights[column])
+    rows.values[column] = choose(kept, rows.values[column], floats(-INFINITY))
+
+
 cdef inline void keep_top_k(ShortRows* rows) noexcept nogil:
     cdef int64_t width = rows.job.categories, column, other
     cdef int32_t k[LANES]
@@ -134,13 +139,13 @@ cdef inline void keep_top_k(ShortRows* rows) noexcept nogil:
         larger = ints(0)
         for other in range(width):
             larger = larger - below(rows.values[column], rows.values[other])
-        rows.weights[column] = only(below(larger, load_ints(k)), rows.weights[column])
+        keep(rows, column, below(larger, load_ints(k)))
 
 
 cdef inline void keep_top_p(ShortRows* rows) noexcept nogil:
     cdef int64_t width = rows.job.categories, column, other
     cdef const vfloat* values = rows.values
-    cdef vfloat* weights = rows.weights
+    cdef const vfloat* weights = rows.weights
     cdef vfloat before[FILTERED_CATEGORIES]
     cdef vfloat earlier, later, total = floats(0)
     cdef float shares[LANES]
@@ -161,7 +166,7 @@ cdef inline void keep_top_p(ShortRows* rows) noexcept nogil:
     for column in range(width):
         kept = below(before[column], greatest(low, floats(0.5)))  # The first is always kept.
         rows.good = rows.good & (kept | below(high, before[column]))
-        weights[column] = only(kept, weights[column])
+        keep(rows, column, kept)
 
 
 cdef inline void keep_min_p(ShortRows* rows) noexcept nogil:
@@ -174,7 +179,23 @@ cdef inline void keep_min_p(ShortRows* rows) noexcept nogil:
         if floors[i] < floor:
             floors[i] = nextafterf(floors[i], INFINITY)
     for i in range(rows.job.categories):
-        rows.weights[i] = only(at_least(rows.values[i], load_floats(floors)), rows.weights[i])
+        keep(rows, i, at_least(rows.values[i], load_floats(floors)))
+
+
+cdef inline void store_cuts(const ShortRows* rows, int64_t first, int64_t count) noexcept nogil:
+    """A row's cut is at the last of the lowest values that it keeps."""
+    cdef vfloat edge = floats(INFINITY), last = floats(0)
+    cdef bint filtered = suits_filters(rows.job) and rows.job.may_cut()
+    cdef vint lower
+    cdef Cut cut = unmasked(rows.job[0])
+    cdef int64_t i
+    for i in range(rows.job.categories if filtered else 0):
+        lower = at_least(edge, rows.values[i]) & below(floats(-INFINITY), rows.values[i])
+        edge, last = choose(lower, rows.values[i], edge), choose(lower, floats(i), last)
+    for i in range(count):
+        if filtered:
+            cut.logit, cut.last = edge[i], <int64_t>last[i]
+        store_cut(rows.job[0], first + i, cut)
 
 
 cdef inline void weigh_short_rows(ShortRows* rows, int64_t first) noexcept nogil:

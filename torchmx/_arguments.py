@@ -27,6 +27,11 @@ def require_tensor(call: str, name: str, value: object) -> None:
         raise TypeError(f"{call}: {name} must be a tensor, but is a {type(value).__name__}.")
 
 
+def require_flag(call: str, name: str, value: object) -> None:
+    if value not in (True, False):
+        raise TypeError(f"{call}: {name} must be True or False, but is {value!r}.")
+
+
 def require_tensors(call: str, name: str, data: Tensor, key: Tensor | None) -> None:
     """For a sampler's input and key."""
     if type(data) is not Tensor:  # isinstance is slow on tensors.

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, overload
 import torch
 from torch import Tensor
 
-from torchmx._arguments import Dtype, Shape, as_int, sampler_arguments
+from torchmx._arguments import Dtype, Shape, as_int, require_flag, sampler_arguments
 from torchmx._ops import categorical
 from torchmx._ops.categorical_kernel import CALL, SETTINGS, bad_setting
 
@@ -120,6 +120,7 @@ def sample_categorical(
         (tensor([1, 0]), tensor([0., 0.]))
     """
     shape, dtype = sampler_arguments(CALL, "logits", logits, key, shape, dtype)
+    require_flag(CALL, "replacement", replacement)
     settings = (
         _as_setting("temperature", temperature, 1),
         _as_setting("top_k", top_k, 0),

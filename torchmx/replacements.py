@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from torchmx._arguments import as_count, require_tensors
+from torchmx._arguments import as_count, require_flag, require_tensors
 from torchmx._ops import multinomial as _multinomial
 from torchmx._ops import poisson as _poisson
 from torchmx._ops import race
@@ -47,6 +47,7 @@ def multinomial(
     require_tensors(call, "input", input, key)
     outs = as_outs(call, out, 1)
     draws = as_count(call, "num_samples", num_samples)
+    require_flag(call, "replacement", replacement)
     if replacement or draws == 1:
         try:
             (samples,) = _multinomial.sample(

@@ -53,6 +53,7 @@ TMX_INLINE vint equal(vfloat a, vfloat b) { return a == b; }
 TMX_INLINE vint at_least(vfloat a, vfloat b) { return a >= b; }
 TMX_INLINE vint at_least(vdouble a, vdouble b) { return vint(a >= b); }  // Two lanes each.
 TMX_INLINE vfloat only(vint lanes, vfloat x) { return vfloat(lanes & vint(x)); }
+TMX_INLINE vfloat choose(vint lanes, vfloat a, vfloat b) { return lanes < 0 ? a : b; }
 TMX_INLINE vint shift_right(vint x, int bits) { return vint(vuint(x) >> bits); }
 TMX_INLINE void prefetch(const void* address) { __builtin_prefetch(address); }
 TMX_INLINE void prefetch_far(const void* address) { __builtin_prefetch(address, 0, 1); }

@@ -10,6 +10,7 @@ import torch
 
 import torchmx
 from tests import oracles
+from tests.support import assert_same
 from torchmx import sample_categorical
 from torchmx.random import key, split
 
@@ -131,6 +132,15 @@ def test_short_rows_are_kept_and_drawn_as_they_are_when_padded(width, replacemen
         *(sample_categorical(x, draws, True, **options)[1] for x in (logits, padded)),
         equal_nan=True,
     )
+    plain = sample_categorical(logits, draws, True, **options)[1]
+    recorded = [
+        sample_categorical(x.requires_grad_(), draws, True, **options)[1] for x in (logits, padded)
+    ]
+    assert_same(recorded[0].detach(), plain)
+    for log_probs in recorded:
+        log_probs.sum().backward()
+    good = (samples >= 0).all(-1)
+    torch.testing.assert_close(logits.grad[good], padded.grad[good, :width], atol=1e-3, rtol=2e-2)
 
 
 @pytest.mark.parametrize(

@@ -82,3 +82,13 @@ def test_bad_values_are_named_in_the_callers_words(value, replacement, device):
         torchmx.poisson(values)
     with pytest.raises(ValueError, match="num_samples must be at least 0, but is -1"):
         torchmx.multinomial(values, -1, replacement)
+
+
+def test_a_flag_generator_or_temperature_of_the_wrong_kind_is_named():
+    for draw in (torchmx.multinomial, torchmx.sample_categorical):
+        with pytest.raises(TypeError, match="replacement must be True or False, but is 'False'"):
+            draw(torch.ones(3), 2, replacement="False")
+        with pytest.raises(TypeError, match=r"generator must be a torch\.Generator, but is 3"):
+            draw(torch.ones(3), 2, generator=3)
+    with pytest.raises(ValueError, match="temperature must be finite"):
+        torchmx.sample_categorical(torch.ones(3), temperature=10**400)

@@ -106,3 +106,43 @@ def test_a_row_follows_its_own_key(device):
     weights, keys = torch.rand(4, 333, device=device), split(key(6), 4)
     alone = torchmx.multinomial(weights[2], 9, key=keys[2])
     assert torch.equal(torchmx.multinomial(weights, 9, key=keys)[2], alone)
+
+
+LOWEST = torch.finfo(torch.float32).min
+
+
+@pytest.mark.parametrize(
+    ("logits", "temperature", "last_two"),
+    [
+        ([1, 0, LOWEST, LOWEST], 0.7, [-math.log(2), 0]),
+        ([1, 0, -1e30, -1e30], 1.0, [-math.log(2), 0]),
+        ([0, -10, -20], 1e-38, [0, 0]),
+    ],
+)
+def test_log_probabilities_hold_among_very_low_logits(logits, temperature, last_two, device):
+    logits = torch.tensor(logits, dtype=torch.float32, device=device)
+    options = {"temperature": temperature, "replacement": False}
+    log_probs = sample_categorical(logits, len(logits), True, **options)[1]
+    assert log_probs[-2:].tolist() == pytest.approx(last_two, abs=1e-6)
+
+
+@pytest.mark.parametrize("replacement", [True, False])
+def test_the_lowest_float_masks_as_minus_infinity_does(replacement, device):
+    def gradients(mask):
+        logits = torch.tensor([1, 0, 0.5, mask], device=device, requires_grad=True)
+        temperature = torch.tensor(0.7, requires_grad=True)
+        options = {"temperature": temperature, "replacement": replacement, "key": key(1)}
+        total = sample_categorical(logits, 2, True, **options)[1].sum()
+        return torch.autograd.grad(total, [logits, temperature])
+
+    torch.testing.assert_close(gradients(LOWEST), gradients(-math.inf))
+
+
+def test_the_conditional_gradient_in_the_temperature_is_the_slope():
+    def total(logits, temperature):
+        options = {"temperature": temperature, "replacement": False, "key": key(2)}
+        return sample_categorical(logits, 4, True, **options)[1]
+
+    logits = torch.tensor([[1, 1, 0.5, -2, 1, 0], [0, 3, -math.inf, 1, 2, -900]]).double()
+    temperature = torch.tensor([0.7, 1.5]).double()
+    assert torch.autograd.gradcheck(total, [logits.requires_grad_(), temperature.requires_grad_()])

@@ -22,8 +22,7 @@ from torchmx._ops.checks import (
 from torchmx._ops.draws import samples_shape
 from torchmx._ops.keys import keys_first
 from torchmx._ops.library import batch_first, define_kernel
-from torchmx._ops.race import MAX_CATEGORIES_LOG2
-from torchmx._ops.rows import check_categories, exceeds_categories, row_name, too_few
+from torchmx._ops.rows import LISTED_LOG2, check_categories, exceeds_categories, row_name, too_few
 
 CALL = "sample_categorical"
 
@@ -41,8 +40,9 @@ Drawn = tuple[Tensor, Any, Any]
 
 
 def bad_setting(name: str, place: Sequence[int], value: float) -> ValueError:
+    shown = value if isinstance(value, int) else f"{value:.7g}"
     return ValueError(
-        f"{CALL}: {name} must be {SETTINGS[name][1]}, but {subscript(name, place)} is {value:.7g}."
+        f"{CALL}: {name} must be {SETTINGS[name][1]}, but {subscript(name, place)} is {shown}."
     )
 
 
@@ -51,7 +51,7 @@ def check_logits(logits: Tensor, dtype: torch.dtype, check: bool) -> None:
     if not logits.is_floating_point():
         raise TypeError(f"{CALL}: logits must hold floats, not {logits.dtype}.")
     check_sample_dtype(CALL, dtype, check)
-    check_categories(CALL, "logits", logits, dtype, MAX_CATEGORIES_LOG2)
+    check_categories(CALL, "logits", logits, dtype, LISTED_LOG2)
 
 
 def _check_setting(name: str, setting: Tensor, logits: Tensor) -> None:

@@ -9,6 +9,8 @@ from torchmx._dtypes import widened
 
 # Where nothing is recorded, this many logits are worked at a time, to bound the temporaries.
 CHUNK = 2**17
+# exp(-FAR) is 0 even in float64, so a score any lower would change nothing.
+FAR = 800.0
 
 
 def _by_row(samples: Tensor, batch_dims: int) -> Tensor:
@@ -27,37 +29,47 @@ def chosen_log_probs(probs: Tensor, samples: Tensor, marked: bool) -> Tensor:
     return (log_probs.to(probs.dtype) if widen else log_probs).view_as(samples)
 
 
-def _scores(logits: Tensor, temperature: Tensor | None, cut: Tensor | None) -> Tensor:
-    """The logits over the temperature, up to a constant, and -inf outside the cut."""
-    scores = widened(logits)
+def _dropped(logits: Tensor, cut: Tensor | None) -> Tensor:
     if cut is None:
-        return scores
+        return logits.detach().isneginf()
     edge, last = cut[..., :1], cut[..., 1:]
-    columns = torch.arange(logits.shape[-1], device=logits.device)
-    values = scores.detach().double()
-    dropped = (values < edge) | ((values == edge) & (columns > last))
-    if temperature is not None:
-        # At 0 the cut leaves one category, so any divisor will do.
-        divisor = (
-            temperature.double().masked_fill(temperature == 0, 1).to(scores.dtype).unsqueeze(-1)
-        )
-        divisor = divisor.clamp(min=torch.finfo(scores.dtype).tiny)
-        # An infinite score would make the temperature's gradient NaN.
-        scores = (scores - scores.detach().amax(-1, keepdim=True)).masked_fill(dropped, 0) / divisor
-    return scores.masked_fill(dropped, -torch.inf)
+    values, columns = logits.detach().double(), torch.arange(logits.shape[-1], device=logits.device)
+    return (values < edge) | ((values == edge) & (columns > last))
 
 
-def _conditional(scores: Tensor, indices: Tensor) -> Tensor:
+def _scaled(gaps: Tensor, temperature: Tensor | None) -> Tensor:
+    """Gaps below a larger logit, over the temperature. They stop at -FAR, with no gradient."""
+    if temperature is None:
+        return gaps.masked_fill(~(gaps.detach() > -FAR), -FAR)
+    # At 0 the cut leaves one category, so any divisor will do.
+    divisor = temperature.double().masked_fill(temperature == 0, 1).to(gaps.dtype).unsqueeze(-1)
+    divisor = divisor.clamp(min=torch.finfo(gaps.dtype).tiny)
+    far = ~(gaps.detach() / divisor.detach() > -FAR)
+    return (gaps.masked_fill(far, 0) / divisor).masked_fill(far, -FAR)
+
+
+def _below_top(logits: Tensor, gone: Tensor, temperature: Tensor | None) -> tuple[Tensor, Tensor]:
+    """The largest logit that is not gone, and the scores relative to it."""
+    top = logits.detach().masked_fill(gone, -torch.inf).amax(-1, keepdim=True)
+    return top, _scaled((logits - top).masked_fill(gone, -torch.inf), temperature)
+
+
+def _conditional(
+    logits: Tensor, dropped: Tensor, temperature: Tensor | None, indices: Tensor
+) -> Tensor:
     """Each draw's log-probability among the categories that the earlier draws left."""
-    # A finite floor keeps the gradient finite when nothing is left over.
-    floor = torch.finfo(scores.dtype).min
-    others = scores.clamp(min=floor).scatter(-1, indices, floor)
-    top = others.detach().amax(-1, keepdim=True)
-    rest = (others - top).logsumexp(-1, keepdim=True).double() + top.double()
-    rest = rest.masked_fill(top == floor, torch.finfo(torch.float64).min)
-    chosen = scores.gather(-1, indices).double()
-    left = torch.cat([rest, chosen.flip(-1)], -1).logcumsumexp(-1)[..., 1:].flip(-1)
-    return (chosen - left).to(scores.dtype)
+    top, scores = _below_top(logits, dropped.scatter(-1, indices, True), temperature)
+    undrawn = scores.logsumexp(-1, keepdim=True).double()
+    # A very low logit would absorb what is added to it, so the gaps between them are narrowed.
+    values = torch.cat([top, logits.gather(-1, indices).flip(-1)], -1).double()
+    ordered, order = values.sort(descending=True)
+    steps = _scaled(ordered[..., 1:] - ordered[..., :-1], temperature)
+    levels = torch.cat([torch.zeros_like(undrawn), steps.cumsum(-1)], -1).gather(
+        -1, order.argsort()
+    )
+    chosen = levels[..., 1:]
+    left = torch.cat([levels[..., :1] + undrawn, chosen], -1).logcumsumexp(-1)[..., 1:]
+    return (chosen - left).flip(-1).to(logits.dtype)
 
 
 def filtered_log_probs(
@@ -70,11 +82,13 @@ def filtered_log_probs(
 ) -> Tensor:
     """`cut` is the kernel's, or None if there is no setting at all."""
     flat = _by_row(samples, logits.dim() - 1)
-    scores, indices = _scores(logits, temperature, cut), flat.clamp(min=0) if marked else flat
+    scores, indices = widened(logits), flat.clamp(min=0) if marked else flat
     if replacement:
+        if cut is not None:
+            scores = _below_top(scores, _dropped(logits, cut), temperature)[1]
         chosen = scores.log_softmax(-1).gather(-1, indices)
     else:
-        chosen = _conditional(scores, indices)
+        chosen = _conditional(scores, _dropped(logits, cut), temperature, indices)
     return (chosen.masked_fill(flat < 0, torch.nan) if marked else chosen).reshape(samples.shape)
 
 

@@ -9,16 +9,21 @@ from torchmx._modes import runs_directly
 from torchmx._ops.checks import check_numeric, place_of
 from torchmx._ops.draws import key_for, samples_shape, vmap_rule, with_key
 from torchmx._ops.library import define_kernel
-from torchmx._ops.rows import bad_weights, check_categories, exceeds_categories, row_name, too_few
+from torchmx._ops.rows import (
+    LISTED_LOG2,
+    bad_weights,
+    check_categories,
+    exceeds_categories,
+    row_name,
+    too_few,
+)
 
 CALL = "multinomial"
-# CUDA sums the halves of top-p's masses in 64 bits.
-MAX_CATEGORIES_LOG2 = 32
 
 
 def _allocate(weights: Tensor, key: Tensor, draws: int, check: bool) -> Tensor:
     check_numeric(CALL, "input", weights)
-    check_categories(CALL, "input", weights, torch.int64, MAX_CATEGORIES_LOG2)
+    check_categories(CALL, "input", weights, torch.int64, LISTED_LOG2)
     size = samples_shape(CALL, "input", weights, weights.shape[:-1], key, [draws])
     return weights.new_empty(size, dtype=torch.int64)
 

@@ -9,6 +9,9 @@ from torch import Tensor
 from torchmx._dtypes import LARGEST_EXACT
 from torchmx._ops.checks import subscript
 
+# Filters and races list categories in 32 bits, and CUDA sums the halves of their masses in 64.
+LISTED_LOG2 = 32
+
 
 def check_categories(call: str, name: str, data: Tensor, dtype: torch.dtype, log2: int) -> None:
     shape = data.shape

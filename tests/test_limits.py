@@ -59,6 +59,8 @@ CALLS = {
     "fold_in": lambda n: mx.random.fold_in(KEY, wide(n, torch.int64)),
     "reshape_like": lambda n: mx.reshape_like(wide(n), wide(n)),
     "HashTable, keys": lambda n: mx.HashTable(mx.TensorInitializer(*[wide(n, torch.int64)] * 2), 0),
+    "HashTable, a range": lambda n: mx.TensorInitializer(range(n), range(n)),
+    "num_oov_indices": lambda n: mx.nn.IntegerLookup([1], num_oov_indices=n),
     "lookup": lambda n: static()(wide(n, torch.int64)),
     "MutableHashTable, default_value": lambda n: mx.MutableHashTable(str, torch.float32, wide(n)),
     "insert": lambda n: mutable().insert(*[wide(n, torch.int64)] * 2),

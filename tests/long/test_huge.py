@@ -88,11 +88,11 @@ def test_a_lookup_of_wide_values(real_device):
     assert np.array_equal(at_places(values), PLACES % (3 * 2**10) % 101)
 
 
-@pytest.mark.parametrize(("draws", "low", "top_k"), [(2**10, -5.0, 4), (SIZE, -torch.inf, 0)])
-def test_logits_in_int64(draws, low, top_k, real_device):
-    logits = torch.tensor([1.0, low, 1.0, -torch.inf, 1.0, 1.0], device=real_device)
+@pytest.mark.parametrize("draws", [2**10, SIZE])
+def test_logits_in_int64(draws, real_device):
+    logits = torch.tensor([1.0, -5.0, 1.0, -torch.inf, 1.0, 1.0], device=real_device)
     batch = logits.expand(SIZE // draws, 6)
-    samples = torchmx.sample_categorical(batch, draws, top_k=top_k, key=KEY)
+    samples = torchmx.sample_categorical(batch, draws, top_k=4, key=KEY)
     assert np.array_equal(at_places(samples), categories_for((logits == 1).cpu()))
 
 

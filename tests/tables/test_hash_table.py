@@ -207,3 +207,11 @@ def test_results_carry_no_gradient(device):
 def test_bad_arguments_are_named(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    "keys", [range(9, -9, -4), range(2**62, 0, -(2**61)), range(2**64 - 3, 2**64)]
+)
+def test_a_range_is_the_list_of_its_numbers(keys):
+    table = HashTable(TensorInitializer(keys, range(len(keys))), -1)
+    assert table(list(keys)).tolist() == list(range(len(keys)))

@@ -38,9 +38,9 @@ class LocalRows:
                 continue
             dim, ranks = placement.dim, self.mesh.size(axis)
             chunk = (self.sizes[dim] + ranks - 1) // ranks
-            before = torch.sym_min(chunk * coordinate[axis], self.sizes[dim])
+            before = min(chunk * coordinate[axis], self.sizes[dim])
             self.starts[dim] += before
-            self.sizes[dim] = torch.sym_min(chunk, self.sizes[dim] - before)
+            self.sizes[dim] = min(chunk, self.sizes[dim] - before)
             self.last_sharded = max(self.last_sharded, dim)
             self.placements.append(placement)
 
@@ -103,7 +103,7 @@ class LocalRows:
 def _strides(shape: Sequence[int]) -> tuple[int, ...]:
     strides = [1]
     for size in reversed(shape):
-        strides.insert(0, strides[0] * torch.sym_max(size, 1))
+        strides.insert(0, strides[0] * max(size, 1))
     return tuple(strides[1:])
 
 

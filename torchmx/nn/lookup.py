@@ -19,6 +19,8 @@ from torchmx.tables._structure import is_structured, map_stored
 from torchmx.tables.vocabulary import buckets_of
 
 CPU = torch.device("cpu")
+# The vocabulary lists the OOV token once for each slot.
+MAX_OOV_INDICES = 2**24
 
 
 class _Lookup(nn.Module):
@@ -41,6 +43,8 @@ class _Lookup(nn.Module):
         super().__init__()
         call = self._call = type(self).__name__
         self.num_oov_indices = as_count(call, "num_oov_indices", num_oov_indices)
+        if self.num_oov_indices > MAX_OOV_INDICES:
+            raise ValueError(f"{call}: num_oov_indices is at most 2^24, but is {num_oov_indices}.")
         self.mask_token, self.oov_token, self.invert = mask_token, oov_token, invert
         self._mask = [] if mask_token is None else self._tokens([mask_token])
         self._special = self._mask + self._tokens([oov_token]) * self.num_oov_indices

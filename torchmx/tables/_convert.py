@@ -36,6 +36,9 @@ def as_tensor(call: str, name: str, data: Any, dtype: torch.dtype | None = None)
     if isinstance(data, Tensor):
         check_dense(call, name, data)
         return data.detach()
+    if isinstance(data, range) and data and dtype is not torch.uint64 and _fits(data):
+        # Listing a long range would take hours to run out of memory.
+        return torch.arange(len(data), device="cpu").mul_(data.step).add_(data.start)
     try:
         if hasattr(data, "__array__"):
             # torch takes neither read-only arrays nor negative strides.
@@ -46,6 +49,10 @@ def as_tensor(call: str, name: str, data: Any, dtype: torch.dtype | None = None)
             f"{call}: {name} must be a tensor, or an array or list of numbers that fit one dtype "
             f"({error})."
         ) from error
+
+
+def _fits(numbers: range) -> bool:
+    return max(map(abs, (numbers.start, numbers.stop, numbers.step))) <= 2**62
 
 
 def _from_list(data: Any, dtype: torch.dtype | None) -> Tensor:

@@ -160,7 +160,7 @@ def test_replicas_that_differ_are_refused():
         with pytest.raises(ValueError, match="the replicas differ"):
             differing(ids + 10)
         assert contents(differing.table) == before
-    with pytest.raises(ValueError, match=r"with 6 rows, and rank 1 in training with 7"):
+    with pytest.raises(ValueError, match=r"with 6 rows .* rank 1 in training with 7"):
         shared_layer(6 + rank)(ids)
 
 

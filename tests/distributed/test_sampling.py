@@ -8,6 +8,7 @@ import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.debug import CommDebugMode
+from torch.distributed.tensor.placement_types import _StridedShard
 
 import torchmx
 from tests.distributed.ranks import on_ranks, run
@@ -87,8 +88,12 @@ def test_a_rank_may_have_no_rows():
 
 
 @on_ranks(2)
-def test_sharded_categories_and_partial_sums_are_gathered():
+def test_sharded_categories_strided_shards_and_partial_sums_are_gathered():
     assert_as_unsharded(SAMPLERS["categorical"], Shard(2), silent=False)
+    strided = _StridedShard(0, split_factor=2)
+    rates = DTensor.from_local(torch.rand(4) * 50 + dist.get_rank(), mesh_of(), [strided])
+    expected = sample_poisson(rates.full_tensor(), key=key(1))
+    assert torch.equal(sample_poisson(rates, key=key(1)).full_tensor(), expected)
     halves = DTensor.from_local(torch.full((9,), 20.0), mesh_of(), [Partial()])
     expected = sample_poisson(torch.full((9,), 40.0), key=key(1))
     assert torch.equal(sample_poisson(halves, key=key(1)).full_tensor(), expected)

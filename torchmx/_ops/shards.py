@@ -21,7 +21,7 @@ class LocalRows:
     """
 
     def __init__(self, call: str, like: Any, dims: int) -> None:
-        from torch.distributed.tensor import Replicate, Shard
+        from torch.distributed.tensor import Replicate
 
         if not torch.compiler.is_dynamo_compiling():
             _refuse_hidden_tracing(call)
@@ -33,7 +33,8 @@ class LocalRows:
         self.starts, self.sizes = [0] * dims, list(self.batch)
         self.last_sharded = -1
         for axis, placement in enumerate(like.placements):
-            if type(placement) is not Shard or placement.dim >= dims:
+            # Not by its type, which dynamo in torch 2.11 misreads for a tensor made in the graph.
+            if not placement.is_shard() or placement.dim >= dims:
                 self.placements.append(Replicate())
                 continue
             dim, ranks = placement.dim, self.mesh.size(axis)

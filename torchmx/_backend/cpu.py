@@ -74,8 +74,8 @@ def categorical(job: CategoricalJob, check: bool) -> int | None:
     return bad if check else None
 
 
-def alias(table: Tensor, key: Key, out: Tensor) -> None:
-    _alias.sample(packed(table), key_view(key), view_of(out))
+def alias(table: Tensor, key: Tensor, out: Tensor) -> None:
+    _alias.sample(packed(table), packed(key), view_of(out))
 
 
 def change_table(

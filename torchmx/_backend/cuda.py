@@ -72,8 +72,8 @@ class Cuda:
     def categorical(self, job: CategoricalJob, check: bool) -> int | None:
         return self._queue(self._library.categorical, job.out, check, *job.arguments())
 
-    def alias(self, table: Tensor, key: Key, out: Tensor) -> None:
-        self._queue(self._library.alias, out, False, packed(table), key_view(key), view_of(out))
+    def alias(self, table: Tensor, key: Tensor, out: Tensor) -> None:
+        self._queue(self._library.alias, out, False, packed(table), packed(key), view_of(out))
 
     def change_table(
         self, change: int, slots: Tensor, keys: Tensor, values: Tensor | None, seed: int

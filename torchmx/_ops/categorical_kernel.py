@@ -22,6 +22,7 @@ from torchmx._ops.checks import (
 from torchmx._ops.draws import samples_shape
 from torchmx._ops.keys import keys_first
 from torchmx._ops.library import batch_first, define_kernel
+from torchmx._ops.log_probs import outside_cut
 from torchmx._ops.rows import LISTED_LOG2, check_categories, exceeds_categories, row_name, too_few
 
 CALL = "sample_categorical"
@@ -163,9 +164,8 @@ def _explain(logits: Tensor, settings: Settings, place: tuple[int, ...], draws: 
     if values.isneginf().all():
         return ValueError(f"{CALL}: {row} is fully masked: all {len(values)} are -inf.")
     key = logits.new_zeros(2, dtype=torch.int64)
-    edge, last = draw(values, key, own, (), True, False, True, False)[2].tolist()
-    ties = values[: int(min(last, len(values))) + 1].double() == edge
-    kept = int((values.double() > edge).sum() + ties.sum())
+    cut = draw(values, key, own, (), True, False, True, False)[2]
+    kept = len(values) - int(outside_cut(values, cut).sum())
     return too_few(CALL, draws, row, f"{kept} left after masks and filters")
 
 

@@ -29,7 +29,8 @@ def chosen_log_probs(probs: Tensor, samples: Tensor, marked: bool) -> Tensor:
     return (log_probs.to(probs.dtype) if widen else log_probs).view_as(samples)
 
 
-def _dropped(logits: Tensor, cut: Tensor | None) -> Tensor:
+def outside_cut(logits: Tensor, cut: Tensor | None) -> Tensor:
+    """Which logits are masked or filtered out."""
     if cut is None:
         return logits.detach().isneginf()
     edge, last = cut[..., :1], cut[..., 1:]
@@ -85,10 +86,10 @@ def filtered_log_probs(
     scores, indices = widened(logits), flat.clamp(min=0) if marked else flat
     if replacement:
         if cut is not None:
-            scores = _below_top(scores, _dropped(logits, cut), temperature)[1]
+            scores = _below_top(scores, outside_cut(logits, cut), temperature)[1]
         chosen = scores.log_softmax(-1).gather(-1, indices)
     else:
-        chosen = _conditional(scores, _dropped(logits, cut), temperature, indices)
+        chosen = _conditional(scores, outside_cut(logits, cut), temperature, indices)
     return (chosen.masked_fill(flat < 0, torch.nan) if marked else chosen).reshape(samples.shape)
 
 

@@ -38,6 +38,7 @@ from torchmx.sampling import (
     sample_poisson,
     sample_uniform,
 )
+from torchmx.sets import isin, unique
 from torchmx.shapes import reshape_like, shape_array, size_array
 from torchmx.strings import Strings
 from torchmx.tables import (
@@ -74,6 +75,7 @@ __all__ = [
     "distributed",
     "distributions",
     "index_table_from_file",
+    "isin",
     "multinomial",
     "nn",
     "penalize_",
@@ -106,6 +108,7 @@ __all__ = [
     "shape_array",
     "shape_arrayParam",
     "size_array",
+    "unique",
 ]
 
 

@@ -39,6 +39,12 @@ struct Strided {
       return int64_t(value_of(static_cast<const decltype(type)*>(data)[at]));
     });
   }
+
+  // The same, and quicker for the usual vector of int64.
+  TMX_INLINE int64_t plain_integer_at(int64_t index) const {
+    const bool is_plain = dtype == I64 && dims == 1;
+    return is_plain ? static_cast<const int64_t*>(data)[index * strides[0]] : integer_at(index);
+  }
 };
 
 // A number for every element: a tensor broadcast to the result, or if that has no data a constant.

@@ -101,30 +101,4 @@ TMX_INLINE uint64_t fingerprint(uint64_t magnitude, bool negative) {
   return fingerprint(Span{text + at, int64_t(sizeof text) - at});
 }
 
-// The keys are `strings` if that has offsets, else `integers`. Those not `needed` get 0.
-struct BucketJob {
-  Text strings;
-  Strided integers;
-  const uint8_t* needed;
-  uint64_t buckets;
-  uint64_t* out;
-  int64_t count;
-
-  // False if the key's offsets are damaged.
-  TMX_INLINE bool assign(int64_t i) const {
-    out[i] = 0;
-    if (!needed[i]) return true;
-    if (strings.offsets) {
-      const Span key = strings.at(i);
-      if (key.length < 0) return false;
-      out[i] = fingerprint(key) % buckets;
-    } else {
-      const uint64_t key = integers.integer_at(i);
-      const bool negative = int64_t(key) < 0 && integers.dtype != U64;
-      out[i] = fingerprint(negative ? -key : key, negative) % buckets;
-    }
-    return true;
-  }
-};
-
 }  // namespace tmx

@@ -44,15 +44,21 @@ TMX_INLINE uint64_t folded_product(uint64_t a, uint64_t b) {
   return uint64_t(product) ^ uint64_t(product >> 64);
 }
 
+// A hash whose high bits are the good ones.
+TMX_INLINE uint64_t scrambled(uint64_t tag) {
+  return folded_product(tag, 0x9E3779B97F4A7C15u) * 0xD6E8FEB86659FD93u;
+}
+
+TMX_INLINE int64_t place_among(uint64_t hash, int64_t places) {
+  return int64_t(uint128(hash) * uint64_t(places) >> 64);
+}
+
 struct Table {
   Header* header;
   Bucket* buckets;
   int64_t bucket_count;
 
-  TMX_INLINE int64_t home(uint64_t tag) const {
-    const uint64_t x = folded_product(tag, 0x9E3779B97F4A7C15u) * 0xD6E8FEB86659FD93u;
-    return int64_t(uint128(x) * uint64_t(bucket_count) >> 64);
-  }
+  TMX_INLINE int64_t home(uint64_t tag) const { return place_among(scrambled(tag), bucket_count); }
 
   TMX_INLINE int64_t after(int64_t bucket) const {
     return bucket + 1 == bucket_count ? 0 : bucket + 1;

@@ -26,12 +26,15 @@ struct Span {
   }
 };
 
-// Arrow's layout: string i is the bytes from offset i to offset i + 1.
+// Arrow's layout: string i is the bytes from offset i to offset i + 1. A key of several integers is
+// handled as the string of their bytes as int64. Those have one `width`, and no offsets.
 struct Text {
   const uint8_t* data;
   const void* offsets;
-  int64_t size, count;
+  int64_t width, size, count;
   bool wide;  // Whether the offsets are int64 or int32.
+
+  TMX_INLINE bool is_given() const { return offsets || width; }
 
   // For prefetching. In integers, since `i` may be any payload of a damaged table.
   TMX_INLINE const void* offset_address(uint64_t i) const {
@@ -44,6 +47,7 @@ struct Text {
 
   TMX_INLINE Span at(uint64_t i) const {
     if (i >= uint64_t(count)) return {data, -1};
+    if (width) return {data + i * width, width};
     const int64_t begin = offset(i), end = offset(i + 1);
     if (begin < 0 || begin > end || end > size) return {data, -1};
     return {data + begin, end - begin};
@@ -80,7 +84,7 @@ TMX_INLINE bool same_bytes(Span a, Span b) {
   return difference == 0;
 }
 
-// With no `stored` offsets, identities are not confirmed. Payloads number the stored strings.
+// With no `stored` text, identities are not confirmed. Payloads number the stored strings.
 struct IdentifyJob {
   Table table;
   Text strings, stored;

@@ -63,6 +63,7 @@ VARIANCE = &summary.variance - &summary.largest
 
 BUCKET_WORDS, SLOTS, PAYLOAD_BYTES = sizeof(tables.Bucket) // 8, tables.SLOTS, sizeof(uint64_t)
 REMOVED, HEADER_TAGS, IMPOSTOR = tables.REMOVED, tables.HEADER_TAGS, impostor
+MOST_NUMBERED, MOST_USES = tables.MOST_NUMBERED, tables.MOST_USES
 BUILD, REHASH, INSERT, REMOVE = tables.BUILD, tables.REHASH, tables.INSERT, tables.REMOVE
 
 # The places of the header's words.

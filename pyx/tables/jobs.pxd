@@ -1,7 +1,7 @@
 """The memory and the jobs of tables."""
-from libc.stdint cimport int64_t, uint8_t, uint64_t
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 
-from base.common cimport Strided
+from base.common cimport Samples, Strided
 
 
 cdef extern from "tables/slots.h" namespace "tmx" nogil:
@@ -25,6 +25,9 @@ cdef extern from "tables/slots.h" namespace "tmx" nogil:
         uint64_t layout, seed, size, crowded
         uint64_t present[2]
         uint64_t payload[2]
+
+    uint64_t scrambled(uint64_t tag)
+    int64_t place_among(uint64_t hash, int64_t places)
 
     cppclass Table:
         Header* header
@@ -55,7 +58,7 @@ cdef extern from "tables/slots.h" namespace "tmx" nogil:
         Values rows, fallback, out
 
 
-cdef extern from "tables/fingerprint.h" namespace "tmx" nogil:
+cdef extern from "tables/keys.h" namespace "tmx" nogil:
     ctypedef struct Span:
         const uint8_t* data
         int64_t length
@@ -63,8 +66,9 @@ cdef extern from "tables/fingerprint.h" namespace "tmx" nogil:
     cppclass Text:
         const uint8_t* data
         const void* offsets
-        int64_t size, count
+        int64_t width, size, count
         bint wide
+        bint is_given()
         const void* offset_address(int64_t i)
         Span at(uint64_t i)
 
@@ -73,13 +77,18 @@ cdef extern from "tables/fingerprint.h" namespace "tmx" nogil:
         Text strings, stored
         uint64_t* out
 
-    cppclass BucketJob:
-        Text strings
+    cppclass KeyBatch:
+        Text text
         Strided integers
+        int64_t count
+        uint64_t identity(int64_t i, uint64_t seed)
+        bint are_equal(int64_t i, int64_t j)
+
+    cppclass BucketJob:
+        KeyBatch keys
         const uint8_t* needed
         uint64_t buckets
         uint64_t* out
-        int64_t count
         bint assign(int64_t i)
 
     cppclass CopyJob:
@@ -90,3 +99,52 @@ cdef extern from "tables/fingerprint.h" namespace "tmx" nogil:
         uint8_t* out
         int64_t count
         void copy(int64_t i)
+
+
+cdef extern from "tables/distinct.h" namespace "tmx" nogil:
+    const int64_t MOST_NUMBERED
+
+    cppclass DistinctJob:
+        KeyBatch keys
+        uint64_t seed
+        int64_t ranks
+        int64_t* sizes
+        int64_t* inverse
+        int64_t* index
+        int64_t* counts
+        int64_t owner(uint64_t unseeded_identity)
+
+
+cdef extern from "tables/sums.h" namespace "tmx" nogil:
+    cppclass SumJob:
+        Samples totals
+        const void* values
+        int64_t count, width
+        const int64_t* numbers
+        const int64_t* order
+        const int64_t* ends
+        void add_in_turn(int64_t begin, int64_t end)
+
+
+cdef extern from "tables/embedding.h" namespace "tmx" nogil:
+    const int64_t MOST_USES
+
+    ctypedef struct Usage:
+        uint32_t step, uses
+
+    ctypedef struct Totals:
+        uint64_t calls, shared
+
+    cppclass RowsJob:
+        Table table
+        KeyBatch ids
+        Strided identities
+        Values rows
+        int64_t own_rows, buckets
+        int64_t* out
+        Usage* usage
+        Totals* totals
+        const int64_t* times
+        uint32_t step
+        int64_t row_of(int64_t i, uint64_t payload)
+        int64_t times_of(int64_t i)

@@ -51,13 +51,13 @@ cdef int64_t identify_tile(const IdentifyJob* job, int64_t start, int64_t n) noe
         longs += spans[i].length >= 8
     for i in range(longs):
         out[places[i]] = hashes[i] = long_identity(spans[places[i]], seed)
-    if stored.offsets == NULL:
+    if not stored.is_given():
         return ALL_GOOD
 
     i = probe_tile(&job.table, hashes, longs, rows, NO_ROW, False)
     if i >= 0:
         return start + places[i]
-    for i in range(longs):
+    for i in range(0 if stored.width else longs):
         prefetch(stored.offset_address(rows[i]))
     for i in range(longs):
         matches[i] = stored.at(rows[i])
@@ -101,7 +101,7 @@ cdef const char* assign_buckets(const void* job, const Launch* launch) noexcept 
     """It reports the first string with damaged offsets."""
     cdef Assign run
     run.job, run.first_damaged = (<BucketJob*>job)[0], ALL_GOOD
-    parallel_for(run.job.count, GRAIN, assign_range, &run)
+    parallel_for(run.job.keys.count, GRAIN, assign_range, &run)
     return deliver(run.first_damaged, launch)
 
 

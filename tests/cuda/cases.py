@@ -7,6 +7,7 @@ import contextlib
 import functools
 import math
 import sys
+import warnings
 
 import torch
 
@@ -16,6 +17,7 @@ from tests.oracles import pack_bitmask
 from tests.support import assert_same
 from torchmx import HashTable, TensorInitializer, sample_multinomial, sample_poisson
 from torchmx._check.calls import KERNELS
+from torchmx._ops.tables import sets
 from torchmx.random import fold_in, key, split
 
 
@@ -169,6 +171,36 @@ def mutable(size, value_shape, device):
     return changing(ids), changing.size(), *changing.export()
 
 
+def distinct(size, kinds, device):
+    ids = (uniform(size, 2) * kinds).long().to(device)
+    asked = {"return_index": True, "return_inverse": True, "return_counts": True}
+    routed = sets.distinct(ids, None, True, ranks=7)
+    return (
+        *torchmx.unique(ids, **asked),
+        *torchmx.unique(ids, dim=0, **asked),
+        torch.tensor(routed.sizes),
+        routed.firsts[routed.inverse],
+    )
+
+
+def sums(size, dtype, device):
+    table = torchmx.MutableHashTable(torch.int64, dtype, [1, 2, 3], key_shape=(2,), device=device)
+    ids = (uniform(size, 2) ** 4 * 9).long().to(device)
+    table.add(ids, uniform(size, 3).to(device, dtype))
+    return table.export()
+
+
+def embedding(size, key_shape, device):
+    options = {"num_oov_buckets": 9, "min_count": 2, "key_shape": key_shape, "padding_id": 1}
+    layer = torchmx.nn.HashEmbedding(size // 9, 1, device=device, **options)
+    ids = (uniform(3, size, *key_shape) ** 3 * size).long().to(device)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Its rows run out.
+        for batch in (*ids, ids[0, :1]):
+            layer(batch)
+    return layer.rows(ids), layer.table.state_dict()["_extra_state"]
+
+
 def strings(size, device):
     words = [f"{i}".rjust(i % 150, "é") for i in range(size)]
     names = HashTable(TensorInitializer(words[::2], words[1::2]), "?").to(device)(words)
@@ -309,6 +341,9 @@ CASES = {
         log_probs: [(300, 18), (5, 3001)],
         alias: [(1, 1), (1000, 9001)],
         mutable: [(1, ()), (9001, ()), (1500, (3,))],
+        distinct: [(1, 1), (2051, 3), (9001, 5000)],
+        sums: [(1, torch.double), (900, torch.half), (900, torch.float)],
+        embedding: [(9, ()), (3001, ()), (700, (2,))],
         strings: [(2,), (1200,)],
         table: [
             (0, (), torch.int64), (1, (), torch.int64), (9001, (), torch.int16),

@@ -92,6 +92,7 @@ def f64(value):
         ("mul.wide.s32 d, a, b", (-3, 2**31 - 1), -3 * (2**31 - 1)),
         ("shl.b32 d, a, b", (1, 32), 0),
         ("clz.b64 d, a", (0,), 64),
+        ("popc.b32 d, a", (0x80000007,), 4),
         ("brev.b32 d, a", (0x80000006,), 0x60000001),
         ("bfind.shiftamt.u32 d, a", (0x00100001,), 11),
         ("bfind.shiftamt.u32 d, a", (0,), 0xFFFFFFFF),
@@ -156,6 +157,12 @@ def test_lanes_that_leave_a_loop_at_different_times_meet_again_for_a_shuffle():
 def test_a_vote_is_among_the_lanes_of_one_warp():
     body = "setp.eq.u32 p, %tid.x, 40; vote.sync.any.pred p, p, -1; selp.u32 d, 1, 0, p"
     assert run(body, threads=96) == [0] * 32 + [1] * 32 + [0] * 32
+
+
+def test_a_ballot_and_a_match_give_sets_of_lanes():
+    assert run("setp.lt.u32 p, %tid.x, 5; vote.sync.ballot.b32 d, p, -1") == [0b11111] * 32
+    body = "cvt.u64.u32 a, %tid.x; shl.b64 a, a, 63; match.any.sync.b64 d, a, -1"
+    assert run(body) == [0x55555555, 0xAAAAAAAA] * 16
 
 
 def test_shared_atomics_of_two_warps_all_count():

@@ -123,13 +123,13 @@ def shared_layer(rows=6):
 
 
 @on_ranks(3)
-def test_ids_are_admitted_in_rank_order_and_known_ones_are_not_sent():
+def test_ids_are_admitted_in_rank_order_and_each_is_sent_once():
     rank, layer = dist.get_rank(), shared_layer()
     for batches in ([[9, 8, 9], [], [7, 8]], [[7], [5, 4, 5], [4, 3, 2, 1]]):
         layer(torch.tensor(batches[rank], dtype=torch.int64))
         with bytes_sent() as sizes:
             layer(torch.tensor(batches[rank] * 100, dtype=torch.int64))
-        assert sizes == [2 * 72]
+        assert sizes == [2 * 72, 2 * 16 * len(set(batches[rank])), 2 * 72]
     assert contents(layer.table) == {9: 0, 8: 1, 7: 2, 5: 3, 4: 4, 3: 5}
 
 
@@ -216,14 +216,15 @@ def test_one_rank_alone_can_copy_evaluate_and_export_the_layer():
 
 
 @pytest.mark.slow
-def test_the_recommender_gives_the_same_errors_alone_and_under_torchrun():
+def test_the_recommender_beats_the_modulo_each_day_alone_and_under_torchrun(tmp_path):
     example = ROOT / "docs" / "examples" / "recommender.py"
     alone, together = (
-        [float(x) for x in re.findall(r"error ([\d.]+)", launch(example))]
-        for launch in (run_python, run_on_two_ranks)
+        torch.tensor([list(map(float, x.split())) for x in re.findall("by day:(.*)", printed)])
+        for printed in (run(example, cwd=tmp_path) for run in (run_python, run_on_two_ranks))
     )
-    assert alone[0] < 0.2 < 0.5 < alone[1]
-    assert together == pytest.approx(alone, abs=0.01)
+    assert alone.shape == (2, 10) and (alone[0] > alone[1] + 0.02).all()
+    torch.testing.assert_close(together, alone, atol=0.015, rtol=0)
+    assert (tmp_path / "build" / "recommender.png").exists()
 
 
 def warnings_on_any_rank(*calls):

@@ -18,7 +18,7 @@ from tests.distributed.ranks import on_ranks
 from tests.distributed.support import bytes_sent, contents, from_all, place
 from tests.support import FLOATS, SIGNED, UNSIGNED, assert_same
 from tests.tables.marks import slow_except
-from torchmx import HashTable, Strings
+from torchmx import HashTable, MutableHashTable, Strings
 from torchmx.distributed import ShardedHashTable
 from torchmx.tables._saving import sharded_state
 
@@ -317,3 +317,24 @@ def test_bad_input_to_a_compiled_call_raises_on_all():
         with pytest.raises(error, match=r"the table's keys are torch\.int32"):
             insert(torch.tensor([bad if dist.get_rank() else 1]))
     assert len(table) == 0
+
+
+@on_ranks(1, 3)
+def test_add_counts_the_pairs_of_all_ranks_in_rank_order():
+    rank, ranks = place()
+    table = ShardedHashTable(torch.int32, torch.float32, [0.5, 0], key_shape=(2,))
+    alone = MutableHashTable(torch.int32, torch.float32, [0.5, 0], key_shape=(2,))
+    generator = torch.Generator().manual_seed(0)
+    for sizes in ([300, 0, 200], [0, 0, 0], [1, 90, 5]):
+        keys = [torch.randint(5, (size, 2), generator=generator) for size in sizes[:ranks]]
+        values = [torch.randn(x.shape, generator=generator) for x in keys]
+        table.add(keys[rank], values[rank]), alone.add(torch.cat(keys), torch.cat(values))
+        table.remove(keys[rank][:1]), alone.remove(torch.cat([x[:1] for x in keys]))
+        table.insert([[9, 9]], 1), alone.insert([[9, 9]], 1)
+        assert_same(table(keys[rank]), alone(keys[rank]))
+        assert_same(table.export(), alone.export())
+    with pytest.raises(ValueError, match="must have length 2"):
+        table.add([[1, 2, 3]] if rank == 0 else [], 1)
+    again = ShardedHashTable(torch.int32, torch.float32, [0, 0], key_shape=(2,))
+    again.load_state_dict(table.state_dict())
+    assert_same(again.export(), alone.export())

@@ -50,9 +50,31 @@ def change_and_read(mutable, ids):
     mutable.clear()
     mutable.reserve(4)
     mutable.insert(ids, ids * 3)
+    mutable.add(ids[:, :2] + 1, 5)
     before = mutable(ids + 1, ids)
     mutable.remove(ids[0])
     return before, mutable(ids), mutable.contains(ids), mutable.size()
+
+
+def pairs_of(ids):
+    return torch.stack([ids, ids % 3], -1)
+
+
+def count_pairs(pair_counts, ids):
+    pair_counts.clear()
+    pair_counts.add(pairs_of(ids), 0.1)
+    pair_counts.remove(pairs_of(ids[0]))
+    return pair_counts(pairs_of(ids)), pair_counts.contains(pairs_of(ids + 1))
+
+
+def number_ids(mutable, ids):
+    mutable.clear()
+    ops.hash_table_admit(mutable._handle, ids, 9)
+    return mutable(ids)
+
+
+def distinct_ids(ids):
+    return *mx.unique(ids, return_inverse=True, return_counts=True), mx.unique(ids % 2, dim=1)
 
 
 def take_turns(labels, embedding, ids):
@@ -246,6 +268,13 @@ CASES = {
     "order": Case(take_turns, without=[*MUTABLE, "meta"]),
     "mutable_names": Case(lambda labels, ids: as_pair(labels(ids)), without=[*MUTABLE, "meta"]),
     "hash_embedding": Case(lambda embedding, ids: embedding(ids), without=MUTABLE),
+    "hash_embedding_bag": Case(lambda bag, ids: bag(pairs_of(ids)), without=MUTABLE),
+    "admit": Case(number_ids, without=[*MUTABLE, "threads"]),
+    "pairs": Case(lambda pair_vocabulary, ids: pair_vocabulary(pairs_of(ids))),
+    "mutable_pairs": Case(count_pairs, without=[*MUTABLE, "threads"]),
+    "unique": Case(distinct_ids, without=["vmap", "meta"]),
+    "isin": Case(lambda ids: mx.isin(ids, ids[0] + 1)),
+    "isin_strings": Case(lambda ids: mx.isin(digits_of(ids), digits_of(ids[0])), without=["vmap"]),
 }
 
 
@@ -254,6 +283,14 @@ def numbered_embedding():
     layer = mx.nn.HashEmbedding(5, 1, num_oov_buckets=3).requires_grad_(False)
     layer.weight.copy_(torch.arange(8.0)[:, None])
     layer(EVEN[:5])
+    return layer
+
+
+def numbered_bag():
+    options = {"num_oov_buckets": 3, "key_shape": (2,), "padding_id": (3, 0), "mode": "sum"}
+    layer = mx.nn.HashEmbeddingBag(5, 1, **options).requires_grad_(False)
+    layer.weight.copy_(torch.arange(8.0)[:, None])
+    layer(pairs_of(EVEN[None, :5]))
     return layer
 
 
@@ -271,6 +308,11 @@ MODULES = {
     "mutable": lambda: mx.MutableHashTable(torch.int64, torch.int64, -1),
     "labels": lambda: mx.MutableHashTable(torch.int64, str, "none"),
     "embedding": numbered_embedding,
+    "bag": numbered_bag,
+    "pair_vocabulary": lambda: mx.VocabularyTable(
+        mx.TensorInitializer(pairs_of(EVEN), EVEN // 2, key_shape=(2,)), 5
+    ),
+    "pair_counts": lambda: mx.MutableHashTable(torch.int32, torch.float32, 0, key_shape=(2,)),
 }
 
 

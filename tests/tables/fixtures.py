@@ -15,6 +15,7 @@ import torchmx as mx
 WORDS = ["naïve", "a rather long token", ""]
 INPUTS = (mx.Strings([*WORDS, "other"]), torch.tensor([2**40, 5, -1]))
 OUTPUTS = [[0, 1, 2, 3], [1, 2, 0], [[0, 0], [1.5, 2.5], [0, 0]]]
+FRESH_VECTOR = 0.00762447202578187  # That of row 2, evicted after step 4.
 
 
 def model(filled=True):
@@ -58,11 +59,44 @@ class Program(nn.Module):
         return self.vocabulary(words), self.integers(ids), self.vectors(ids)
 
 
+def with_history(filled=True):
+    """What format-2/history.pt holds, as a state and as a pickle."""
+    parts = nn.ModuleDict(
+        {
+            "words": mx.nn.HashEmbeddingBag(3, 1, key_dtype=str, min_count=2, padding_id=""),
+            "pairs": mx.nn.HashEmbedding(2, 1, key_shape=(2,), min_count=2),
+            "voxels": mx.MutableHashTable(torch.int32, torch.int64, 0, key_shape=(3,)),
+        }
+    )
+    if filled:
+        optimizer = torch.optim.SGD(parts.parameters(), 0)
+        parts.words.auto_evict(optimizer, free=0.3)
+        for words in (["old", "old"], [*WORDS, *WORDS], [WORDS[0], "waits"]):
+            parts.words([words])
+            optimizer.step()
+        parts.pairs([[1, 2], [2, 1], [1, 2]])
+        parts.voxels.add([[1, -2, 3]] * 2, 5)
+    return parts
+
+
+def check_history(parts):
+    assert parts.words.stats() == {"rows_in_use": 2, "admitted": 3, "evicted": 1, "oov": 1}
+    optimizer = torch.optim.SGD(parts.parameters(), 0)
+    parts.words.auto_evict(optimizer, free=0.3)
+    parts.words([["waits"]]), parts.pairs([[2, 1]]), optimizer.step()
+    assert parts.words.rows([*WORDS, "waits"]).tolist() == [1, 3, -1, 0]
+    assert parts.words.weight[2].item() == FRESH_VECTOR
+    assert parts.pairs.rows([[1, 2], [2, 1]]).tolist() == [0, 1]
+    assert parts.voxels([[1, -2, 3], [3, -2, 1]]).tolist() == [10, 0]
+
+
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     folder.mkdir()
     torch.save(model().state_dict(), folder / "state.pt")
     (folder / "model.pickle").write_bytes(pickle.dumps(model()))
+    history = {"state": with_history().state_dict(), "pickle": pickle.dumps(with_history())}
+    torch.save(history, folder / "history.pt")
     sampler = mx.AliasSampler([1, 0, 3, 4])
     torch.save(sampler.state_dict(), folder / "alias-state.pt")
     (folder / "alias.pickle").write_bytes(pickle.dumps(sampler))

@@ -15,6 +15,8 @@ import torchmx as mx
 from tests.tables.marks import slow_except
 from torchmx.tables._storage import store as _store
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*rows are taken")
+
 PACKAGE = str(Path(mx.__file__).parent)
 KINDS = {
     "numbers": (torch.int64, torch.int64, -1, lambda n: n, lambda n: n),
@@ -149,7 +151,33 @@ def admit(layer):
     layer(torch.tensor([9, 6, 8, 9]))
 
 
+def evicting():
+    """Full, with a waiting id and Adam's state."""
+    layer = mx.nn.HashEmbedding(4, 1, min_count=2, key_dtype=str)
+    layer.weight.data.fill_(1)
+    layer.optimizer = torch.optim.Adam(layer.parameters(), lr=0)
+    layer(list("aabbbccz")).sum().backward()
+    layer.optimizer.step()
+    layer.auto_evict(layer.optimizer, free=0.5)
+    (layer.end_step,) = layer.optimizer._optimizer_step_post_hooks.values()
+    return layer
+
+
+def look_at_evicting(layer):
+    moments = layer.optimizer.state[layer.weight]["exp_avg"].tolist()
+    held = [x.tolist() for x in layer.state_dict().values()], moments, layer.num_embeddings
+    layer.end_step()
+    layer(list("uuvvwwxxyy"))
+    assert sorted(contents(layer.table).values()) == list(range(layer.num_embeddings))
+    return held
+
+
 LAYER_CHANGES = {
+    "count and admit": lambda: (evicting, lambda x: x(list("zaq")), look_at_evicting),
+    "count": lambda: (evicting, lambda x: x(list("aq")), look_at_evicting),
+    "evict": lambda: (evicting, lambda x: x.evict(["b"], x.optimizer), look_at_evicting),
+    "end a step": lambda: (evicting, lambda x: x.end_step(), look_at_evicting),
+    "resize": lambda: (evicting, lambda x: x.resize(6, x.optimizer), look_at_evicting),
     "admit": lambda: (embedding, admit, look_at_embedding),
     "admit to a free row": lambda: (with_a_free_row, admit, look_at_embedding),
     "load an embedding": lambda: (embedding, loading(embedding([8], 1)), look_at_embedding),
@@ -262,7 +290,7 @@ def test_a_fork_while_another_thread_is_at_any_line(name):
     places = []
 
     def pause(place):
-        if Path(place[0]).name in ("store.py", "sharing.py", "_rows.py") and place[2] == 1:
+        if Path(place[0]).name in ("store.py", "sharing.py", "admission.py") and place[2] == 1:
             places.append(place)
             paused.release()
             resumed.acquire()

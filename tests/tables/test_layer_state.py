@@ -121,6 +121,7 @@ def test_ids_can_be_carried_to_a_larger_layer_by_hand():
 
 
 def test_no_two_ids_share_a_row_whatever_is_done_to_the_table():
+    warnings.filterwarnings("ignore", ".*rows are taken")
     choice, layer, expected = random.Random(0), HashEmbedding(12, 1), {}
     for _ in range(300):
         ids = [choice.randrange(30) for _ in range(choice.choice([1, 4]))]

@@ -197,7 +197,7 @@ def test_one_tables_export_spreads_evenly_in_another():
 @pytest.mark.parametrize(
     ("keys", "values", "error", "message"),
     [
-        ([5, 6], [[1, 2]], ValueError, r"values must have shape \(2, 2\), not \(1, 2\)"),
+        ([5, 6], [[1, 2]], ValueError, r"values must have shape \(2, 2\), or .* \(1, 2\)"),
         ([5, 2**31], [[1, 2]] * 2, ValueError, r"torch.int32, but keys\[1\] is 2147483648"),
         ([5], [[1, 2**63]], ValueError, "cannot hold values 9223372036854775808"),
         ([5], [[1, 2.5]], ValueError, "cannot hold values 2.5"),

@@ -25,10 +25,10 @@ def mutable(key_dtype=torch.int64):
     return table
 
 
-def embedding():
-    layer = HashEmbedding(40, 1).requires_grad_(False)
-    layer.weight.copy_(torch.arange(41.0)[:, None])
-    layer(torch.tensor([4, 2]))
+def embedding(ids=(4, 2, 2), **options):
+    layer = HashEmbedding(40, 1, **options).requires_grad_(False)
+    layer.weight.copy_(torch.arange(len(layer.weight))[:, None])
+    layer(list(ids))
     return layer
 
 
@@ -47,6 +47,11 @@ MODULES = {
     "inverse lookup": (lambda: StringLookup(WORDS, invert=True), False),
     "embedding": (embedding, False),
     "embedding in eval mode": (lambda: embedding().eval(), False),
+    "word embedding": (lambda: embedding(WORDS, key_dtype=str, min_count=2, padding_id="w1"), True),
+    "word embedding in eval mode": (
+        lambda: embedding(WORDS, key_dtype=str, num_oov_buckets=5, padding_id="w1").eval(),
+        True,
+    ),
 }
 
 
@@ -64,6 +69,7 @@ IN_A_GRAPH = {
     "__len__": lambda x, keys: torch.full((), len(x)),
     "vocabulary_size": lambda x, keys: torch.full((), x.vocabulary_size()),
     "insert": lambda x, keys: (x.insert(keys, numbers_for(keys) + len(x)), x(keys), x.size())[1:],
+    "add": lambda x, keys: (x(keys), x.add(keys, numbers_for(keys)), x.add(keys, 1), x(keys))[::3],
     "remove": lambda x, keys: (x(keys), x.remove(keys), x(keys), torch.full((), len(x)))[2:],
     "reserve": lambda x, keys: (x.reserve(50), x(keys))[1],
     "clear": lambda x, keys: (x.size(), x.clear(), x.size())[::2],
@@ -80,12 +86,16 @@ OTHERS = {
     "get_vocabulary": lambda x, keys: x.get_vocabulary(),
     "adapt": lambda x, keys: (x.adapt([keys, x.get_vocabulary()]), x.get_vocabulary())[1],
     "set_vocabulary": lambda x, keys: (x.set_vocabulary(x.get_vocabulary()), x(keys))[1],
+    "evict": lambda x, keys: (x.rows(keys), x.evict(keys), x.rows(keys), x.weight)[2:],
+    "resize": lambda x, keys: (x.resize(x.num_embeddings + 1), x(keys))[1],
+    "stats": lambda x, keys: (x(keys), x.stats()),
     "state_dict": lambda x, keys: (x(keys), dict(x.state_dict())),
     "load_state_dict": lambda x, keys: (x.load_state_dict(x.state_dict()), x(keys))[1],
     "extra_repr": lambda x, keys: (x(keys), x.extra_repr()),
 }
 # Plain attributes, other spellings, and what torch's own members call.
 UNTRACED = {"initializer", "handle", "process_group", "from_pretrained", "checkDataTypes"}
+UNTRACED |= {"key_shape", "min_count", "padding_id", "auto_evict"}
 UNTRACED |= {"keysDataType", "valuesDataType", "defaultValue", "sharedName", "useNodeNameSharing"}
 
 

@@ -97,7 +97,7 @@ def test_a_checkpoint_brings_its_vocabulary_to_a_table_of_any_size_or_order(keys
         ([1, 2], "must be a dense vector"),
         ({"keys": torch.tensor([1.0, 2.0])}, "the state maps torch.float32 to torch.int64"),
         ({"keys": torch.tensor([1, 1])}, "the key 1 is given two values"),
-        ({"keys": torch.tensor(1)}, r"they have \(\) and \(2,\)"),
+        ({"keys": torch.tensor(1)}, r"keys must have shape \(n,\).* they have \(\)"),
         ({"values": torch.arange(3)}, r"they have \(2,\) and \(3,\)"),
         ({"values": torch.ones(2, 2).long()}, r"they have \(2,\) and \(2, 2\)"),
         ({"initialized": torch.tensor(False)}, "initialized is False, and there are 2 keys"),
@@ -208,6 +208,14 @@ def test_a_stored_pickle_still_loads(folder):
 def test_a_stored_program_still_runs(folder):
     program = torch.export.load(DATA / folder / "program.pt2").module()
     assert [result.tolist() for result in program(*fixtures.INPUTS)] == fixtures.OUTPUTS
+
+
+def test_stored_embeddings_go_on_where_they_stopped(device):
+    stored = torch.load(DATA / "format-2" / "history.pt", weights_only=True)
+    model = fixtures.with_history(filled=False).to(device)
+    model.load_state_dict(stored["state"])
+    fixtures.check_history(model)
+    fixtures.check_history(pickle.loads(stored["pickle"]))
 
 
 def test_a_model_on_the_meta_device_takes_a_state_by_assignment():

@@ -16,7 +16,7 @@ from torchmx._core.dtypes import FLOATS, dtype_name
 from torchmx._ops import elementwise
 from torchmx.random import fold_in, key, split
 
-Results = Iterator[tuple[str, Tensor] | tuple[str, Tensor, Tensor]]
+Results = Iterator[tuple[Any, ...]]  # A name, and then tensors.
 SEED = 2024
 
 
@@ -268,11 +268,33 @@ def fingerprints(device: torch.device) -> Results:
         yield f"buckets of {name}", table.to(device)(tokens)
 
 
+def unique(device: torch.device) -> Results:
+    for count in (3000, 60000):
+        ids = scattered_ids(count).to(device)
+        ids = torch.cat([ids[::3], ids])
+        yield f"{count} distinct ids", *torchmx.unique(ids, return_inverse=True, return_counts=True)
+
+
+def table_sums(device: torch.device) -> Results:
+    table = torchmx.MutableHashTable(torch.int64, torch.float32, 0, device=device, key_shape=(2,))
+    table.add((ramp(3001, 2) * 9).long().to(device), ramp(3001).to(device))
+    yield "sums for pairs", *table.export()
+
+
+def embedding_rows(device: torch.device) -> Results:
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        layer = torchmx.nn.HashEmbedding(2000, 1, num_oov_buckets=7, min_count=2, device=device)
+    ids = scattered_ids(3000).to(device)
+    layer(torch.cat([ids[::3], ids]))
+    yield "rows of ids", layer.rows(ids), torch.tensor(list(layer.stats().values()))
+
+
 KERNELS: dict[str, Callable[[torch.device], Results]] = {
     function.__name__: function
     for function in (
         *(keys, poisson, continuous, gammas, counts, count_models, slopes),
         *(multinomial, categorical, without_replacement, alias),
         *(filters, log_probs, table_lookup, table_change, strings, fingerprints),
+        *(unique, table_sums, embedding_rows),
     )
 }

@@ -60,6 +60,12 @@ _HAS_FORWARD_LEVEL = _has("torch.autograd.forward_ad:_current_level")
 # behind it is right.
 _HAS_EXPORT_FLAG = _has("torch.compiler:_is_exporting_flag")
 _tracing_context = _find("torch._guards:TracingContext.try_get", lambda: None)
+_backward_task = _find("torch._C:_current_graph_task_id", lambda: -1)
+
+
+def in_backward() -> bool:
+    """Where a module is called only if activation checkpointing repeats its forward pass."""
+    return bool(_backward_task() != -1)
 
 
 def in_forward_mode() -> bool:
@@ -130,6 +136,10 @@ def ragged_dim(tensor: Any) -> int:
     if hasattr(tensor, "_ragged_idx"):
         return int(tensor._ragged_idx)
     return next(dim for dim, size in enumerate(tensor.shape) if not isinstance(size, int))
+
+
+def is_managed_by_fsdp(module: torch.nn.Module) -> bool:
+    return "_is_fsdp_managed_module" in vars(module)
 
 
 # Telling the compiler about our objects. Its own functions for this take seconds to import.

@@ -93,14 +93,47 @@ def look_up(
 def identify(
     slots: Tensor,
     data: Tensor,
-    offsets: Tensor,
+    offsets: Tensor | None,
     stored_data: Tensor | None,
     stored_offsets: Tensor | None,
     out: Tensor,
 ) -> int | None: ...
 def assign_buckets(
-    keys: Tensor, offsets: Tensor | None, needed: Tensor, buckets: int, out: Tensor
+    keys: Tensor, offsets: Tensor | None, tuples: bool, needed: Tensor, buckets: int, out: Tensor
 ) -> int | None: ...
 def copy_strings(
     source: Tensor, default: Tensor, starts: Tensor, offsets: Tensor, out: Tensor
 ) -> None: ...
+def add_rows(
+    totals: Tensor, values: Tensor, numbers: Tensor, order: Tensor | None, ends: Tensor | None
+) -> None: ...
+
+# The index is that of a key which shares its identity with another.
+def distinct(
+    keys: Tensor,
+    offsets: Tensor | None,
+    tuples: bool,
+    seed: int,
+    sizes: Tensor,
+    inverse: Tensor,
+    index: Tensor,
+    counts: Tensor | None,
+) -> int | None: ...
+
+# The index is that of the first unknown id, if it `stops_at_unknown`.
+def find_rows(
+    slots: Tensor,
+    rows: Tensor | None,
+    ids: Tensor,
+    offsets: Tensor | None,
+    tuples: bool,
+    identities: Tensor,
+    own_rows: int,
+    buckets: int,
+    out: Tensor,
+    totals: Tensor | None = None,
+    usage: Tensor | None = None,
+    times: Tensor | None = None,
+    step: int = 0,
+    stops_at_unknown: bool = False,
+) -> int | None: ...

@@ -30,6 +30,13 @@ def replicated_beside(tensor: Tensor, other: Any) -> Tensor:
     return DTensor.from_local(tensor, other.device_mesh)
 
 
+def own_chunk(size: int, ranks: int, rank: int) -> tuple[int, int]:
+    """Where a rank's part of a sharded dimension starts, and its length."""
+    chunk = (size + ranks - 1) // ranks
+    before = min(chunk * rank, size)
+    return before, min(chunk, size - before)
+
+
 class LocalRows:
     """This rank's part of a batch: the first `dims` dimensions of the DTensor `like`.
 
@@ -54,10 +61,8 @@ class LocalRows:
                 self.placements.append(Replicate())
                 continue
             dim, ranks = placement.dim, self.mesh.size(axis)
-            chunk = (self.sizes[dim] + ranks - 1) // ranks
-            before = min(chunk * coordinate[axis], self.sizes[dim])
+            before, self.sizes[dim] = own_chunk(self.sizes[dim], ranks, coordinate[axis])
             self.starts[dim] += before
-            self.sizes[dim] = min(chunk, self.sizes[dim] - before)
             self.last_sharded = max(self.last_sharded, dim)
             self.placements.append(placement)
 

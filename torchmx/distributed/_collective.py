@@ -48,10 +48,14 @@ class CollectiveTable(MutableHashTable):
     _store: CollectiveStore
 
     def _together(self, call: Callable[..., Any], *arguments: Any) -> Any:
-        if self._store.channel is None:
+        if self._store.channel is None or torch.compiler.is_compiling():
+            return self._in_turn(call, *arguments)
+        return self._store.together(call, *arguments)
+
+    def _in_turn(self, call: Callable[..., Any], *arguments: Any) -> Any:
+        """For a call that is a collective by itself."""
+        if self._store.channel is None or not torch.compiler.is_compiling():
             return call(*arguments)
-        if not torch.compiler.is_compiling():
-            return self._store.together(call, *arguments)
         # Ranks with other batch sizes compile other graphs, which must not reorder two tables.
         torch.ops.torchmx.hash_table_order(self._handle, _TURN)
         result = call(*arguments)

@@ -12,7 +12,6 @@ from torchmx.distributed._collective import CollectiveStore
 from torchmx.tables._keys import columns
 from torchmx.tables._keys.columns import Pair, kind_of
 from torchmx.tables._keys.kind import Column
-from torchmx.tables._storage.entries import first_positions, firsts
 
 
 class ShardedStore(CollectiveStore):
@@ -24,21 +23,26 @@ class ShardedStore(CollectiveStore):
         return self.together(call, *arguments)
 
     def look_up(self, keys: Column, default: Tensor) -> Column:
-        return self.look_up_and_contains(keys, default)[0]
+        values, _, places = self._answers(keys, default)
+        looked_up: Column = kind_of(values).unflatten(columns.take(values, places), keys.shape)
+        return looked_up
 
     def look_up_and_contains(self, keys: Column, default: Tensor) -> tuple[Column, Tensor]:
+        values, found, places = self._answers(keys, default)
+        values = kind_of(values).unflatten(columns.take(values, places), keys.shape)
+        return values, found.index_select(0, places).view(keys.shape)
+
+    def _answers(self, keys: Column, default: Tensor) -> tuple[Any, Tensor, Tensor]:
+        """The distinct keys' values, whether they were found, and each key's place in those."""
         kind = self.entries.schema.value_kind
-        fallback = kind.column_of(default)
         # A reply is a value and whether it was found. Strings announce their own sizes.
-        reply_bytes = kind.row_bytes(fallback) + 1 if kind.has_fixed_size else 0
+        reply_bytes = default.nbytes + 1 if kind.has_fixed_size else 0
         asked, counts, places = self._ask("lookup", keys, reply_bytes)
         (queries,) = asked.columns
-        answers = [self.entries.look_up(queries, default), self.entries.contains(queries)]
+        answers = self.entries.look_up_and_contains(queries, default)
         values, found = self.channel.reply(answers, asked.counts, counts)
         # The default is the asking rank's, which may not be the owner's.
-        found = found.index_select(0, places)
-        values = kind.take(kind.concatenate([values, fallback]), places.where(found, len(values)))
-        return kind.unflatten(values, keys.shape), found.view(keys.shape)
+        return kind.where(found, values, default), found, places
 
     def contains(self, keys: Column) -> Tensor:
         asked, counts, places = self._ask("contains", keys, reply_bytes=1)
@@ -47,11 +51,21 @@ class ShardedStore(CollectiveStore):
         return found.index_select(0, places).view(keys.shape)
 
     def insert(self, keys: Column, values: Column) -> None:
-        keys = kind_of(keys).widened(keys)
         backwards = torch.arange(len(keys) - 1, -1, -1, device=keys.device)
-        lasts = backwards[firsts(first_positions(columns.take(keys, backwards)))]
+        keys = kind_of(keys).widened(keys)
+        found = columns.distinct(columns.take(keys, backwards), ranks=self.channel.size)
+        lasts = columns.take_pair((keys, values), backwards[found.firsts])
         # Entries arrive in rank order, and the last of equal keys wins.
-        super().insert(*self.route("insert", (keys, values), lasts)[0].columns)
+        super().insert(*self.send("insert", lasts, found.sizes).columns)
+
+    def add(self, keys: Column, values: Tensor, default: Tensor) -> None:
+        """Every value is sent, since floats that were summed here first would round otherwise."""
+        keys = kind_of(keys).widened(keys)
+        found = columns.distinct(keys, with_counts=True, ranks=self.channel.size)
+        counts = torch.stack([part.sum() for part in found.counts.split(found.sizes)]).tolist()
+        by_key = columns.take_pair((keys, values), found.inverse.argsort(stable=True))
+        keys, values = self.send("add", by_key, counts).columns
+        super().add(keys, values, default)
 
     def remove(self, keys: Column) -> None:
         super().remove(*self._ask("remove", keys)[0].columns)
@@ -84,31 +98,17 @@ class ShardedStore(CollectiveStore):
     ) -> Delivery:
         return self.channel.send(self._doing(method), data, counts, reply_bytes=reply_bytes)
 
-    def route(
-        self, method: str, data: Any, rows: Tensor, reply_bytes: int = 0
-    ) -> tuple[Delivery, list[int], Tensor]:
-        """Send these rows of flat keys, and of any values, to the keys' owners.
-
-        Also return how many went to each rank, and the rows in the order that they went.
-        """
-        owners = kind_of(data[0]).owners_of(columns.take(data[0], rows), self.channel.size)
-        counts = owners.bincount(minlength=self.channel.size).tolist()
-        narrow = owners.byte() if len(counts) <= 256 else owners.int()  # It sorts the faster.
-        rows = rows.index_select(0, narrow.argsort(stable=True))
-        sent = [columns.take(column, rows) for column in data]
-        return self.send(method, sent, counts, reply_bytes), counts, rows
-
     def _ask(
         self, method: str, keys: Column, reply_bytes: int = 0
     ) -> tuple[Delivery, list[int], Tensor]:
-        """Route each distinct key once. The last result is each key's place among those sent."""
-        keys = kind_of(keys).widened(columns.flatten(keys, len(keys.shape)))
-        first = first_positions(keys)
-        delivery, counts, rows = self.route(method, [keys], firsts(first), reply_bytes)
-        places = torch.empty_like(first).scatter_(
-            0, rows, torch.arange(len(rows), device=rows.device)
-        )
-        return delivery, counts, places.index_select(0, first)
+        """Send each distinct key to its owner.
+
+        Also return how many went to each rank, and each key's place among those sent.
+        """
+        keys = kind_of(keys).widened(columns.flat(keys))
+        found = columns.distinct(keys, ranks=self.channel.size)
+        sent = [columns.take(keys, found.firsts)]
+        return self.send(method, sent, found.sizes, reply_bytes), found.sizes, found.inverse
 
     def _doing(self, method: str) -> str:
         return f"{method} for {self.entries.schema}"

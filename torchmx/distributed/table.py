@@ -1,5 +1,6 @@
 """The table that is spread over ranks."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -30,6 +31,7 @@ class ShardedHashTable(CollectiveTable):
         group: The ranks that share the table. The default is all of them.
         device: One that the group's backend can send from. The default is torch's if the backend
             can, and otherwise the group's own: this rank's GPU, for NCCL.
+        key_shape: With ``(d,)``, each row of ``d`` integers along the last dimension is one key.
     """
 
     _NAME = "ShardedHashTable"
@@ -44,10 +46,11 @@ class ShardedHashTable(CollectiveTable):
         *,
         group: "dist.ProcessGroup | None" = None,
         device: torch.device | str | None = None,
+        key_shape: Sequence[int] = (),
     ) -> None:
         channel = Channel(self._NAME, group)
         device = channel.default_device() if device is None else device
-        super().__init__(key_dtype, value_dtype, default_value, device=device)
+        super().__init__(key_dtype, value_dtype, default_value, device=device, key_shape=key_shape)
         self._store.channel = channel
 
     @property
@@ -69,6 +72,10 @@ class ShardedHashTable(CollectiveTable):
     def insert(self, keys: Any, values: Any) -> None:
         """Store ``values``. Of equal keys, the last one on the highest rank wins."""
         self._together(super().insert, keys, values)
+
+    def add(self, keys: Any, values: Any) -> None:
+        """Add ``values``, in rank order. A new key starts from its owner's default."""
+        self._together(super().add, keys, values)
 
     def remove(self, keys: Any) -> None:
         self._together(super().remove, keys)

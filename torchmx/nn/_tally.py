@@ -19,7 +19,6 @@ from torchmx.tables._keys.columns import kind_for
 from torchmx.tables._keys.kind import Column, ColumnDtype
 from torchmx.tables._keys.queries import read_queries
 from torchmx.tables._keys.structure import held_in
-from torchmx.tables._storage.entries import first_positions, firsts
 
 CPU = torch.device("cpu")
 _INT64 = np.dtype(np.int64)
@@ -93,7 +92,7 @@ class Tally:
         if counts is not None and len(queries.shape) != 1:
             raise ValueError(f"{self._call}: each key of a mapping of counts must be one token.")
         tokens: Column = self._kind.widened(queries.keys).to(CPU)
-        tokens = columns.flatten(tokens, len(tokens.shape))
+        tokens = columns.flat(tokens)
         if queries.codes is None:
             tokens = columns.copy(tokens)  # A loader may use its memory again.
             counts = torch.ones(len(tokens), device=CPU) if counts is None else counts
@@ -114,10 +113,9 @@ class Tally:
         if only_if_due and self._waiting < len(self._pieces[0][0]) + _AT_ONCE:
             return
         tokens = columns.concatenate([piece[0] for piece in self._pieces])
-        counts, first = torch.cat([piece[1] for piece in self._pieces]), first_positions(tokens)
-        kept = firsts(first)
-        totals = torch.zeros_like(counts).index_add_(0, first, counts)
-        self._pieces, self._waiting = [(columns.take(tokens, kept), totals[kept])], 0
+        counts, found = torch.cat([piece[1] for piece in self._pieces]), columns.distinct(tokens)
+        totals = counts.new_zeros(len(found.firsts)).index_add_(0, found.inverse, counts)
+        self._pieces, self._waiting = [(columns.take(tokens, found.firsts), totals)], 0
 
 
 def _batches_of(data: Any) -> Iterable[Any]:

@@ -27,7 +27,7 @@ class Numbering(NamedTuple):
     masks: int
     invert: bool
 
-    def special_count(self, tokens: Column) -> int:
+    def special_count(self, tokens: Tensor | Strings) -> int:
         """How many to leave out at the start: all of the special ones, or none."""
         count = len(self.special)
         starts = len(tokens) >= count and columns.same(tokens[:count], self.special).all()
@@ -83,7 +83,7 @@ def from_file(numbering: Numbering, path: str | os.PathLike[str], chosen: dict[s
     tokens, numbers, lines = read_rows(
         options._replace(empty_lines="keep") if refuses_empty else options
     )
-    assert isinstance(numbers, Tensor)
+    assert isinstance(numbers, Tensor) and isinstance(tokens, (Tensor, Strings))
     size = int(numbers[-1]) + 1
     whole = with_placeholders(tokens, numbers, size) if size > len(numbers) else tokens
     if numbering.dtype is str and size == len(numbers) + 1 and len(numbering.special):

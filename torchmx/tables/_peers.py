@@ -15,9 +15,10 @@ from torch import Tensor
 from torchmx._core.arguments import INT64_MAX
 from torchmx._core.checks import warn
 from torchmx._core.modes import is_eager
-from torchmx.tables._keys.columns import parts_of
+from torchmx._ops.tables.strings import buckets_of
+from torchmx.tables._keys.columns import operands_of
 from torchmx.tables._keys.kind import Column
-from torchmx.tables._storage.entries import Entries, ops
+from torchmx.tables._storage.entries import Entries
 
 # How many calls after a change look for the other rank's digest.
 TRIES = 8
@@ -80,12 +81,14 @@ class Peers:
 
 
 def _digest_of(entries: Entries) -> str:
-    """It does not depend on the order of the entries."""
-    keys, values = map(_hashes_of, entries.unordered())
-    return f"{entries.count} entries with checksum {int((keys * (2 * values + 1)).sum()) % 2**32:x}"
+    return f"{entries.count} entries with checksum {checksum_of(*entries.unordered()):x}"
+
+
+def checksum_of(keys: Column, values: Column) -> int:
+    """A sum over the entries modulo 2^32, so that their order does not matter."""
+    return int((_hashes_of(keys) * (2 * _hashes_of(values) + 1)).sum()) % 2**32
 
 
 def _hashes_of(column: Column) -> Tensor:
     needed = torch.ones(len(column), dtype=torch.bool, device=column.device)
-    hashes: Tensor = ops.fingerprint_buckets(*parts_of(column), needed, INT64_MAX)
-    return hashes
+    return buckets_of(*operands_of(column), needed, INT64_MAX)

@@ -5,12 +5,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from torchmx._core.dtypes import SIGNED, UNSIGNED
 from torchmx._core.modes import outside_graphs
 from torchmx.tables._keys.columns import Schema, as_column_dtype, kind_for
 from torchmx.tables._keys.kind import Column, ColumnDtype, name_of
 from torchmx.tables._keys.queries import Queries, read_queries
 from torchmx.tables._keys.structure import is_structured, map_stored
+from torchmx.tables._keys.tensors import TENSORS
+from torchmx.tables._keys.tuples import key_type, split_key_type
 
 
 class LookupTable(nn.Module):
@@ -21,17 +22,19 @@ class LookupTable(nn.Module):
 
     Attributes:
         key_dtype: ``torch.int32``, ``torch.int64``, ``torch.uint64`` or ``str``.
+        key_shape: ``()``, or ``(d,)`` if each key is a row of ``d`` integers.
         value_dtype: A ``torch.dtype``, or ``str``.
         name: A label for messages.
     """
 
+    key_shape: tuple[int, ...] = ()
     # One value, or a string's bytes. It is on the table's device.
     _default: Tensor
 
     def __init__(self, schema: Schema, default_value: Any, device: torch.device, name: str) -> None:
         super().__init__()
         self.name = name
-        self.key_dtype: ColumnDtype = schema.key_dtype
+        self.key_dtype, self.key_shape = split_key_type(schema.key_dtype)
         self.value_dtype: ColumnDtype = schema.value_dtype
         default = self._as_default(name, default_value, device)
         if schema.value_kind.has_fixed_size:
@@ -42,6 +45,10 @@ class LookupTable(nn.Module):
                 )
             default = default.expand(schema.value_shape)
         self._default = default.clone(memory_format=torch.contiguous_format)
+
+    @property
+    def _key_type(self) -> ColumnDtype:
+        return key_type(self.name, self.key_dtype, self.key_shape)
 
     @property
     def default_value(self) -> Any:
@@ -59,7 +66,7 @@ class LookupTable(nn.Module):
                 with one for each key.
 
         Returns:
-            A new tensor of shape ``keys.shape + value shape`` with no gradient, or ``Strings``.
+            A new tensor with a value for each key and no gradient, or ``Strings``.
 
         Example:
             >>> from torchmx import HashTable, TensorInitializer
@@ -70,8 +77,9 @@ class LookupTable(nn.Module):
         call = f"{self.name}.lookup"
         if is_structured(keys):
             self._refuse_strings(call)
-            return map_stored(call, keys, lambda stored: self.lookup(stored, default_value))
-        queries = read_queries(call, keys, self.key_dtype, self._default.device)
+            tuples = bool(self.key_shape)
+            return map_stored(call, keys, lambda stored: self.lookup(stored, default_value), tuples)
+        queries = read_queries(call, keys, self._key_type, self._default.device)
         if queries.is_ragged:
             self._refuse_strings(call)
         return queries.in_rows(self._values_of(call, queries, default_value))
@@ -84,8 +92,8 @@ class LookupTable(nn.Module):
             )
 
     def _values_of(self, call: str, queries: Queries, default_value: Any) -> Any:
-        keys, own = queries.keys, self._default
-        negative = kind_for(self.key_dtype).never_stored(keys, self.key_dtype)
+        keys, own, dtype = queries.keys, self._default, self._key_type
+        negative = kind_for(dtype).never_stored(keys, dtype)
         has_strings = not kind_for(self.value_dtype).has_fixed_size
         if negative is not None and has_strings:
             raise TypeError(f"{call}: convert these signed keys to torch.uint64.")
@@ -94,7 +102,7 @@ class LookupTable(nn.Module):
                 values = self._look_up(keys, None)
             else:
                 values, found = self._look_up_and_contains(keys)
-                values = _where(found & ~negative, values, self._if_absent(keys))
+                values = TENSORS.where(found & ~negative, values, self._if_absent(keys))
             return values if queries.codes is None else queries.spread(values, self._if_null())
         default = self._as_default(call, default_value, own.device)
         if has_strings:
@@ -111,7 +119,7 @@ class LookupTable(nn.Module):
             return queries.spread(self._look_up(keys, default), default)
         values, found = self._look_up_and_contains(keys)
         found = found if negative is None else found & ~negative
-        return _where(queries.spread(found, False), queries.spread(values, own), default)
+        return TENSORS.where(queries.spread(found, False), queries.spread(values, own), default)
 
     def forward(self, keys: Any, default_value: Any = None) -> Any:
         """The same as :meth:`lookup`."""
@@ -119,12 +127,12 @@ class LookupTable(nn.Module):
 
     def contains(self, keys: Any) -> Tensor:
         """Return whether each key is in the table, as a bool tensor shaped like ``keys``."""
-        call, kind = f"{self.name}.contains", kind_for(self.key_dtype)
+        call, kind = f"{self.name}.contains", kind_for(self._key_type)
         if is_structured(keys):
-            return map_stored(call, keys, self.contains)
-        queries = read_queries(call, keys, self.key_dtype, self._default.device)
+            return map_stored(call, keys, self.contains, kind.has_tuples)
+        queries = read_queries(call, keys, self._key_type, self._default.device)
         found = self._contains(queries.keys)
-        negative = kind.never_stored(queries.keys, self.key_dtype)
+        negative = kind.never_stored(queries.keys, self._key_type)
         found = queries.spread(found if negative is None else found & ~negative, False)
         answers: Tensor = queries.in_rows(found)
         return answers
@@ -174,7 +182,7 @@ class LookupTable(nn.Module):
         return f"{len(self)} entries, {self._mapping()}"
 
     def _mapping(self) -> str:
-        return f"{name_of(self.key_dtype)} to {name_of(self.value_dtype)}"
+        return f"{name_of(self._key_type)} to {name_of(self.value_dtype)}"
 
     def _as_default(self, call: str, value: Any, device: torch.device) -> Tensor:
         return kind_for(self.value_dtype).as_default(call, value, self.value_dtype, device)
@@ -195,12 +203,3 @@ class LookupTable(nn.Module):
 
     def _look_up_and_contains(self, keys: Column) -> tuple[Tensor, Tensor]:
         return self._look_up(keys, self._default), self._contains(keys)
-
-
-def _where(found: Tensor, values: Tensor, default: Tensor) -> Tensor:
-    """`torch.where` may lack unsigned dtypes, and in torch 2.11 vmap cannot view one as another."""
-    found = found.reshape(found.shape + (1,) * (values.dim() - found.dim()))
-    if values.dtype not in UNSIGNED:
-        return torch.where(found, values, default)
-    signed = SIGNED[UNSIGNED.index(values.dtype)]
-    return torch.where(found, values.to(signed), default.to(signed)).to(values.dtype)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torchmx._core.modes import outside_graphs
+from torchmx.tables._keys.columns import for_users
 from torchmx.tables._keys.kind import Column, ColumnDtype
 from torchmx.tables._saving.stored_table import StoredTable
 from torchmx.tables._storage.entries import Entries
@@ -67,7 +68,7 @@ class HashTable(StoredTable):
     def initializer(self) -> Initializer:
         """The one given. Once it is used the table does not keep a :class:`TensorInitializer`
         alive, which would hold every entry twice; if it is gone, this is one of the entries."""
-        return self._given() or TensorInitializer(*self.export())
+        return self._given() or TensorInitializer(*self.export(), key_shape=self.key_shape)
 
     @initializer.setter
     def initializer(self, initializer: Initializer) -> None:
@@ -104,7 +105,7 @@ class HashTable(StoredTable):
         return self._default.new_zeros((), dtype=torch.int64) if entries is None else entries.size()
 
     def export(self) -> tuple[Any, Any]:
-        return self._entries.export()
+        return for_users(self._entries.export())
 
     def __len__(self) -> int:
         entries = self._cell.entries
@@ -113,7 +114,7 @@ class HashTable(StoredTable):
     # The spellings of TensorFlow's Scala package.
 
     @property
-    def keysDataType(self) -> ColumnDtype:
+    def keysDataType(self) -> Any:
         return self.key_dtype
 
     @property

@@ -1,6 +1,6 @@
 """The table that changes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,11 +15,13 @@ from torchmx._core.modes import outside_graphs
 from torchmx._ops.routing import route
 from torchmx._ops.tables.handles import new_handle
 from torchmx._ops.tables.mutable import KERNELS
+from torchmx._ops.tables.sums import check_addable
 from torchmx.strings import strings_of
 from torchmx.tables._keys import columns
 from torchmx.tables._keys.columns import Schema, as_column_dtype, kind_for, kind_of
 from torchmx.tables._keys.kind import Column
 from torchmx.tables._keys.queries import keys_to_store, read_queries
+from torchmx.tables._keys.tuples import as_key_shape, key_type
 from torchmx.tables._saving.stored_table import StoredTable
 from torchmx.tables._storage.entries import Entries, ops
 from torchmx.tables._storage.store import Store, no_entries
@@ -35,6 +37,7 @@ class MutableHashTable(StoredTable):
         value_dtype: Any ``torch.dtype``, or ``str``.
         default_value: The value of absent keys. Its shape is that of every value.
         device: The default is torch's.
+        key_shape: With ``(d,)``, each row of ``d`` integers along the last dimension is one key.
 
     Example:
         >>> counts = MutableHashTable(torch.int64, torch.float32, default_value=0)
@@ -56,12 +59,14 @@ class MutableHashTable(StoredTable):
         default_value: Any,
         *,
         device: torch.device | str | None = None,
+        key_shape: Sequence[int] = (),
     ) -> None:
         name = self._NAME
         first_item(name, "default_value", default_value)
         shape = default_value.shape if torch.is_tensor(default_value) else np.shape(default_value)
+        key_dtype = as_column_dtype(name, "key_dtype", key_dtype)
         schema = Schema(
-            as_column_dtype(name, "key_dtype", key_dtype),
+            key_type(name, key_dtype, as_key_shape(name, key_shape)),
             as_column_dtype(name, "value_dtype", value_dtype),
             tuple(shape),
         )
@@ -71,30 +76,54 @@ class MutableHashTable(StoredTable):
         self.to(place)
 
     def insert(self, keys: Any, values: Any) -> None:
-        """Store ``values``, of shape ``keys.shape + value shape``. The last of equal keys wins.
+        """Store a value for each key, or one value for all. The last of equal keys wins.
 
         If it fails, for lack of memory too, the table stays as it was.
         """
-        call, device = f"{self.name}.insert", self._default.device
-        key_kind, value_kind = kind_for(self.key_dtype), kind_for(self.value_dtype)
-        keys = keys_to_store(call, keys, self.key_dtype, device)
+        self._run("hash_table_insert", "insert", *self._as_entries("insert", keys, values))
+
+    def add(self, keys: Any, values: Any) -> None:
+        """Add a value to that of each key, or one value to all. A new key starts from the default.
+
+        Equal keys all count, in their order, so floats round alike on every device. Integers wrap
+        around as in torch. If it fails, the table stays as it was.
+
+        Example:
+            >>> seen = MutableHashTable(torch.int64, torch.int64, default_value=0, key_shape=(2,))
+            >>> seen.add([[7, 1], [7, 2], [7, 1]], 1)
+            >>> seen([[7, 1], [1, 7]])
+            tensor([2, 0])
+        """
+        check_addable(f"{self.name}.add", self.value_dtype)
+        self._run(
+            "hash_table_add", "add", *self._as_entries("add", keys, values)[:3], self._default
+        )
+
+    def _as_entries(self, method: str, keys: Any, values: Any) -> tuple[Any, ...]:
+        """As ops take them."""
+        call, device = f"{self.name}.{method}", self._default.device
+        key_kind, value_kind = kind_for(self._key_type), kind_for(self.value_dtype)
+        keys = keys_to_store(call, keys, self._key_type, device)
         is_tensor = isinstance(values, Tensor)
         values = value_kind.as_values(call, values, self.value_dtype, device)
-        wanted = keys.shape + value_kind.value_shape(self._default)
-        if not is_tensor and isinstance(values, Tensor) and 0 in values.shape and 0 in keys.shape:
+        one = value_kind.value_shape(self._default)
+        wanted = keys.shape + one
+        if len(values.shape) < len(wanted) and values.shape in ((), one):
+            values = value_kind.repeated(values, wanted)
+        elif not is_tensor and isinstance(values, Tensor) and 0 in values.shape and 0 in keys.shape:
             values = values.view(wanted)  # No lists say nothing of their length.
         if values.shape != wanted:
             raise ValueError(
-                f"{call}: values must have shape {tuple(wanted)}, not {tuple(values.shape)}."
+                f"{call}: values must have shape {tuple(wanted)}, or be one value for all keys, "
+                f"but have shape {tuple(values.shape)}."
             )
         if not (key_kind.has_fixed_size and value_kind.has_fixed_size):  # Ops take text flat.
             keys, values = (columns.flatten(column, len(keys.shape)) for column in (keys, values))
-        parts = (*key_kind.parts_of(keys), *value_kind.parts_of(values))
-        self._run("hash_table_insert", "insert", *parts)
+        return *key_kind.parts_of(keys), *value_kind.parts_of(values)
 
     def remove(self, keys: Any) -> None:
         """Remove keys. Absent ones and nulls are ignored."""
-        keys = read_queries(f"{self.name}.remove", keys, self.key_dtype, self._device).present()
+        keys = read_queries(f"{self.name}.remove", keys, self._key_type, self._device).present()
         self._run("hash_table_remove", "remove", *columns.parts_of(keys))
 
     def reserve(self, n: int) -> None:
@@ -108,8 +137,8 @@ class MutableHashTable(StoredTable):
     @outside_graphs
     def freeze(self) -> HashTable:
         """Return a copy as a :class:`HashTable`, which can be exported and used under ``vmap``."""
-        pair = self._store.run(self._store.unordered)
-        return HashTable(TensorInitializer(*pair), self.default_value)
+        pair = columns.for_users(self._store.run(self._store.unordered))
+        return HashTable(TensorInitializer(*pair, key_shape=self.key_shape), self.default_value)
 
     def size(self) -> Tensor:
         size: Tensor = self._run("hash_table_size", "size", self._default)
@@ -117,7 +146,7 @@ class MutableHashTable(StoredTable):
 
     @outside_graphs
     def export(self) -> tuple[Any, Any]:
-        return columns.sorted_by_key(self._store.run(self._store.unordered))
+        return columns.for_users(columns.sorted_by_key(self._store.run(self._store.unordered)))
 
     def __len__(self) -> int:
         if torch.compiler.is_compiling():
@@ -143,20 +172,21 @@ class MutableHashTable(StoredTable):
     def _look_up(self, keys: Column, default: Tensor | None) -> Any:
         default = self._default if default is None else default
         kind = kind_of(keys)
-        parts = kind.parts_of(keys)
+        arguments = (*kind.parts_of(keys), default, kind.has_tuples)
         if kind_for(self.value_dtype).has_fixed_size:
-            return kind.shaped_like(keys, self._run("hash_table_find", "lookup", *parts, default))
-        data, offsets = self._run("hash_table_find_strings", "lookup", *parts, default)
+            return kind.shaped_like(keys, self._run("hash_table_find", "lookup", *arguments))
+        data, offsets = self._run("hash_table_find_strings", "lookup", *arguments)
         return strings_of(data, offsets, keys.shape)
 
     def _contains(self, keys: Column) -> Tensor:
-        kind = kind_of(keys)
-        return kind.shaped_like(keys, self._run("hash_table_has", "contains", *kind.parts_of(keys)))
+        found = self._run("hash_table_has", "contains", *columns.operands_of(keys))
+        return kind_of(keys).shaped_like(keys, found)
 
     def _look_up_and_contains(self, keys: Column) -> tuple[Tensor, Tensor]:
         kind = kind_of(keys)
+        arguments = (*kind.parts_of(keys), self._default, kind.has_tuples)
         # One op, so that no other thread's change falls between the two.
-        both = self._run("hash_table_find_and_has", "lookup", *kind.parts_of(keys), self._default)
+        both = self._run("hash_table_find_and_has", "lookup", *arguments)
         return kind.shaped_like(keys, both[0]), kind.shaped_like(keys, both[1])
 
     def _with_entries(self, use: Callable[[Entries], Any]) -> Any:

@@ -10,7 +10,7 @@ from torchmx._core.arguments import INT64_MIN, as_count
 from torchmx._core.checks import warn
 from torchmx._ops.tables.strings import buckets_of
 from torchmx.strings import Strings
-from torchmx.tables._keys.columns import Pair, Schema, parts_of
+from torchmx.tables._keys.columns import Pair, Schema, kind_of, operands_of
 from torchmx.tables._keys.kind import Column
 from torchmx.tables._layer import Settings, TableLayer
 from torchmx.tables.base import LookupTable
@@ -52,7 +52,7 @@ class VocabularyTable(LookupTable, TableLayer):
                 )
             initializer = initializer._without_gaps()  # The buckets come after the last id.
         known = HashTable(initializer, -1, name=name)
-        super().__init__(Schema(known.key_dtype, torch.int64, ()), -1, known._default.device, name)
+        super().__init__(Schema(known._key_type, torch.int64, ()), -1, known._default.device, name)
         self.table, self.num_oov_buckets = known, buckets
         self._own_table()
         entries = known._entries
@@ -94,13 +94,13 @@ class VocabularyTable(LookupTable, TableLayer):
         self._compare_with_other_ranks()
         # No id is the least integer, so one probe also tells which keys are unknown.
         mark = INT64_MIN if self.table.value_dtype is torch.int64 else -(2**31)
-        ids: Tensor = self.table.lookup(keys, mark)
+        ids: Tensor = self.table.lookup(kind_of(keys).for_users(keys), mark)
         unknown = ids == mark
         default = self._buckets(keys, unknown) if default is None else default
         return torch.where(unknown, default, ids.long())
 
     def _buckets(self, keys: Column, needed: Tensor) -> Tensor:
-        return self.table.size() + buckets_of(*parts_of(keys), needed, self.num_oov_buckets)
+        return self.table.size() + buckets_of(*operands_of(keys), needed, self.num_oov_buckets)
 
     def _if_absent(self, keys: Column) -> Tensor:
         return self._buckets(keys, torch.ones(keys.shape, dtype=torch.bool, device=keys.device))
@@ -109,7 +109,7 @@ class VocabularyTable(LookupTable, TableLayer):
         return self.table.size()
 
     def _contains(self, keys: Column) -> Tensor:
-        return self.table.contains(keys)
+        return self.table.contains(kind_of(keys).for_users(keys))
 
     @property
     def _default(self) -> Tensor:

@@ -6,11 +6,6 @@
 
 namespace tmx {
 
-__device__ __forceinline__ int64_t key_at(const Strided& keys, int64_t i) {
-  const bool plain = keys.dtype == I64 && keys.dims == 1;
-  return plain ? static_cast<const int64_t*>(keys.data)[i * keys.strides[0]] : keys.integer_at(i);
-}
-
 // Where the payload of `tag` is, or null. A probe of a damaged table ends as a miss.
 __device__ __forceinline__ uint64_t* find(const Table& table, uint64_t tag) {
   if (tag < HEADER_TAGS) return table.header->present[tag] ? table.header->payload + tag : nullptr;

@@ -1,7 +1,7 @@
 // The CUDA kernels for strings, with a thread for each. They never report damaged offsets, which
 // would mean waiting: such a string is absent from every table, and goes to bucket 0.
 #include "cuda/tables/probe.cuh"
-#include "tables/fingerprint.h"
+#include "tables/keys.h"
 
 namespace tmx {
 
@@ -9,7 +9,7 @@ __device__ __forceinline__ uint64_t identity_of(const IdentifyJob& job, Span str
   if (string.length < 0) return IMPOSTOR;
   if (string.length < 8) return short_identity(string, job.strings);
   const uint64_t seed = job.table.header->seed, identity = long_identity(string, seed);
-  const uint64_t* row = job.stored.offsets ? find(job.table, identity ^ seed) : nullptr;
+  const uint64_t* row = job.stored.is_given() ? find(job.table, identity ^ seed) : nullptr;
   return row && !same_bytes(string, job.stored.at(*row)) ? IMPOSTOR : identity;
 }
 
@@ -20,7 +20,7 @@ __global__ void __launch_bounds__(THREADS) identify(TMX_ARGUMENT IdentifyJob job
 }
 
 __global__ void __launch_bounds__(THREADS) assign_buckets(TMX_ARGUMENT BucketJob job) {
-  for (int64_t i = thread_index(); i < job.count; i += thread_total()) job.assign(i);
+  for (int64_t i = thread_index(); i < job.keys.count; i += thread_total()) job.assign(i);
 }
 
 __global__ void __launch_bounds__(THREADS) copy_strings(TMX_ARGUMENT CopyJob job) {
@@ -36,7 +36,7 @@ TMX_EXPORT const char* tmx_identify(const IdentifyJob* job, const Launch* launch
 
 TMX_EXPORT const char* tmx_assign_buckets(const BucketJob* job, const Launch* launch) {
   Queue queue(launch);
-  queue.run(assign_buckets, job->count, *job);
+  queue.run(assign_buckets, job->keys.count, *job);
   return queue.error();
 }
 

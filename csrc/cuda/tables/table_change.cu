@@ -34,7 +34,7 @@ __device__ __forceinline__ void add_to_size(const Table& table, int added) {
 __global__ void __launch_bounds__(THREADS) claim_new_slots(TMX_ARGUMENT ChangeJob job) {
   int added = 0;
   for (int64_t i = thread_index(); i < job.keys.count; i += thread_total()) {
-    const uint64_t tag = job.tag_of(key_at(job.keys, i));
+    const uint64_t tag = job.tag_of(job.keys.plain_integer_at(i));
     if (job.change == REHASH && tag < HEADER_TAGS) continue;
     if (uint64_t* payload = claim(job.table, tag, added)) {
       atomicMax(atomic(payload), ~static_cast<unsigned long long>(i));
@@ -65,7 +65,7 @@ __global__ void __launch_bounds__(THREADS)
     claim_slots(TMX_ARGUMENT ChangeJob job, uint64_t** places) {
   int added = 0;
   for (int64_t i = thread_index(); i < job.keys.count; i += thread_total()) {
-    places[i] = claim(job.table, job.tag_of(key_at(job.keys, i)), added);
+    places[i] = claim(job.table, job.tag_of(job.keys.plain_integer_at(i)), added);
     if (places[i]) atomicMin(atomic(places[i]), 0ull);
   }
   add_to_size(job.table, added);
@@ -87,7 +87,7 @@ __global__ void __launch_bounds__(THREADS)
 __global__ void __launch_bounds__(THREADS) remove_keys(TMX_ARGUMENT ChangeJob job) {
   int added = 0;
   for (int64_t i = thread_index(); i < job.keys.count; i += thread_total()) {
-    const uint64_t tag = job.tag_of(key_at(job.keys, i));
+    const uint64_t tag = job.tag_of(job.keys.plain_integer_at(i));
     if (tag < HEADER_TAGS) {
       added -= atomicCAS(atomic(job.table.header->present + tag), 1, 0) == 1;
     } else if (uint64_t* payload = find(job.table, tag)) {

@@ -8,7 +8,7 @@ __global__ void __launch_bounds__(THREADS) look_up_payloads(TMX_ARGUMENT LookupJ
   const uint64_t seed = job.table.header->seed;
   const uint64_t missing = job.answer == PRESENCE ? 0 : job.fallback.load(0);
   for (int64_t i = thread_index(); i < job.keys.count; i += thread_total()) {
-    const uint64_t* payload = find(job.table, key_at(job.keys, i) ^ seed);
+    const uint64_t* payload = find(job.table, job.keys.plain_integer_at(i) ^ seed);
     job.out.store(i, !payload ? missing : job.answer == PRESENCE ? 1 : *payload);
   }
 }
@@ -21,7 +21,7 @@ __global__ void __launch_bounds__(THREADS) look_up_rows(TMX_ARGUMENT LookupJob j
   for (int64_t first = team_index<Warp>() * WARP; first < job.keys.count; first += thread_total()) {
     const int64_t i = first + Warp::rank();
     const uint64_t* row =
-        i < job.keys.count ? find(job.table, key_at(job.keys, i) ^ seed) : nullptr;
+        i < job.keys.count ? find(job.table, job.keys.plain_integer_at(i) ^ seed) : nullptr;
     const char* own = row && *row < uint64_t(job.rows.count) ? job.rows.data + *row * job.out.width
                                                              : job.fallback.data;
     Unit* out = reinterpret_cast<Unit*>(job.out.data) + first * units;

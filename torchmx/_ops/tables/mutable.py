@@ -1,7 +1,8 @@
 """The ops of mutable tables, whose first argument is a table's handle.
 
 Every op declares that it mutates the handle, lookups too: compilers would otherwise move a lookup
-past an insert. Keys and values come as a tensor, or as strings' data and offsets.
+past an insert. Keys and values come as a tensor, or as strings' data and offsets. `tuples` tells
+a fake kernel that each key is a row of integers.
 
 The kernels work on a table's storage, so torchmx/tables/_storage/kernels.py supplies them.
 """
@@ -55,24 +56,36 @@ def _refuse_vmap(*arguments: Any) -> None:
     raise ValueError("vmap cannot take a MutableHashTable. Use its freeze().")
 
 
-def _shape(keys: Tensor, offsets: Tensor | None) -> tuple[int, ...]:
-    return tuple(keys.shape) if offsets is None else (offsets.shape[0] - 1,)
+def _shape(keys: Tensor, offsets: Tensor | None, tuples: bool) -> tuple[int, ...]:
+    if offsets is not None:
+        return (offsets.shape[0] - 1,)
+    return tuple(keys.shape[:-1] if tuples else keys.shape)
 
 
-def _fake_presence(keys: Tensor, offsets: Tensor | None) -> Tensor:
-    return keys.new_empty(_shape(keys, offsets), dtype=torch.bool)
+def _fake_presence(keys: Tensor, offsets: Tensor | None, tuples: bool = False) -> Tensor:
+    return keys.new_empty(_shape(keys, offsets, tuples), dtype=torch.bool)
 
 
-def _fake_values(keys: Tensor, offsets: Tensor | None, default: Tensor) -> Tensor:
-    return default.new_empty((*_shape(keys, offsets), *default.shape))
+def _fake_values(
+    keys: Tensor, offsets: Tensor | None, default: Tensor, tuples: bool = False
+) -> Tensor:
+    return default.new_empty((*_shape(keys, offsets, tuples), *default.shape))
 
 
-def _fake_both(keys: Tensor, offsets: Tensor | None, default: Tensor) -> tuple[Tensor, Tensor]:
-    return _fake_values(keys, offsets, default), _fake_presence(keys, offsets)
+def _fake_both(
+    keys: Tensor, offsets: Tensor | None, default: Tensor, tuples: bool = False
+) -> tuple[Tensor, Tensor]:
+    return _fake_values(keys, offsets, default, tuples), _fake_presence(keys, offsets, tuples)
 
 
-def _fake_strings(keys: Tensor, offsets: Tensor | None, default: Tensor) -> tuple[Tensor, Tensor]:
-    return unknown_strings(math.prod(_shape(keys, offsets)), keys)
+def _fake_strings(
+    keys: Tensor, offsets: Tensor | None, default: Tensor, tuples: bool = False
+) -> tuple[Tensor, Tensor]:
+    return unknown_strings(math.prod(_shape(keys, offsets, tuples)), keys)
+
+
+def _fake_rows(keys: Tensor, offsets: Tensor | None, tuples: bool, *settings: Any) -> Tensor:
+    return keys.new_empty(_shape(keys, offsets, tuples), dtype=torch.int64)
 
 
 def _fake_size(beside: Tensor) -> Tensor:
@@ -80,16 +93,25 @@ def _fake_size(beside: Tensor) -> Tensor:
 
 
 _KEYS = "Tensor keys, Tensor? offsets"
-_define("hash_table_has", _KEYS, "Tensor", _fake_presence)
-_define("hash_table_find", f"{_KEYS}, Tensor default", "Tensor", _fake_values)
-_define("hash_table_find_and_has", f"{_KEYS}, Tensor default", "(Tensor, Tensor)", _fake_both)
-_define("hash_table_find_strings", f"{_KEYS}, Tensor default", "(Tensor, Tensor)", _fake_strings)
+_FINDING = f"{_KEYS}, Tensor default, bool tuples=False"
+_define("hash_table_has", f"{_KEYS}, bool tuples=False", "Tensor", _fake_presence)
+_define("hash_table_find", _FINDING, "Tensor", _fake_values)
+_define("hash_table_find_and_has", _FINDING, "(Tensor, Tensor)", _fake_both)
+_define("hash_table_find_strings", _FINDING, "(Tensor, Tensor)", _fake_strings)
 _define("hash_table_size", "Tensor beside", "Tensor", _fake_size)
 _define("hash_table_insert", f"{_KEYS}, Tensor values, Tensor? value_offsets")
+_define("hash_table_add", f"{_KEYS}, Tensor values, Tensor default")
 _define("hash_table_remove", _KEYS)
 _define("hash_table_reserve", "SymInt n")
 _define("hash_table_clear")
 _define("hash_table_admit", "Tensor keys, SymInt limit, Tensor? present=None")
+_define(
+    "hash_table_rows",
+    f"{_KEYS}, bool tuples, SymInt own_rows, SymInt buckets, SymInt min_count, bool training, "
+    "Tensor? present",
+    "Tensor",
+    _fake_rows,
+)
 
 # It does nothing, but a compiler keeps it in order among the ops of both its arguments.
 define_kernel(

@@ -1,5 +1,6 @@
 """The ops of hash tables. `slots` is the memory that csrc/tables/slots.h describes."""
 
+import secrets
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,6 +14,11 @@ from torchmx._ops.registration import define_kernel
 from torchmx._ops.routing import route
 
 
+def new_seed() -> int:
+    """From the system, so that no set of keys is slow every time."""
+    return secrets.randbits(64) - 2**63
+
+
 def _allocate_slots(keys: Tensor, values: Tensor | None, seed: int) -> Tensor:
     call = "hash_table_build"
     check_integers(call, "keys", keys)
@@ -24,7 +30,11 @@ def _allocate_slots(keys: Tensor, values: Tensor | None, seed: int) -> Tensor:
                 f"{call}: values must be shaped like keys, {tuple(keys.shape)}, with elements of "
                 f"at most 8 bytes, but are {values.dtype} of shape {tuple(values.shape)}."
             )
-    # Two slots in five are used: 40 bytes an entry, and 98 keys in 100 in their home bucket.
+    return empty_slots(keys)
+
+
+def empty_slots(keys: Tensor) -> Tensor:
+    """Two slots in five are used: 40 bytes an entry, and 98 keys in 100 in their home bucket."""
     return keys.new_empty((keys.numel() * 5 // 8 + 2, BUCKET_WORDS), dtype=torch.int64)
 
 

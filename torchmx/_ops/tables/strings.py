@@ -1,6 +1,11 @@
-"""The ops on packed strings, which come as `data` and `offsets` in Arrow's layout."""
+"""The ops on packed strings, which come as `data` and `offsets` in Arrow's layout.
 
-from collections.abc import Sequence
+An op for keys of any kind takes `keys, offsets, tuples`. With `tuples`, each row of integers along
+the last dimension is one key.
+"""
+
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -8,10 +13,13 @@ from torch import Tensor
 
 from torchmx._backend import kernels
 from torchmx._core.checks import check_dense, check_integers, check_same_device
+from torchmx._native.constants import IMPOSTOR, SIZE
 from torchmx._ops.registration import batch_first, define_kernel
 from torchmx._ops.routing import route
 from torchmx._ops.tables.slots import check_probe
 from torchmx._ops.tables.string_batches import allow_small_batches
+
+Indexed = tuple[Tensor, Tensor] | None
 
 
 def check_bytes(call: str, name: str, data: Tensor, beside: Tensor) -> None:
@@ -33,6 +41,20 @@ def check_text(call: str, data: Tensor, offsets: Tensor) -> None:
             f"strings, not {offsets.dtype} of shape {tuple(offsets.shape)}."
         )
     allow_small_batches(offsets)
+
+
+def checked_batch(call: str, keys: Tensor, offsets: Tensor | None, tuples: bool) -> tuple[int, ...]:
+    """The shape of a batch of keys of any kind. Strings are flat."""
+    if offsets is not None and not tuples:
+        check_text(call, keys, offsets)
+        return (offsets.shape[0] - 1,)
+    check_integers(call, "keys", keys)
+    if tuples and (offsets is not None or not keys.dim() or keys.shape[-1] == 0):
+        raise ValueError(
+            f"{call}: keys of several integers have no offsets, and lie along a last dimension "
+            f"that is not empty, but the shape is {tuple(keys.shape)}."
+        )
+    return tuple(keys.shape[:-1] if tuples else keys.shape)
 
 
 def _damaged(call: str, index: int, data: Tensor, offsets: Tensor) -> ValueError:
@@ -87,15 +109,32 @@ def _identify(
     return out
 
 
-def _allocate_buckets(keys: Tensor, offsets: Tensor | None, needed: Tensor, buckets: int) -> Tensor:
+def indexed(identities: Callable[..., Tensor], beside: Tensor, seed: int) -> Indexed:
+    """The identities of some flat keys, and new slots that map each to its first position.
+
+    `identities(slots, confirms)` finds them. It is None if the seed gives two keys one identity.
+    """
+    build = torch.ops.torchmx.hash_table_build
+    ids = identities(build(beside.new_empty(0, dtype=torch.int64), None, seed), False)
+    slots = build(ids, None, seed)
+    repeats = not slots.is_meta and int(slots[0, SIZE]) < len(ids)
+    return None if repeats and (identities(slots, True) == IMPOSTOR).any() else (ids, slots)
+
+
+def index_strings(data: Tensor, offsets: Tensor, seed: int) -> Indexed:
+    def identities(slots: Tensor, confirms: bool) -> Tensor:
+        return identify(slots, data, offsets, *((data, offsets) if confirms else (None, None)))
+
+    return indexed(identities, data, seed)
+
+
+def _allocate_buckets(
+    keys: Tensor, offsets: Tensor | None, needed: Tensor, buckets: int, tuples: bool = False
+) -> Tensor:
     call = "fingerprint_buckets"
-    if offsets is None:
-        check_integers(call, "keys", keys)
-    else:
-        check_text(call, keys, offsets)
+    count = math.prod(checked_batch(call, keys, offsets, tuples))
     check_dense(call, "needed", needed)
     check_same_device(call, "needed", needed, "keys", keys)
-    count = keys.numel() if offsets is None else offsets.shape[0] - 1
     if needed.dtype is not torch.bool or needed.numel() != count or buckets < 1:
         raise ValueError(
             f"{call}: needed must have a bool for each of the {count} keys, and buckets be "
@@ -104,21 +143,25 @@ def _allocate_buckets(keys: Tensor, offsets: Tensor | None, needed: Tensor, buck
     return needed.new_empty(needed.shape, dtype=torch.int64)
 
 
-def _assign_buckets(keys: Tensor, offsets: Tensor | None, needed: Tensor, buckets: int) -> Tensor:
-    """Fingerprint64 of each needed string, or of each integer's decimal text, modulo `buckets`."""
-    out = _allocate_buckets(keys, offsets, needed, buckets)
+def _assign_buckets(
+    keys: Tensor, offsets: Tensor | None, needed: Tensor, buckets: int, tuples: bool = False
+) -> Tensor:
+    """Fingerprint64 modulo `buckets`: of a string, an integer's decimal text or a tuple's bytes."""
+    out = _allocate_buckets(keys, offsets, needed, buckets, tuples)
     if out.numel():
-        damaged = kernels.assign_buckets(keys, offsets, needed, buckets, out)
+        damaged = kernels.assign_buckets(keys, offsets, tuples, needed, buckets, out)
         if damaged is not None and offsets is not None:
             raise _damaged("fingerprint_buckets", damaged, keys, offsets)
     return out
 
 
-def buckets_of(keys: Tensor, offsets: Tensor | None, needed: Tensor, buckets: int) -> Tensor:
+def buckets_of(
+    keys: Tensor, offsets: Tensor | None, tuples: bool, needed: Tensor, buckets: int
+) -> Tensor:
     """TensorFlow's bucket for each needed key, and 0 for the others."""
     if buckets == 1:
         return torch.zeros_like(needed, dtype=torch.int64)
-    found: Tensor = torch.ops.torchmx.fingerprint_buckets(keys, offsets, needed, buckets)
+    found: Tensor = torch.ops.torchmx.fingerprint_buckets(keys, offsets, needed, buckets, tuples)
     return found
 
 
@@ -129,12 +172,13 @@ def _vmap_buckets(
     offsets: Tensor | None,
     needed: Tensor,
     buckets: int,
+    tuples: bool = False,
 ) -> tuple[Tensor, int]:
     if offsets is not None:
         raise ValueError("fingerprint_buckets: vmap cannot map over strings.")
     keys = batch_first(keys, dims[0], info.batch_size)
     needed = batch_first(needed, dims[2], info.batch_size)
-    return torch.ops.torchmx.fingerprint_buckets(keys, None, needed, buckets), 0
+    return torch.ops.torchmx.fingerprint_buckets(keys, None, needed, buckets, tuples), 0
 
 
 def _check_take(data: Tensor, offsets: Tensor, rows: Tensor, default: Tensor) -> None:
@@ -191,7 +235,8 @@ define_kernel(
     None,
 )
 define_kernel(
-    "fingerprint_buckets(Tensor keys, Tensor? offsets, Tensor needed, int buckets) -> Tensor",
+    "fingerprint_buckets(Tensor keys, Tensor? offsets, Tensor needed, int buckets, "
+    "bool tuples=False) -> Tensor",
     _assign_buckets,
     _allocate_buckets,
     _vmap_buckets,

@@ -13,23 +13,29 @@ from torchmx._core.arguments import as_dtype
 from torchmx._core.checks import check_dense
 from torchmx._core.packed_state import from_pickle
 from torchmx._native.constants import PAYLOAD_BYTES
+from torchmx._ops.tables import sets
 from torchmx._ops.tables import strings as text
 from torchmx.strings import Strings, strings_in, strings_of
 from torchmx.tables._keys.convert import arranged, numbers_in
-from torchmx.tables._keys.kind import Column, ColumnDtype, Kind, name_of
+from torchmx.tables._keys.kind import Column, ColumnDtype, Kind, TupleDtype, Tuples, name_of
 from torchmx.tables._keys.strings import STRINGS
 from torchmx.tables._keys.tensors import KEY_DTYPES, TENSORS
+from torchmx.tables._keys.tuples import TUPLES
 
 # Flat keys and their values.
 Pair = tuple[Column, Column]
 
 
 def kind_of(column: Column) -> Kind[Any]:
-    return STRINGS if isinstance(column, Strings) else TENSORS
+    if isinstance(column, Strings):
+        return STRINGS
+    return TUPLES if isinstance(column, Tuples) else TENSORS
 
 
 def kind_for(dtype: ColumnDtype) -> Kind[Any]:
-    return STRINGS if dtype is str else TENSORS
+    if dtype is str:
+        return STRINGS
+    return TUPLES if isinstance(dtype, TupleDtype) else TENSORS
 
 
 class Schema(NamedTuple):
@@ -93,7 +99,7 @@ def as_column_dtype(call: str, name: str, dtype: Any) -> ColumnDtype:
     return found
 
 
-def as_column(call: str, name: str, data: Any, as_keys: bool = False) -> Column:
+def as_column(call: str, name: str, data: Any, as_keys: bool = False) -> Tensor | Strings:
     """Keys or values for a new table, in the dtype that they have."""
     if isinstance(data, Strings):
         return data
@@ -131,6 +137,12 @@ def parts_of(column: Column) -> tuple[Tensor, Tensor | None]:
     return kind_of(column).parts_of(column)
 
 
+def operands_of(keys: Column) -> tuple[Tensor, Tensor | None, bool]:
+    """As an op for keys of any kind takes them."""
+    kind = kind_of(keys)
+    return *kind.parts_of(keys), kind.has_tuples
+
+
 def flatten(column: Column, rank: int) -> Any:
     return kind_of(column).flatten(column, rank)
 
@@ -156,6 +168,18 @@ def row_bytes(column: Column) -> int:
 
 
 # What follows from those.
+
+
+def flat(keys: Column) -> Any:
+    return flatten(keys, len(keys.shape))
+
+
+def distinct(keys: Column, with_counts: bool = False, ranks: int = 1) -> sets.Distinct:
+    return sets.distinct(*operands_of(keys), with_counts, ranks)
+
+
+def for_users(pair: Pair) -> tuple[Any, Any]:
+    return kind_of(pair[0]).for_users(pair[0]), pair[1]
 
 
 def item(column: Column, row: int) -> Any:

@@ -9,20 +9,55 @@ columns.py. A kind that serves only as keys needs none of the methods for values
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
 from torchmx._core.arrays import Incoming
+from torchmx._native.constants import IMPOSTOR
 from torchmx.strings import Strings
 
-Column = Tensor | Strings
-ColumnDtype = torch.dtype | type[str]
+
+class Tuples:
+    """A column of keys of several integers, which lie along the last dimension of `data`."""
+
+    def __init__(self, data: Tensor) -> None:
+        self.data = data
+
+    @property
+    def shape(self) -> torch.Size:
+        return self.data.shape[:-1]
+
+    @property
+    def device(self) -> torch.device:
+        return self.data.device
+
+    def to(self, device: torch.device) -> "Tuples":
+        return Tuples(self.data.to(device))
+
+    def tolist(self) -> Any:
+        return self.data.tolist()
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+
+class TupleDtype(NamedTuple):
+    """It stands for a `key_dtype` together with a `key_shape`."""
+
+    integer: torch.dtype
+    width: int
+
+
+Column = Tensor | Strings | Tuples
+ColumnDtype = torch.dtype | type[str] | TupleDtype
 C = TypeVar("C")
 
 
 def name_of(dtype: object) -> str:
+    if isinstance(dtype, TupleDtype):
+        return f"{dtype.integer} with key_shape=({dtype.width},)"
     return "str" if dtype is str else str(dtype)
 
 
@@ -39,6 +74,8 @@ class Kind(Generic[C]):
     has_fixed_size: ClassVar[bool]
     # Whether slots hold a hash in place of each key. The table then keeps the keys beside them.
     is_hashed: ClassVar[bool]
+    # Whether a key is a row of its tensor. Ops take this as `tuples`.
+    has_tuples: ClassVar[bool] = False
 
     # Any column.
 
@@ -117,6 +154,12 @@ class Kind(Generic[C]):
         """The items of a list or an array, which are meant for a table with keys of `dtype`."""
         raise NotImplementedError
 
+    def whole_keys_in(
+        self, call: str, name: str, found: Incoming, dtype: Any
+    ) -> tuple[Incoming, C]:
+        """The same, and how they are arranged. That differs if a key is several items."""
+        return found, self.keys_in(call, name, found, dtype)
+
     def checked_queries(self, call: str, keys: Column, dtype: Any) -> C:
         """Raise unless a table with keys of `dtype` can be asked for these."""
         raise NotImplementedError
@@ -129,8 +172,19 @@ class Kind(Generic[C]):
         """Raise unless `dtype` can hold each of them."""
 
     def widened(self, queries: C) -> C:
-        """In the one form that all ranks agree on, whatever form each was given."""
+        """In the one form that a table holds and all ranks agree on, whatever form was given."""
         return queries
+
+    def narrowed(self, keys: C, dtype: Any) -> C:
+        """Widened keys in their own dtype again."""
+        return keys
+
+    def for_users(self, keys: C) -> Tensor | Strings:
+        return keys  # type: ignore[return-value]
+
+    def equal_to(self, keys: C, key: Any) -> Tensor:
+        """Which of them are this one: an int, a sequence of ints, or bytes."""
+        raise NotImplementedError
 
     def index(self, keys: C, payloads: Any, seed: int) -> tuple[Tensor, Tensor] | None:
         """The identities of flat keys, and new slots that map each to its payload or its position.
@@ -145,17 +199,15 @@ class Kind(Generic[C]):
 
     def collide(self, keys: C, ids: Tensor, seed: int) -> bool:
         """Whether one of these flat keys shares its identity with another, new or stored."""
-        return False
+        if not self.is_hashed:
+            return False
+        return bool((ids == IMPOSTOR).any()) or self.index(keys, None, seed) is None
 
     def shaped_like(self, keys: C, answers: Tensor) -> Tensor:
         """An op's answers for `parts_of(keys)`, in the shape of the keys."""
         return answers
 
     def ascending_order(self, keys: C) -> Tensor:
-        raise NotImplementedError
-
-    def owners_of(self, keys: C, ranks: int) -> Tensor:
-        """The rank of each flat key. Unlike probing, it has no seed: all ranks must agree."""
         raise NotImplementedError
 
     def oov_slots(self, keys: C, unknown: Tensor, count: int) -> Tensor:
@@ -172,6 +224,14 @@ class Kind(Generic[C]):
         self, call: str, values: Any, dtype: Any, device: torch.device, casts: bool = False
     ) -> C:
         """Read what a user passed to store. With `casts`, any dtype will do if the items fit."""
+        raise NotImplementedError
+
+    def repeated(self, value: C, shape: Sequence[int]) -> C:
+        """One value, or a scalar, for each of a batch of keys."""
+        raise NotImplementedError
+
+    def where(self, found: Tensor, values: C, default: Tensor) -> C:
+        """The values that were found, and the default for the others."""
         raise NotImplementedError
 
     def as_default(self, call: str, value: Any, dtype: Any, device: torch.device) -> Tensor:

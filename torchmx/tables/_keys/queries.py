@@ -99,9 +99,8 @@ def read_queries(
         return Queries(kind.checked_queries(call, data, dtype))
     if isinstance(data, np.ndarray) and torch.compiler.is_dynamo_compiling():
         return Queries(kind.checked_queries(call, torch.from_numpy(data).to(device), dtype))
-    found = arrays.read(call, name, data, as_keys=True)
-    keys = kind.checked_queries(call, kind.keys_in(call, name, found, dtype), dtype)
-    return queries_of(found, keys, device)
+    found, keys = kind.whole_keys_in(call, name, arrays.read(call, name, data, as_keys=True), dtype)
+    return queries_of(found, kind.checked_queries(call, keys, dtype), device)
 
 
 def keys_to_store(
@@ -113,6 +112,6 @@ def keys_to_store(
         return queries.keys
     queries.source.refuse_nulls(call, name)
     keys = queries.present()
-    flat = columns.flatten(keys, len(keys.shape))
-    stored: Column = kind_of(keys).unflatten(flat, queries.source.dense(call, name).shape)
+    shape = queries.source.dense(call, name).shape
+    stored: Column = kind_of(keys).unflatten(columns.flat(keys), shape)
     return stored

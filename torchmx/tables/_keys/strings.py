@@ -1,8 +1,9 @@
 """Columns of strings, as keys or as values."""
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -10,7 +11,6 @@ from torch import Tensor
 
 from torchmx._core.arrays import Incoming, Text
 from torchmx._native.comparing import ascending, equal
-from torchmx._native.constants import IMPOSTOR, SIZE
 from torchmx._ops.tables import strings as text
 from torchmx.strings import Strings, as_strings, items_in, joined, strings_of
 from torchmx.tables._keys.kind import Column, Kind, other_keys
@@ -97,23 +97,23 @@ class StringKind(Kind[Strings]):
     def checked_queries(self, call: str, keys: Column, dtype: Any) -> Strings:
         if isinstance(keys, Tensor):
             raise other_keys(call, str, keys.dtype)
-        return keys
+        return cast(Strings, keys)
+
+    def equal_to(self, keys: Strings, key: bytes) -> Tensor:
+        same = keys.offsets.diff() == len(key)
+        if key:
+            wanted = torch.tensor(list(key), dtype=torch.uint8, device=keys.device)
+            data = torch.cat([keys.data, wanted])  # So that no string's window passes the end.
+            places = keys.offsets[:-1, None] + torch.arange(len(key), device=keys.device)
+            same &= (data[places.clamp(0, data.shape[0] - 1)] == wanted).all(-1)
+        return same.view(keys.shape)
 
     def index(self, keys: Strings, payloads: None, seed: int) -> tuple[Tensor, Tensor] | None:
-        strings = (keys.data, keys.offsets)
-        ids = ops.hash_table_identify(ops.hash_table_build(keys.offsets[:0], None, seed), *strings)
-        slots = ops.hash_table_build(ids, None, seed)
-        repeats = int(slots[0, SIZE]) < len(ids)
-        if repeats and (ops.hash_table_identify(slots, *strings, *strings) == IMPOSTOR).any():
-            return None
-        return ids, slots
+        return text.index_strings(keys.data, keys.offsets, seed)
 
     def identify(self, keys: Strings, slots: Tensor, stored: Strings) -> Tensor:
         ids = text.identify(slots, keys.data, keys.offsets, stored.data, stored.offsets)
         return ids if len(keys.shape) == 1 else ids.view(keys.shape)
-
-    def collide(self, keys: Strings, ids: Tensor, seed: int) -> bool:
-        return bool((ids == IMPOSTOR).any()) or self.index(keys, None, seed) is None
 
     def shaped_like(self, keys: Strings, answers: Tensor) -> Tensor:
         return answers.view(keys.shape + answers.shape[1:])
@@ -124,11 +124,8 @@ class StringKind(Kind[Strings]):
         ascending(*_as_arrays(keys), order)
         return torch.from_numpy(order).to(keys.device)
 
-    def owners_of(self, keys: Strings, ranks: int) -> Tensor:
-        return self.oov_slots(keys, keys.offsets.new_ones(len(keys), dtype=torch.bool), ranks)
-
     def oov_slots(self, keys: Strings, unknown: Tensor, count: int) -> Tensor:
-        return text.buckets_of(keys.data, keys.offsets, unknown, count)
+        return text.buckets_of(keys.data, keys.offsets, False, unknown, count)
 
     def placeholders(self, ids: Tensor, dtype: Any) -> Strings:
         return Strings([f"[UNUSED {number}]" for number in ids.tolist()])
@@ -141,6 +138,15 @@ class StringKind(Kind[Strings]):
         return (
             values if isinstance(values, Strings) else as_strings(call, "values", values).to(device)
         )
+
+    def repeated(self, value: Strings, shape: Sequence[int]) -> Strings:
+        rows = torch.zeros(math.prod(shape), dtype=torch.int64, device=value.device)
+        data, offsets = ops.take_strings(value.data, value.offsets, rows, value.data[:0])
+        return strings_of(data, offsets, shape)
+
+    def where(self, found: Tensor, values: Strings, default: Tensor) -> Strings:
+        rows = torch.arange(len(found), device=found.device).where(found, -1)
+        return strings_of(*text.take(values.data, values.offsets, rows, default))
 
     def as_default(self, call: str, value: Any, dtype: Any, device: torch.device) -> Tensor:
         if isinstance(value, Strings) and not value.shape:

@@ -10,15 +10,13 @@ from torch import Tensor
 
 from torchmx._core.arrays import Incoming, Text
 from torchmx._core.checks import check_integers, place_of, subscript
-from torchmx._core.dtypes import INTEGERS, SIGNED, as_signed
+from torchmx._core.dtypes import INTEGERS, SIGNED, UNSIGNED, as_signed
 from torchmx._core.packed_state import as_bytes, to_pickle
 from torchmx._ops.tables import slots as table_ops
 from torchmx.tables._keys.convert import as_values, numbers_in, widens
 from torchmx.tables._keys.kind import Column, Kind, other_keys
 
 KEY_DTYPES = (torch.int32, torch.int64, torch.uint64)
-# SplitMix64's multipliers, as int64.
-MULTIPLIERS = (0xBF58476D1CE4E5B9 - 2**64, 0x94D049BB133111EB - 2**64)
 
 
 class TensorKind(Kind[Tensor]):
@@ -146,16 +144,18 @@ class TensorKind(Kind[Tensor]):
     def widened(self, queries: Tensor) -> Tensor:
         return queries.long()
 
+    def narrowed(self, keys: Tensor, dtype: torch.dtype) -> Tensor:
+        return keys.to(dtype)
+
+    def equal_to(self, keys: Tensor, key: int) -> Tensor:
+        return keys == key
+
     def index(self, keys: Tensor, payloads: Tensor | None, seed: int) -> tuple[Tensor, Tensor]:
         return keys, torch.ops.torchmx.hash_table_build(keys, payloads, seed)
 
     def ascending_order(self, keys: Tensor) -> Tensor:
-        return (as_signed(keys) ^ -(2**63) if keys.dtype is torch.uint64 else keys).argsort()
-
-    def owners_of(self, keys: Tensor, ranks: int) -> Tensor:
-        bits = keys.long() * MULTIPLIERS[0]
-        bits.bitwise_xor_(bits >> 32).mul_(MULTIPLIERS[1])
-        return bits.bitwise_right_shift_(32).add_(2**31).mul_(ranks).bitwise_right_shift_(32)
+        signed = as_signed(keys) ^ -(2**63) if keys.dtype is torch.uint64 else keys
+        return signed.argsort(stable=True)
 
     def oov_slots(self, keys: Tensor, unknown: Tensor, count: int) -> Tensor:
         return keys.long() % count
@@ -170,6 +170,17 @@ class TensorKind(Kind[Tensor]):
         self, call: str, values: Any, dtype: torch.dtype, device: torch.device, casts: bool = False
     ) -> Tensor:
         return as_values(call, "values", values, dtype, device, casts)
+
+    def repeated(self, value: Tensor, shape: Sequence[int]) -> Tensor:
+        return value.expand(*shape)
+
+    def where(self, found: Tensor, values: Tensor, default: Tensor) -> Tensor:
+        """`torch.where` may lack unsigned dtypes, and in torch 2.11 vmap cannot view those."""
+        found = found.reshape(found.shape + (1,) * (values.dim() - found.dim()))
+        if values.dtype not in UNSIGNED:
+            return torch.where(found, values, default)
+        signed = SIGNED[UNSIGNED.index(values.dtype)]
+        return torch.where(found, values.to(signed), default.to(signed)).to(values.dtype)
 
     def as_default(self, call: str, value: Any, dtype: torch.dtype, device: torch.device) -> Tensor:
         return as_values(call, "default_value", value, dtype, device)

@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -11,34 +11,48 @@ from torch import Tensor
 from torchmx._core.packed_state import on_device, pack, unpack, version_of
 from torchmx.tables._keys import columns
 from torchmx.tables._keys.columns import Pair, Schema
-from torchmx.tables._keys.kind import Column
+from torchmx.tables._keys.kind import Column, Tuples
 
-OFFSETS = {"keys": "key_offsets", "values": "value_offsets"}
+# A layer's own arrays, its *extras*, have names that start so. Other tables ignore them.
+EXTRA = "layer."
+Contents = tuple[Pair | None, dict[str, Tensor]]
+
+
+def _offsets_of(name: str) -> str:
+    return f"{name.removesuffix('s')}_offsets"
+
+
+def arrays_of(name: str, column: Column) -> dict[str, Tensor]:
+    data, offsets = columns.parts_of(column)
+    return {name: data} if offsets is None else {name: data, _offsets_of(name): offsets}
 
 
 def to_state(
-    schema: Schema, pair: Pair | None, device: torch.device, settings: dict[str, Any] | None = None
+    schema: Schema,
+    pair: Pair | None,
+    device: torch.device,
+    settings: dict[str, Any] | None = None,
+    extras: Mapping[str, Tensor] | None = None,
 ) -> Tensor:
     """`pair` is None for a table that is not initialized."""
+    keys, values = pair or schema.empty(device)
     arrays = {"initialized": torch.tensor(pair is not None, device=device)}
-    for name, column in zip(OFFSETS, pair or schema.empty(device), strict=True):
-        arrays[name], offsets = columns.parts_of(column)
-        if offsets is not None:
-            arrays[OFFSETS[name]] = offsets
-    if settings is None:
+    arrays |= arrays_of("keys", keys) | arrays_of("values", values)
+    if not (settings or extras or schema.key_kind.has_tuples):
         return pack(arrays, device)
-    return pack({**arrays, "settings": on_device(json.dumps(settings).encode(), device)}, device, 2)
+    arrays["settings"] = on_device(json.dumps(settings or {}).encode(), device)
+    return pack(arrays | {EXTRA + name: x for name, x in (extras or {}).items()}, device, 2)
 
 
 def from_state(call: str, state: object, schema: Schema) -> Pair | None:
     """The keys and values, on the state's device. Repeats are for the caller to find."""
-    return _pair_in(call, unpack(call, state), schema)
+    return _contents_in(call, unpack(call, state), schema)[0]
 
 
-def with_settings(
+def read_state(
     call: str, state: Any, schema: Schema
-) -> tuple[dict[str, Any] | None, Callable[[], Pair | None]]:
-    """The settings, if a layer saved the state, and a function that reads the keys and values."""
+) -> tuple[dict[str, Any] | None, Callable[[], Contents]]:
+    """The settings, if a layer saved the state, and a function that reads the rest."""
     arrays = unpack(call, state)
     settings = None
     if version_of(state) > 1:
@@ -46,17 +60,19 @@ def with_settings(
             settings = json.loads(arrays["settings"].cpu().numpy().tobytes())
         if not isinstance(settings, dict):
             raise ValueError(f"{call}: the state is damaged: its settings are no JSON object.")
-    return settings, lambda: _pair_in(call, arrays, schema)
+    return settings or None, lambda: _contents_in(call, arrays, schema)
 
 
-def _pair_in(call: str, arrays: dict[str, Tensor], schema: Schema) -> Pair | None:
-    if arrays.keys() - {*OFFSETS.values(), "settings"} != {"initialized", *OFFSETS}:
+def _contents_in(call: str, arrays: dict[str, Tensor], schema: Schema) -> Contents:
+    extras = {name[len(EXTRA) :]: x for name, x in arrays.items() if name.startswith(EXTRA)}
+    optional = {"key_offsets", "value_offsets", "settings", *(EXTRA + name for name in extras)}
+    if arrays.keys() - optional != {"initialized", "keys", "values"}:
         raise ValueError(f"{call}: this is not the state of a table: it holds {list(arrays)}.")
-    keys, values = (_column(call, name, arrays) for name in OFFSETS)
+    keys, values = keys_in(call, "keys", arrays), _column(call, "values", arrays)
     found = Schema(columns.dtype_of(keys), columns.dtype_of(values), schema.value_shape)
     if found != schema:
         raise TypeError(f"{call}: the table maps {schema}, but the state maps {found}.")
-    if len(keys.shape) != 1 or values.shape != (len(keys), *schema.value_shape):
+    if values.shape != (len(keys), *schema.value_shape):
         raise ValueError(
             f"{call}: keys must have shape (n,) and values (n,) + {schema.value_shape}, but they "
             f"have {tuple(keys.shape)} and {tuple(values.shape)}."
@@ -66,17 +82,30 @@ def _pair_in(call: str, arrays: dict[str, Tensor], schema: Schema) -> Pair | Non
         raise ValueError(f"{call}: initialized must be a 0-dim bool.")
     if not initialized and len(keys):
         raise ValueError(f"{call}: initialized is False, and there are {len(keys)} keys.")
-    return (keys, values) if initialized else None
+    return (keys, values) if initialized else None, extras
 
 
-def _column(call: str, name: str, arrays: dict[str, Tensor]) -> Column:
-    data, offsets = arrays[name], arrays.get(OFFSETS[name])
+def keys_in(call: str, name: str, arrays: Mapping[str, Tensor]) -> Column:
+    """A flat column."""
+    keys = _column(call, name, arrays)
+    if len(keys.shape) not in (1, 2):
+        raise ValueError(
+            f"{call}: {name} must have shape (n,), or (n, d) with a key_shape, but they have "
+            f"{tuple(keys.shape)}."
+        )
+    return Tuples(keys) if isinstance(keys, Tensor) and keys.dim() == 2 else keys
+
+
+def _column(call: str, name: str, arrays: Mapping[str, Tensor]) -> Column:
+    if name not in arrays:
+        raise ValueError(f"{call}: the state is damaged: it has no {name}.")
+    data, offsets = arrays[name], arrays.get(_offsets_of(name))
     column = columns.from_parts(f"{call}: {name}", data, offsets)
     if offsets is not None and not (
         offsets[0] == 0 and offsets[-1] == len(data) and (offsets[1:] >= offsets[:-1]).all()
     ):
         raise ValueError(
-            f"{call}: {OFFSETS[name]} is damaged: it must rise from 0 to the {len(data)} bytes "
+            f"{call}: {_offsets_of(name)} is damaged: it must rise from 0 to the {len(data)} bytes "
             f"of {name}."
         )
     return column

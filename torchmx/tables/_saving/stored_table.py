@@ -11,7 +11,7 @@ from torchmx._core.modes import outside_graphs
 from torchmx._core.packed_state import from_pickle, to_pickle
 from torchmx.tables._keys.columns import Pair, Schema, concatenate, kind_for
 from torchmx.tables._saving import sharded_state
-from torchmx.tables._saving.state import from_state, to_state, with_settings
+from torchmx.tables._saving.state import Contents, read_state, to_state
 from torchmx.tables._storage.entries import Entries, build_entries
 from torchmx.tables.base import LookupTable
 
@@ -30,7 +30,7 @@ class StoredTable(LookupTable, Holder):
     @property
     def _schema(self) -> Schema:
         shape = kind_for(self.value_dtype).value_shape(self._default)
-        return Schema(self.key_dtype, self.value_dtype, shape)
+        return Schema(self._key_type, self.value_dtype, shape)
 
     @property
     def _device(self) -> torch.device:
@@ -70,18 +70,34 @@ class StoredTable(LookupTable, Holder):
             self._put(other._with_entries(lambda x: x.copy(self._device)), self._device)
 
     def _packed(self) -> Tensor:
-        pair = None if self._default.is_meta else self._with_entries(Entries.export)
+        def contents(entries: Entries) -> Contents:
+            pair = entries.export()
+            return pair, self._extras(pair)
+
+        found = None if self._default.is_meta else self._with_entries(contents)
+        pair, extras = found or (None, {})
         layer = self._layer and self._layer()
-        return to_state(
-            self._schema, pair, self._device, None if layer is None else layer._settings()
-        )
+        settings = None if layer is None else layer._settings()
+        return to_state(self._schema, pair, self._device, settings, extras)
+
+    def _extras(self, pair: Pair) -> dict[str, Tensor]:
+        """What is saved beside these entries."""
+        return {}
+
+    def _loader(
+        self, pair: Pair | None, extras: Mapping[str, Tensor], device: torch.device, private: bool
+    ) -> Callable[[], None]:
+        """Build the entries of a state. Returns a function that puts them in the table."""
+        entries = self._built(pair, device)
+        return lambda: self._put(entries, device, private)
 
     def set_extra_state(self, state: Any) -> None:
         if state is not LOADED:
             self._read_state(state)()
 
     def _read_state(self, state: Any) -> Callable[[], None]:
-        """Check a state and build its entries. Returns a function that puts them in the table."""
+        """Check a state, and return its `_loader`."""
+        extras: dict[str, Tensor] = {}
         layer = self._layer and self._layer()
         if isinstance(state, Mapping):
             pairs = sharded_state.from_parts(
@@ -91,25 +107,24 @@ class StoredTable(LookupTable, Holder):
             pair: Pair | None = (keys, values)
             device = self._device_for(keys.device)
         else:
-            settings, read = with_settings(self.name, state, self._schema)
+            settings, read = read_state(self.name, state, self._schema)
             if layer is not None:
                 layer._check_settings(settings)
-            pair, device = read(), self._device_for(state.device)
+            (pair, extras), device = read(), self._device_for(state.device)
         if layer is not None:
             if pair is not None:
                 layer._check_entries(pair)
             layer._peers.expect_a_change()
-        entries = self._built(pair, device)
-        return lambda: self._put(entries, device)
+        return self._loader(pair, extras, device, private=False)
 
     def _can_stand_for(self, state: Tensor) -> bool:
         if state.is_meta:
             return True
-        settings, read = with_settings(self.name, state, self._schema)
+        settings, read = read_state(self.name, state, self._schema)
         layer = self._layer and self._layer()
         if layer is not None:
             layer._require_settings(settings)
-        return self._has_the_entries(read())
+        return self._has_the_entries(read()[0])
 
     def _has_the_entries(self, pair: Pair | None) -> bool:
         given = self._built(pair, self._device)
@@ -118,9 +133,7 @@ class StoredTable(LookupTable, Holder):
         return bool(self._with_entries(given.equals))
 
     def _settings_in(self, state: Any) -> dict[str, Any] | None:
-        return (
-            None if isinstance(state, Mapping) else with_settings(self.name, state, self._schema)[0]
-        )
+        return None if isinstance(state, Mapping) else read_state(self.name, state, self._schema)[0]
 
     def _built(self, pair: Pair | None, device: torch.device) -> Entries | None:
         return pair and build_entries(self.name, pair[0].to(device), pair[1].to(device))
@@ -136,5 +149,7 @@ class StoredTable(LookupTable, Holder):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__({name: value for name, value in state.items() if name != "_state"})
         self._default, packed = from_pickle(*state["_default"]), from_pickle(*state["_state"])
-        pair = None if packed.is_meta else from_state(self.name, packed, self._schema)
-        self._put(self._built(pair, self._device), self._device, private=True)
+        contents = (
+            (None, {}) if packed.is_meta else read_state(self.name, packed, self._schema)[1]()
+        )
+        self._loader(*contents, self._device, private=True)()

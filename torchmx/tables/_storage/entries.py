@@ -1,6 +1,5 @@
 """The contents of a table, in the form that kernels probe."""
 
-import secrets
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, cast
@@ -12,6 +11,7 @@ from torchmx._backend import backend_of
 from torchmx._core.arguments import as_choice
 from torchmx._core.checks import place_of, subscript
 from torchmx._core.compat import mark_length_dynamic
+from torchmx._core.dtypes import SIGNED
 from torchmx._core.modes import is_eager
 from torchmx._native.constants import HEADER_TAGS, PRESENT, SEED, SIZE, SLOTS
 from torchmx._ops.tables import slots as table_ops
@@ -20,6 +20,9 @@ from torchmx.tables._keys.columns import Pair, Schema, kind_of
 from torchmx.tables._keys.kind import Column
 
 ops: Any = torch.ops.torchmx
+
+# From so many keys on, picking some out costs less than probing for all again.
+MANY_KEYS = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +70,17 @@ class Entries:
     def contains(self, keys: Column) -> Tensor:
         return table_ops.contains(self.slots, self.identify(keys))
 
+    def look_up_and_contains(self, keys: Column, default: Tensor) -> tuple[Any, Tensor]:
+        values = self.look_up(keys, default)
+        if self.rows is not None or not values.is_cpu or values.numel() < MANY_KEYS:
+            return values, self.contains(keys)
+        # Only a key that gave the default can be absent.
+        bits = next(dtype for dtype in SIGNED if dtype.itemsize == values.itemsize)
+        found = (values.view(bits) != default.view(bits)).flatten()
+        unsure = (~found).nonzero().flatten()
+        found[unsure] = self.contains(columns.take(columns.flat(keys), unsure))
+        return values, found.view(keys.shape)
+
     def size(self) -> Tensor:
         if is_eager(self.slots):
             backend_of(self.slots).note_reads(self.slots)
@@ -80,21 +94,29 @@ class Entries:
         in_header = header[PRESENT : PRESENT + HEADER_TAGS].nonzero().flatten()
         return torch.cat([in_header, tags[(tags < 0) | (tags >= HEADER_TAGS)]]) ^ self.seed
 
+    def keys_of(self, ids: Tensor) -> Any:
+        """The widened keys that the table has under these integers."""
+        return ids if self.stored is None else columns.take(self.stored, self.rows_of(ids))
+
+    def values_of(self, ids: Tensor) -> Any:
+        """Their values."""
+        if self.rows is not None:
+            return columns.take(self.rows, self.rows_of(ids))
+        dtype = cast(torch.dtype, self.schema.value_dtype)
+        return self.look_up(ids, ids.new_zeros((), dtype=dtype))
+
     def unordered(self) -> Pair:
         ids = self.ids()
-        # Whatever the slots themselves hold has a torch.dtype.
-        key_dtype, value_dtype = cast(tuple[torch.dtype, torch.dtype], self.schema[:2])
-        if self.rows is None:
-            default = ids.new_zeros((), dtype=value_dtype)
-            return ids.to(key_dtype), self.look_up(ids, default)
-        rows = self.rows_of(ids)
-        keys = ids.to(key_dtype) if self.stored is None else columns.take(self.stored, rows)
-        return keys, columns.take(self.rows, rows)
+        return self._narrowed(self.keys_of(ids)), self.values_of(ids)
 
     def export(self) -> Pair:
         if self.stored is not None and self.rows is not None and len(self.stored) == self.count:
-            return columns.sorted_by_key((self.stored, self.rows))  # Every row is in use.
+            # Every row is in use.
+            return columns.sorted_by_key((self._narrowed(self.stored), self.rows))
         return columns.sorted_by_key(self.unordered())
+
+    def _narrowed(self, keys: Column) -> Any:
+        return self.schema.key_kind.narrowed(keys, self.schema.key_dtype)
 
     def equals(self, other: "Entries") -> bool:
         return (self.schema, self.count) == (other.schema, other.count) and all(
@@ -145,7 +167,7 @@ def build_entries(
         keys, values = columns.take_pair((keys, values), kept)
         is_copied = True
     own = (lambda column: column) if is_copied else columns.copy
-    stored = own(keys) if schema.key_kind.is_hashed else None
+    stored = own(schema.key_kind.widened(keys)) if schema.key_kind.is_hashed else None
     return Entries(schema, slots, stored, None if schema.inline else own(values), count, seed)
 
 
@@ -156,31 +178,23 @@ def as_duplicates(call: str, value: Any) -> str:
 def kept_of(keys: Column, duplicates: str) -> Tensor:
     """The rising places of the first of each key, or for "last" of the last."""
     if duplicates != "last":
-        return firsts(first_positions(keys))
+        return columns.distinct(keys).firsts
     backwards = torch.arange(len(keys) - 1, -1, -1, device=keys.device)
-    return backwards[firsts(first_positions(columns.take(keys, backwards)))].flip(0)
+    return backwards[columns.distinct(columns.take(keys, backwards)).firsts].flip(0)
 
 
 def index_keys(keys: Column, payloads: Column | None = None) -> tuple[Tensor, Tensor]:
     """The integers that stand for flat keys, and slots that map each to its payload or position."""
     while True:
-        # A seed from the system, so that no set of keys is slow on every table.
-        seed = secrets.randbits(64) - 2**63
-        indexed = kind_of(keys).index(keys, payloads, seed)
+        indexed = kind_of(keys).index(keys, payloads, table_ops.new_seed())
         if indexed is not None:
             return indexed
 
 
 def first_positions(keys: Column) -> Tensor:
     """For each of some flat keys, where the first one equal to it is."""
-    ids, slots = index_keys(keys)
-    first: Tensor = ops.hash_table_lookup(slots, ids, slots.new_zeros(()))
-    return first
-
-
-def firsts(first: Tensor) -> Tensor:
-    """Given `first_positions`, the places of the keys that repeat no earlier one."""
-    return (first == torch.arange(len(first), device=first.device)).nonzero().flatten()
+    found = columns.distinct(keys)
+    return found.firsts[found.inverse]
 
 
 def checked_kept_of(
@@ -204,4 +218,4 @@ def checked_kept_of(
             f"{call}: the key {key!r} is given two values: "
             f"{given[0]} and {given[1]}.{if_empty} To keep one, pass duplicates='first' or 'last'."
         )
-    return firsts(first)
+    return places[first == places]

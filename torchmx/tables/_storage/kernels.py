@@ -10,18 +10,23 @@ from torch import Tensor
 
 from torchmx._core.checks import check_dense, check_same_device
 from torchmx._ops.tables.mutable import kernel_of
+from torchmx._ops.tables.sums import check_addable
 from torchmx.tables._keys import columns
 from torchmx.tables._storage.store import Store
 
 
-def _keys(call: str, store: Store, keys: Tensor, offsets: Tensor | None) -> Any:
+def _keys(
+    call: str, store: Store, keys: Tensor, offsets: Tensor | None, tuples: bool | None = None
+) -> Any:
     check_dense(call, "keys", keys)
     check_same_device(call, "keys", keys, "the table", store.entries.slots)
     dtype = store.entries.schema.key_dtype
-    if offsets is None and keys.dtype is dtype:
+    if offsets is None and keys.dtype is dtype and not tuples:
         return keys
-    column = columns.from_parts(call, keys, offsets)
-    return columns.kind_for(dtype).checked_queries(call, column, dtype)
+    kind = columns.kind_for(dtype)
+    if tuples not in (None, kind.has_tuples):
+        raise ValueError(f"{call}: tuples is {tuples}, but the table maps {store.entries.schema}.")
+    return kind.checked_queries(call, columns.from_parts(call, keys, offsets), dtype)
 
 
 def _check_default(call: str, store: Store, default: Tensor, strings: bool) -> None:
@@ -31,26 +36,49 @@ def _check_default(call: str, store: Store, default: Tensor, strings: bool) -> N
 
 
 @kernel_of("hash_table_has")
-def _has(call: str, store: Store, keys: Tensor, offsets: Tensor | None) -> Tensor:
-    return store.contains(_keys(call, store, keys, offsets))
+def _has(
+    call: str, store: Store, keys: Tensor, offsets: Tensor | None, tuples: bool = False
+) -> Tensor:
+    return store.contains(_keys(call, store, keys, offsets, tuples))
 
 
 @kernel_of("hash_table_find")
-def _find(call: str, store: Store, keys: Tensor, offsets: Tensor | None, default: Tensor) -> Any:
+def _find(
+    call: str,
+    store: Store,
+    keys: Tensor,
+    offsets: Tensor | None,
+    default: Tensor,
+    tuples: bool = False,
+) -> Any:
     _check_default(call, store, default, False)
-    return store.look_up(_keys(call, store, keys, offsets), default)
+    return store.look_up(_keys(call, store, keys, offsets, tuples), default)
 
 
 @kernel_of("hash_table_find_and_has")
-def _both(call: str, store: Store, keys: Tensor, offsets: Tensor | None, default: Tensor) -> Any:
+def _both(
+    call: str,
+    store: Store,
+    keys: Tensor,
+    offsets: Tensor | None,
+    default: Tensor,
+    tuples: bool = False,
+) -> Any:
     _check_default(call, store, default, False)
-    return store.look_up_and_contains(_keys(call, store, keys, offsets), default)
+    return store.look_up_and_contains(_keys(call, store, keys, offsets, tuples), default)
 
 
 @kernel_of("hash_table_find_strings")
-def _strings(call: str, store: Store, keys: Tensor, offsets: Tensor | None, default: Tensor) -> Any:
+def _strings(
+    call: str,
+    store: Store,
+    keys: Tensor,
+    offsets: Tensor | None,
+    default: Tensor,
+    tuples: bool = False,
+) -> Any:
     _check_default(call, store, default, True)
-    return columns.parts_of(store.look_up(_keys(call, store, keys, offsets), default))
+    return columns.parts_of(store.look_up(_keys(call, store, keys, offsets, tuples), default))
 
 
 @kernel_of("hash_table_size")
@@ -58,15 +86,15 @@ def _size(call: str, store: Store, beside: Tensor) -> Tensor:
     return beside.new_full((), store.size(), dtype=torch.int64)
 
 
-@kernel_of("hash_table_insert")
-def _insert(
+def _entries(
     call: str,
     store: Store,
     keys: Tensor,
     offsets: Tensor | None,
     values: Tensor,
     value_offsets: Tensor | None,
-) -> None:
+) -> tuple[Any, Any]:
+    """Flat keys and values that the table can hold."""
     schema = store.entries.schema
     check_dense(call, "values", values)
     check_same_device(call, "values", values, "keys", keys)
@@ -77,14 +105,30 @@ def _insert(
         raise TypeError(f"{call}: the table maps {schema}, but these map {given}.")
     schema.key_kind.check_storable(call, new_keys, schema.key_dtype)
     rank = len(new_keys.shape)
-    store.insert(columns.flatten(new_keys, rank), columns.flatten(new_values, rank))
+    return columns.flatten(new_keys, rank), columns.flatten(new_values, rank)
+
+
+@kernel_of("hash_table_insert")
+def _insert(call: str, store: Store, *keys_and_values: Any) -> None:
+    store.insert(*_entries(call, store, *keys_and_values))
+
+
+@kernel_of("hash_table_add")
+def _add(
+    call: str, store: Store, keys: Tensor, offsets: Tensor | None, values: Tensor, default: Tensor
+) -> None:
+    check_addable(call, store.entries.schema.value_dtype)
+    _check_default(call, store, default, False)
+    store.add(*_entries(call, store, keys, offsets, values, None), default)
 
 
 @kernel_of("hash_table_remove")
 def _remove(call: str, store: Store, keys: Tensor, offsets: Tensor | None) -> None:
     schema, queries = store.entries.schema, _keys(call, store, keys, offsets)
     negative = schema.key_kind.never_stored(queries, schema.key_dtype)
-    store.remove(queries if negative is None else keys[~negative])
+    if negative is not None:
+        queries = columns.take(columns.flat(queries), (~negative).flatten().nonzero().flatten())
+    store.remove(queries)
 
 
 @kernel_of("hash_table_reserve")
@@ -106,9 +150,30 @@ def _admit(
     if store.entries.schema != (torch.int64, torch.int64, ()):
         raise TypeError(f"{call}: the table must map int64 to int64: {store.entries.schema}.")
     _keys(call, store, keys, None)
+    _check_present(call, keys, present)
+    store.admit((keys if present is None else keys[present]).flatten().long(), limit)
+
+
+@kernel_of("hash_table_rows")
+def _rows(
+    call: str,
+    store: Store,
+    keys: Tensor,
+    offsets: Tensor | None,
+    tuples: bool,
+    own_rows: int,
+    buckets: int,
+    min_count: int,
+    training: bool,
+    present: Tensor | None,
+) -> Tensor:
+    ids = _keys(call, store, keys, offsets, tuples)
+    _check_present(call, ids, present)
+    return store.rows(ids, (own_rows, buckets, min_count), training, present)
+
+
+def _check_present(call: str, keys: Any, present: Tensor | None) -> None:
     if present is not None:
         check_dense(call, "present", present)
-        if (present.dtype, present.shape) != (torch.bool, keys.shape):
-            raise ValueError(f"{call}: present must have a bool for each key.")
-        keys = keys[present]
-    store.admit(keys.flatten().long(), limit)
+        if (present.dtype, present.shape, present.device) != (torch.bool, keys.shape, keys.device):
+            raise ValueError(f"{call}: present must have a bool for each key, on their device.")

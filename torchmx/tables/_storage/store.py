@@ -32,15 +32,11 @@ from torchmx._native.constants import (
 )
 from torchmx._native.locks import Lock
 from torchmx._ops.tables import slots as table_ops
+from torchmx._ops.tables.sums import add_in_order
 from torchmx.tables._keys import columns
 from torchmx.tables._keys.columns import Pair, Schema, kind_of
 from torchmx.tables._keys.kind import Column
-from torchmx.tables._storage.entries import (
-    Entries,
-    build_entries,
-    first_positions,
-    firsts,
-)
+from torchmx.tables._storage.entries import Entries, build_entries
 
 # Of a bucket's four slots, how many may be taken on average.
 KEYS_PER_BUCKET = 2.8
@@ -96,7 +92,7 @@ class Store:
         return self.entries.contains(keys)
 
     def look_up_and_contains(self, keys: Column, default: Tensor) -> tuple[Column, Tensor]:
-        return self.entries.look_up(keys, default), self.entries.contains(keys)
+        return self.entries.look_up_and_contains(keys, default)
 
     def size(self) -> int:
         return self.entries.count
@@ -154,8 +150,19 @@ class Store:
         entries, payloads = _with_rows(entries, keys, values)
         self._commit(entries, Counts(removed, text), INSERT, ids, payloads)
 
+    def add(self, keys: Column, values: Tensor, default: Tensor) -> None:
+        """For flat keys."""
+        found = columns.distinct(keys, with_counts=True)
+        keys = columns.take(keys, found.firsts)
+        totals = self.entries.look_up(keys, default)
+        add_in_order(totals, values, found)
+        Store.insert(self, keys, totals)  # These keys are this store's, even if it is a share.
+
     def remove(self, keys: Column) -> None:
-        self._commit(self.entries, self._known_counts(), REMOVE, self.entries.identify(keys), None)
+        self._remove_identities(self.entries.identify(keys))
+
+    def _remove_identities(self, ids: Tensor) -> None:
+        self._commit(self.entries, self._known_counts(), REMOVE, ids, None)
 
     def _commit(
         self, entries: Entries, counts: Counts, change: int, ids: Tensor, payloads: Tensor | None
@@ -183,21 +190,13 @@ class Store:
 
     def admit(self, ids: Tensor, limit: int) -> None:
         """Number the new ones of a vector of ids, by first appearance, until there are `limit`."""
-        new = self._newcomers(ids, limit)
-        if len(new):
-            self._number(new, self._next_rows(len(new)))
+        count = self.entries.count
+        new = ids[~self.entries.contains(ids)]
+        new = new[columns.distinct(new).firsts[: max(limit - count, 0)]]
+        self.insert(new, torch.arange(count, count + len(new), device=new.device))
 
-    def _newcomers(self, ids: Tensor, limit: int) -> Tensor:
-        room = limit - self.entries.count
-        new = ids[~self.entries.contains(ids)] if room > 0 else ids[:0]
-        return new[firsts(first_positions(new))[:room]] if len(new) else new
-
-    def _next_rows(self, count: int) -> Tensor:
-        first = self.entries.count
-        return torch.arange(first, first + count, device=self.entries.slots.device)
-
-    def _number(self, new: Tensor, rows: Tensor) -> None:
-        self.insert(new, rows)
+    def rows(self, ids: Column, sizes: Any, training: bool, present: Tensor | None) -> Tensor:
+        raise TypeError("hash_table_rows: the handle must be that of an embedding's table.")
 
     def _known_counts(self) -> Counts:
         if self._counts is None:
@@ -255,7 +254,7 @@ def _text_of(entries: Entries, ids: Tensor) -> int:
     rows = rows[rows >= 0]
     if not len(rows):
         return 0
-    rows = rows[firsts(first_positions(rows))]
+    rows = rows[columns.distinct(rows).firsts]
     return sum(kind_of(text).text_bytes(text, rows) for text in texts)
 
 

@@ -43,19 +43,24 @@ void shuffle(Warp& warp, const Instruction& instruction, Mask lanes) {
   }
 }
 
-// vote.sync.any result, predicate, members
-void vote_any(Warp& warp, const Instruction& instruction, Mask lanes) {
-  bool any = false;
-  for (Mask rest = lanes; rest; rest &= rest - 1) {
-    const int lane = std::countr_zero(rest);
-    if (u32(warp.operand(instruction, 2)[lane]) != lanes) {
-      throw Fault("only some of the lanes named came to a vote");
+// vote.sync or match.sync: result, value, members. A lane's result is the set of the lanes whose
+// value it picks, or with ANY whether there is one.
+template <bool ANY, class Picks>
+void define_poll(const std::string& opcode, Picks) {
+  define(opcode, 3, [](Warp& warp, const Instruction& instruction, Mask lanes) {
+    const Register values = warp.registers[instruction.operands[1]];
+    for (Mask rest = lanes; rest; rest &= rest - 1) {
+      const int lane = std::countr_zero(rest);
+      if (u32(warp.operand(instruction, 2)[lane]) != lanes) {
+        throw Fault("only some of the lanes named came to a vote");
+      }
+      Mask picked = 0;
+      for (int other = 0; other < LANES; ++other) {
+        picked |= Mask(Picks()(values.lane[lane], values.lane[other])) << other & lanes;
+      }
+      warp.operand(instruction, 0)[lane] = ANY ? picked != 0 : picked;
     }
-    any |= warp.operand(instruction, 1)[lane] & 1;
-  }
-  for (Mask rest = lanes; rest; rest &= rest - 1) {
-    warp.operand(instruction, 0)[std::countr_zero(rest)] = any;
-  }
+  });
 }
 
 }  // namespace
@@ -67,5 +72,8 @@ void define_control() {
   define("exit", 1, end_threads);
   define("bar.sync", 1, barrier);
   define("shfl.sync.idx.b32", 6, shuffle);
-  define("vote.sync.any.pred", 3, vote_any);
+  const auto is_true = [](u64, u64 other) { return other & 1; };
+  define_poll<true>("vote.sync.any.pred", is_true);
+  define_poll<false>("vote.sync.ballot.b32", is_true);
+  define_poll<false>("match.any.sync.b64", [](u64 own, u64 other) { return own == other; });
 }

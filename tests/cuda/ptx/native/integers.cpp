@@ -67,6 +67,7 @@ void define_bits() {
   define("shl" + type, [](T a, u32 count) { return T(count < BITS<T> ? a << count : 0); });
   define("shr" + type, [](T a, u32 count) { return shift_right(a, count); });
   define("clz" + type, [](T a) { return std::countl_zero(a); });
+  define("popc" + type, [](T a) { return std::popcount(a); });
   define("brev" + type, [](T a) {
     T reversed = 0;
     for (int bit = 0; bit < BITS<T>; ++bit) reversed = reversed << 1 | (a >> bit & 1);

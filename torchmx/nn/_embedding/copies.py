@@ -5,7 +5,9 @@ from torch import Tensor
 
 from torchmx._core.checks import warn
 from torchmx.distributed._replicas import CALL
-from torchmx.nn._rows import RowStore, RowTable
+from torchmx.nn._embedding.numbering import Numbering
+from torchmx.nn._embedding.store import RowStore
+from torchmx.nn._rows import RowTable
 
 
 class Original:
@@ -32,7 +34,7 @@ class Followed(Original):
         if revision is not self._seen and not store.entries.slots.is_meta:
             # If rows have changed hands, the average belongs to the ids that it has.
             if store.entries.count > len(table) and store.agrees_with(table._store):
-                table._put(store.locked(lambda: store.entries.copy(table._device)), table._device)
+                table._copy_store(store)
                 self.own_revision = table._revision
             self._seen = revision
         return True
@@ -43,11 +45,13 @@ class Watched(Original):
 
     def __init__(self, store: RowStore, table: RowTable, weight: Tensor) -> None:
         super().__init__(store, table)
-        self._free_row = table._store._next_rows(1).cpu().clamp(max=len(weight) - 1)
+        free_row = Numbering(table._store.entries, 0).take_free_rows(1, table._device)
+        self._free_row = free_row.cpu().clamp(max=len(weight) - 1)
+        self._admitted = store.history.admitted
         self._vector = weight.detach()[self._free_row]
 
     def check(self, table: RowTable, weight: Tensor) -> bool:
-        if self.store.entries.count <= len(table):
+        if self.store.history.admitted == self._admitted:
             return True
         vector = weight.detach()[self._free_row]
         if torch.equal(vector, self._vector.to(vector)):

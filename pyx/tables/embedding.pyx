@@ -1,0 +1,62 @@
+"""The CPU kernel of csrc/tables/embedding.h: a lookup, the hash of unknown ids, and the record."""
+from libc.stdint cimport int64_t, uint64_t
+
+from base.common cimport ALL_GOOD, Launch
+from base.lanes cimport prefetch
+from base.runtime cimport deliver, exported, parallel_for, read_tile, report
+from tables.jobs cimport MOST_USES, NO_ROW, RowsJob, Usage
+from tables.probe cimport AHEAD, TILE, probe_tile
+
+
+cdef enum:
+    GRAIN = 8192
+
+
+cdef struct Run:
+    const RowsJob* job
+    int64_t first_unknown
+
+
+cdef void find_range(int64_t start, int64_t end, void* context) noexcept nogil:
+    cdef Run* run = <Run*>context
+    cdef const RowsJob* job = run.job
+    cdef int64_t buffer[TILE]
+    cdef uint64_t payloads[TILE]
+    cdef const int64_t* identities
+    cdef int64_t n, i, row, first_unknown = ALL_GOOD
+    while start < end:
+        n = min(TILE, end - start)
+        identities = read_tile[int64_t](&job.identities, start, n, n, buffer)
+        probe_tile(&job.table, identities, n, payloads, NO_ROW, False)
+        for i in range(n):
+            job.out[start + i] = row = job.row_of(start + i, payloads[i])
+            if row >= job.own_rows and job.times_of(start + i):
+                first_unknown = min(first_unknown, start + i)
+        start += n
+    report(&run.first_unknown, first_unknown)
+
+
+cdef void record(const RowsJob* job) noexcept nogil:
+    cdef Usage* usage
+    cdef int64_t i, times, shared = 0, n = job.ids.count, own_rows = job.own_rows
+    for i in range(n):
+        prefetch(job.usage + min(job.out[min(i + AHEAD, n - 1)], own_rows))
+        times = job.times_of(i)
+        if job.out[i] >= own_rows:
+            shared += times
+        elif times:
+            usage = job.usage + job.out[i]
+            usage.step, usage.uses = job.step, min(usage.uses + times, MOST_USES)
+    job.totals.calls += 1
+    job.totals.shared += shared
+
+
+cdef const char* find_rows(const void* job, const Launch* launch) noexcept nogil:
+    cdef Run run = Run(<RowsJob*>job, ALL_GOOD)
+    parallel_for(run.job.ids.count, GRAIN, find_range, &run)
+    if run.job.totals and (run.first_unknown == ALL_GOOD or not launch.first_bad):
+        record(run.job)
+    return deliver(run.first_unknown, launch)
+
+
+ENTRIES = {"find_rows": exported(find_rows)}

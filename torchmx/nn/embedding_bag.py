@@ -1,0 +1,209 @@
+"""An embedding for lists of raw ids."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple, cast
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+
+from torchmx._core import arrays
+from torchmx._core.arguments import as_choice
+from torchmx._core.checks import check_integers, check_same_device
+from torchmx._core.compat import ragged_dim
+from torchmx._core.modes import can_look
+from torchmx._ops.tables.strings import offsets_of
+from torchmx.nn._embedding.ids import read_ids
+from torchmx.nn._embedding.layer import NO_ROW, HashLayer
+from torchmx.tables._keys.convert import arranged, numbers_in
+from torchmx.tables._keys.queries import Queries
+from torchmx.tables._keys.structure import is_structured, present_in
+
+CALL = "HashEmbeddingBag"
+
+
+class _Bags(NamedTuple):
+    ids: Queries
+    present: Tensor | None  # Which of the ids are in no hole of a jagged tensor.
+    starts: Tensor  # Of each bag, among the flattened ids.
+    shape: tuple[int, ...]  # Of the batch of bags.
+
+
+class HashEmbeddingBag(HashLayer, nn.EmbeddingBag):
+    """A ``HashEmbedding`` that pools the vectors of each *bag* of ids, as ``nn.EmbeddingBag`` does.
+
+    It has the same arguments and methods. ``padding_id`` is left out of its bag, and an empty bag
+    gives zeros.
+
+    Args:
+        mode: ``"mean"``, ``"sum"`` or ``"max"``.
+
+    Example:
+        >>> tags = HashEmbeddingBag(100, 8, key_dtype=str)
+        >>> tags([["drama", "war"], [], ["war"]]).shape
+        torch.Size([3, 8])
+    """
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        *,
+        num_oov_buckets: int = 1,
+        sparse: bool = False,
+        process_group: "dist.ProcessGroup | None" = None,
+        key_dtype: Any = torch.int64,
+        key_shape: Sequence[int] = (),
+        min_count: int = 1,
+        padding_id: Any = None,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+        mode: str = "mean",
+    ) -> None:
+        if as_choice(CALL, "mode", mode, ("mean", "sum", "max")) == "max" and sparse:
+            raise ValueError(f"{CALL}: torch has no sparse gradient for mode='max'.")
+        super().__init__(
+            num_embeddings,
+            embedding_dim,
+            num_oov_buckets=num_oov_buckets,
+            sparse=sparse,
+            process_group=process_group,
+            key_dtype=key_dtype,
+            key_shape=key_shape,
+            min_count=min_count,
+            padding_id=padding_id,
+            device=device,
+            dtype=dtype,
+        )
+        self.mode = mode
+
+    def forward(self, ids: Any, offsets: Any = None, per_sample_weights: Any = None) -> Tensor:
+        """Return a vector for each bag.
+
+        Args:
+            ids: Ragged lists, a column of lists, or a jagged tensor. Or dense ids, whose last
+                dimension runs through a bag. Or, with ``offsets``, a vector.
+            offsets: Where each bag starts, rising from 0.
+            per_sample_weights: A factor for each id, arranged as the ids are. It needs
+                ``mode="sum"``.
+        """
+        bags, weights = self._read(self._inputs, ids, offsets, per_sample_weights)
+        rows, starts = self._rows_of(bags.ids, self.training, bags.present).flatten(), bags.starts
+        if bags.present is not None:
+            rows = rows.where(bags.present.flatten(), NO_ROW)
+        if bags.present is None and self._padding is None:
+            pooled = super().forward(rows, starts, weights)
+        else:
+            pooled = super().forward(*_with_a_last_bag(rows, starts, weights, self.sparse))[:-1]
+        return pooled if len(bags.shape) == 1 else pooled.view(*bags.shape, pooled.shape[1])
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, mode={self.mode!r}"
+
+    def _inputs(self, ids: Any, offsets: Any, weights: Any) -> tuple[_Bags, Tensor | None]:
+        """Everything is checked here, before any id is admitted."""
+        bags = self._bags(ids, offsets)
+        if weights is None:
+            return bags, None
+        if self.mode != "sum":
+            raise ValueError(f"{CALL}: per_sample_weights needs mode='sum', not {self.mode!r}.")
+        weights = _read_weights(weights, ids, bags.ids).to(self.weight.dtype)
+        if weights.shape != bags.ids.shape:
+            raise ValueError(
+                f"{CALL}: per_sample_weights must have a number for each id, in shape "
+                f"{tuple(bags.ids.shape)}, but has shape {tuple(weights.shape)}."
+            )
+        check_same_device(CALL, "per_sample_weights", weights, "the layer", bags.starts)
+        return bags, weights.flatten()
+
+    def _bags(self, ids: Any, offsets: Any) -> _Bags:
+        device, starts, present = self.table._device, None, None
+        if is_structured(ids):
+            if ids.layout is not torch.jagged or ragged_dim(ids) != 1:
+                raise TypeError(f"{CALL}: a nested or sparse tensor must be jagged in dimension 1.")
+            starts, present = ids.offsets()[:-1].long(), present_in(ids, bool(self.table.key_shape))
+            ids = ids.values()
+        queries = read_ids(ids, self.table._key_type, device)
+        if queries.source is not None and queries.source.rows is not None:
+            starts = arrays.tensor_of(queries.source.rows[:-1]).to(device, torch.int64)
+        shape = queries.shape
+        if offsets is not None:
+            if starts is not None or len(shape) != 1:
+                raise ValueError(
+                    f"{CALL}: offsets go with a vector of ids. These have bags already."
+                )
+            starts = _read_offsets(offsets, shape[0], device)
+        if starts is not None and len(shape) == 1:
+            return _Bags(queries, present, starts, (starts.shape[0],))
+        if starts is not None or len(shape) < 2:
+            raise ValueError(
+                f"{CALL}: ids must be a batch of bags of ids, or a vector with offsets, but have "
+                f"shape {tuple(shape)}{' within ragged lists' * (starts is not None)}."
+            )
+        starts = torch.arange(math.prod(shape[:-1]), device=device) * shape[-1]
+        return _Bags(queries, None, starts, tuple(shape[:-1]))
+
+
+def _read_offsets(offsets: Any, count: int, device: torch.device) -> Tensor:
+    if not isinstance(offsets, Tensor):
+        found = arrays.read(CALL, "offsets", offsets).dense(CALL, "offsets")
+        offsets = arranged(CALL, "offsets", found, numbers_in(CALL, "offsets", found)).to(device)
+    check_integers(CALL, "offsets", offsets)
+    if offsets.dim() != 1 or offsets.device != device:
+        raise ValueError(
+            f"{CALL}: offsets must be a vector on {device}, but has shape {tuple(offsets.shape)} "
+            f"on {offsets.device}."
+        )
+    starts: Tensor = offsets.long()
+    if can_look(starts) and len(starts):
+        is_bad = (starts > count) | (starts < starts.roll(1))
+        is_bad[0] = starts[0] != 0
+        if is_bad.any():
+            at = int(is_bad.byte().argmax())
+            raise ValueError(
+                f"{CALL}: offsets must rise from 0 to at most the {count} ids, but offsets[{at}] "
+                f"is {int(starts[at])}."
+            )
+    return starts
+
+
+def _read_weights(weights: Any, ids: Any, queries: Queries) -> Tensor:
+    """Ragged ones end to end. Their lists must be as long as those of the ids."""
+    name = "per_sample_weights"
+    if isinstance(weights, Tensor) and not weights.is_nested:
+        return weights
+    if is_structured(weights):
+        own, weights = weights.offsets(), weights.values()
+    else:
+        found = arrays.read(CALL, name, weights)
+        own = None if found.rows is None else arrays.tensor_of(found.rows)
+        flat = found._replace(rows=None)
+        found.refuse_nulls(CALL, name)
+        weights = arranged(CALL, name, flat, numbers_in(CALL, name, flat)).to(queries.keys.device)
+    theirs = ids.offsets() if is_structured(ids) else None
+    if queries.source is not None and queries.source.rows is not None:
+        theirs = arrays.tensor_of(queries.source.rows)
+    is_settled = own is None or theirs is None or own is theirs or not can_look(own)
+    if not is_settled and not torch.equal(own.long(), cast(Tensor, theirs).to(own).long()):
+        raise ValueError(f"{CALL}: the lists of {name} must be as long as those of the ids.")
+    checked: Tensor = weights
+    return checked
+
+
+def _with_a_last_bag(
+    rows: Tensor, starts: Tensor, weights: Tensor | None, sparse: bool
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    """Move what has no row into one more bag, so that no size depends on the ids.
+
+    With a sparse gradient that bag is left empty: even zeros would move a row that has momentum.
+    """
+    kept = rows != NO_ROW
+    before = offsets_of(kept)
+    dropped_before = torch.arange(rows.shape[0], device=rows.device) - before[:-1]
+    places = torch.where(kept, before[:-1], before[-1] + dropped_before)
+    end = int(before[-1]) if sparse else None
+    if weights is not None:
+        weights = torch.zeros_like(weights).scatter(0, places, weights.where(kept, 0))[:end]
+    rows = torch.zeros_like(rows).scatter(0, places, rows.clamp(min=0))[:end]
+    return rows, torch.cat([before[starts], before[-1:]]), weights

@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from tqdm import tqdm
 
-from tests.benchmarks import report, search, sharded, sweeps, workloads
+from tests.benchmarks import eviction, gpu, report, search, sharded, sweeps, workloads
 from torchmx._backend import cpu
 
 # A turn repeats a call for this long, so that short calls are timed warm and in bulk.
@@ -35,12 +35,15 @@ def time_in_turns(calls, rounds, wait):
     return dict(zip(calls, zip(*times[1:], strict=True), strict=True))
 
 
-def measure(workload, rounds, device="cpu", scale=1):
+def measure(workload, rounds, device="cpu", scale=1, show_kernels=False):
     torch.manual_seed(0)
     torch.set_num_threads(1)
     units, calls = workload.prepare(device, scale)
     wait = torch.cuda.synchronize if device == "cuda" else None
-    return report.Result(workload, units, time_in_turns(calls, rounds, wait))
+    result = report.Result(workload, units, time_in_turns(calls, rounds, wait))
+    if show_kernels:
+        print(f"{workload.id}, in µs: {gpu.kernel_times(calls['torchmx'])}", flush=True)
+    return result
 
 
 def second_thread_gain(workload, rounds):
@@ -67,11 +70,13 @@ def main():
     parser.add_argument("--sweeps", action="store_true", help="other dtypes, widths and sizes")
     parser.add_argument("--search", type=int, metavar="N", help="the worst of N random inputs")
     parser.add_argument("--sharded", action="store_true", help="a table on one rank and on two")
+    parser.add_argument("--eviction", action="store_true", help="a HashEmbedding's, by its size")
     parser.add_argument("--gpu", action="store_true", help="the GPU's rows, with check=False")
     parser.add_argument("--rehearse", action="store_true", help="with --gpu: small, on the CPU")
+    parser.add_argument("--kernels", action="store_true", help="with --gpu: each kernel's time")
     arguments = parser.parse_args()
-    if arguments.sharded:
-        print(machine(), sharded.report(), sep="\n\n")
+    if arguments.sharded or arguments.eviction:
+        print(machine(), (sharded if arguments.sharded else eviction).report(), sep="\n\n")
         return
 
     if arguments.search:
@@ -86,13 +91,16 @@ def main():
     def chosen(candidates):
         return [w for w in candidates if w.id.startswith(tuple(arguments.rows) or "")]
 
-    on_cpu = sweeps.sweeps() if arguments.sweeps else workloads.CPU
-    rows = chosen(workloads.gpu_rows(arguments.rehearse) if arguments.gpu else on_cpu)
+    if arguments.gpu:
+        rows = chosen(gpu.other_rows() if arguments.sweeps else gpu.rows(arguments.rehearse))
+    else:
+        rows = chosen(sweeps.sweeps() if arguments.sweeps else workloads.CPU)
     if not rows:
         parser.error(f"no row's id starts with any of {arguments.rows}")
     if arguments.gpu:
         device, scale = ("cpu", 1) if arguments.rehearse else ("cuda", 16)
-        results = [measure(w, arguments.rounds, device, scale) for w in tqdm(rows, device)]
+        options = (arguments.rounds, device, scale, arguments.kernels)
+        results = [measure(w, *options) for w in tqdm(rows, device)]
         name = "A rehearsal on the CPU" if arguments.rehearse else torch.cuda.get_device_name()
         print(f"{name}, torch {torch.__version__}", report.table(results), sep="\n\n")
         return

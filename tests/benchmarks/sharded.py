@@ -14,6 +14,7 @@ import torch.distributed.checkpoint as dcp
 
 from tests.distributed.ranks import close_pools, run
 from tests.distributed.support import bytes_sent
+from torchmx import MutableHashTable
 from torchmx.distributed import ShardedHashTable
 
 KEYS, CHUNK, ROUNDS = 10**7, 10**5, 9
@@ -39,6 +40,12 @@ def filled_table():
     for start in range(0, KEYS, CHUNK):
         numbers = torch.arange(start, start + CHUNK)[dist.get_rank() :: dist.get_world_size()]
         table.insert(keys_numbered(numbers), numbers)
+    return table
+
+
+def local_table():
+    table, numbers = MutableHashTable(torch.int64, torch.int64, -1), torch.arange(KEYS)
+    table.insert(keys_numbered(numbers), numbers)
     return table
 
 
@@ -82,6 +89,17 @@ def measure(folder):
     return lookups, held, saving, loading
 
 
+def share_of_local_rate():
+    """For each batch. Each rank has a whole local table too, and they take turns."""
+    tables = filled_table(), local_table()
+
+    def share(batch):
+        sharded, local = (statistics.median(time_lookups(x, *batch)[0]) for x in tables)
+        return sharded / local
+
+    return [statistics.median(share(batch) for _ in range(3)) for batch in BATCHES]
+
+
 def rate_cell(rates):
     low, middle, high = (x / 1e6 for x in statistics.quantiles(rates))
     return f"{middle:.3g} M ({low:.3g} to {high:.3g})"
@@ -91,13 +109,17 @@ def report():
     """The tables of docs/distributed.md."""
     with tempfile.TemporaryDirectory() as folder:
         one, two = (run(ranks, measure, folder) for ranks in (1, 2))
+    shares = run(2, share_of_local_rate)[0]
     close_pools()
-    lines = ["| Batch a rank | Lookups a second, 1 rank | 2 ranks | Bytes sent a lookup, 2 ranks |"]
-    lines.append("| --- | --- | --- | --- |")
+    lines = [
+        "| Batch a rank | Lookups a second, 1 rank | 2 ranks | Share of a local table's rate "
+        "| Bytes sent a lookup |",
+        "| --- " * 5 + "|",
+    ]
     for i, (law, size) in enumerate(BATCHES):
         rates = " | ".join(rate_cell(results[0][0][i][0]) for results in (one, two))
         sent = statistics.mean(lookups[i][1] for lookups, *_ in two)
-        lines.append(f"| {size:,}, {law} | {rates} | {sent:.1f} |")
+        lines.append(f"| {size:,}, {law} | {rates} | {shares[i]:.2g} | {sent:.1f} |")
     lines += ["", "| Memory a rank | 1 rank | 2 ranks |", "| --- | --- | --- |"]
     for i, name in enumerate(MEMORY, 1):
         sizes = " | ".join(f"{max(result[i] for result in ranks):.0f} MiB" for ranks in (one, two))

@@ -4,7 +4,7 @@ import collections
 import importlib.util
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -142,7 +142,8 @@ def from_logits(
     peer_name, peer, rows=32, categories=128256, make=usual_logits, scaled=True, **options
 ):
     def prepare(device, scale):
-        logits = make(rows * scale if scaled else rows, categories).to(device)
+        with torch.device(device):
+            logits = make(rows * scale if scaled else rows, categories)
         return 1, {
             "torchmx": lambda: torchmx.sample_categorical(logits, check=logits.is_cpu, **options),
             peer_name: lambda: peer(logits),
@@ -182,7 +183,8 @@ def greedy(rows, categories, make):
 
 def scoring(backward, rows=256, categories=128256):
     def prepare(device, scale):
-        logits = usual_logits(rows * scale, categories).to(device).requires_grad_(backward)
+        with torch.device(device):
+            logits = usual_logits(rows * scale, categories).requires_grad_(backward)
         tokens = torch.randint(categories, (len(logits),), device=device)
 
         def ours():
@@ -328,6 +330,45 @@ def inserts(device, scale):
         ),
         "pandas.factorize": lambda: pd.factorize(keys.numpy()),
     }
+
+
+def distinct_ids(device, scale):
+    ids = random_keys(10**6, device)[torch.randint(10**6, (QUERIES * scale,), device=device)]
+    options = {"return_inverse": True, "return_counts": True}
+    calls = {
+        "torchmx": lambda: torchmx.unique(ids, **options),
+        "torch.unique": lambda: torch.unique(ids, **options),
+    }
+    if ids.is_cpu:
+        calls["pandas.factorize"] = lambda: pd.factorize(ids.numpy())
+    return len(ids), calls
+
+
+def distinct_rows(device, scale):
+    rows = torch.randint(100, (2**19 * scale, 3), device=device)
+    return len(rows), {
+        "torchmx": lambda: torchmx.unique(rows, dim=0, return_inverse=True),
+        "torch.unique": lambda: torch.unique(rows, dim=0, return_inverse=True),
+    }
+
+
+def membership(device, scale):
+    tests = random_keys(10**5, device)
+    ids = tests[torch.randint(10**5, (QUERIES * scale,), device=device)]
+    ids[::2] += 1
+    return len(ids), {
+        "torchmx": lambda: torchmx.isin(ids, tests),
+        "torch.isin": lambda: torch.isin(ids, tests),
+    }
+
+
+def known_ids(device, scale):
+    ids, rows = random_keys(10**5, device), torch.randint(10**5, (256,), device=device)
+    ours = torchmx.nn.HashEmbedding(10**5, 32, device=device)
+    theirs = torch.nn.Embedding(10**5, 32, device=device)
+    ours(ids)
+    ids = ids[rows]
+    return 1, {"torchmx": lambda: ours(ids), "nn.Embedding": lambda: theirs(rows)}
 
 
 def vocabulary_file(device, scale):
@@ -487,6 +528,10 @@ CPU = [
     Workload("T5", "A list of 2^20 Zipf words, 250,000 known", 8, 16, words(packed=False)),
     Workload("T6", "The same, already packed", 3.2, 7, words(packed=True)),
     Workload("T7", "2^21 inserts of 1e6 keys, from empty", 2, 4, inserts),
+    Workload("U1", "unique with inverse and counts, 2^21 ids of 1e6", 2, 5, distinct_ids),
+    Workload("U2", "unique of 2^19 rows of 3, with inverse", 50, 120, distinct_rows),
+    Workload("U3", "isin, 2^21 ids among 1e5", None, None, membership),
+    Workload("E1", "HashEmbedding in training, 256 known ids", 0.35, 0.7, known_ids),
     Workload("F1", "Loading a vocabulary of 1e6 lines", None, None, vocabulary_file),
     Workload("F2", "Loading 400,000 vectors of 100 numbers", 1, 2, vectors_file),
     Workload("S1", "Multinomial, 1 x 8, one draw", 2, 5, per_call(multinomial(1, 8, 1))),
@@ -526,28 +571,4 @@ CPU = [
 
 LONG_ROW = Workload("M5", "Multinomial, 1 x 1e7, one draw", None, None, multinomial(1, 10**7, 1))
 BY_ID = {workload.id: workload for workload in CPU}
-THREADED = [*(BY_ID[name] for name in ("P2", "G2", "M4", "L1", "T2")), LONG_ROW]
-
-
-def gpu_rows(rehearsal):
-    """Batches are 16 times those named, but for the single rows."""
-    return [
-        *(replace(BY_ID[name], floor=1.5, aim=4) for name in ("P1", "P2", "P3", "G2", "G4")),
-        *(replace(BY_ID[name], floor=3, aim=10) for name in ("M1", "M2", "C1", "L1")),
-        replace(BY_ID["C2"], floor=8, aim=25),
-        Workload("M6", "Multinomial, 1 x 128,256", 3, 10, multinomial(1, 128256, 1, scaled=False)),
-        Workload(
-            "C6",
-            "Logits, 1 x 128,256",
-            3,
-            10,
-            from_logits("softmax, multinomial", by_softmax, 1, scaled=False),
-        ),
-        Workload(
-            "T8",
-            "Lookup in 1e8 keys; the floor is 0.233 ns a key and the aim 0.067 ns",
-            None,
-            None,
-            lookup(10**4 if rehearsal else 10**8),
-        ),
-    ]
+THREADED = [*(BY_ID[name] for name in ("P2", "G2", "M4", "L1", "T2", "U1")), LONG_ROW]

@@ -19,6 +19,7 @@ nav:
       - tables.md
       - data.md
       - vocabularies.md
+      - embeddings.md
   - shapes.md
   - Running:
       - compile.md

@@ -5,36 +5,48 @@ strict: true
 # So that the site can also be opened from the disk.
 use_directory_urls: false
 hooks: [scripts/manual.py]
-watch: [README.md, torchmx]
+watch: [README.md]
 
 nav:
   - Home: index.md
-  - Sampling:
-      - sampling.md
-      - logits.md
-      - distributions.md
-      - replacements.md
-      - reproducibility.md
-  - Tables:
-      - tables.md
-      - data.md
-      - vocabularies.md
-      - embeddings.md
-  - shapes.md
-  - Running:
-      - compile.md
-      - distributed.md
-      - cuda.md
-      - performance.md
-  - Porting:
-      - porting.md
-      - porting-tables.md
-  - examples/index.md
-  - api.md
-  - Developing:
-      - architecture.md
-      - error-bounds.md
-      - testing.md
+  - install.md
+  - Guides:
+      - guides/decoding.md
+      - guides/policies.md
+      - guides/count-models.md
+      - guides/image-noise.md
+      - guides/vocabularies.md
+      - guides/recommenders.md
+      - guides/several-machines.md
+      - guides/deployment.md
+      - guides/porting.md
+      - examples/index.md
+  - Reference:
+      - reference/sampling.md
+      - reference/logits.md
+      - reference/distributions.md
+      - reference/replacements.md
+      - reference/reproducibility.md
+      - reference/tables.md
+      - reference/data.md
+      - reference/vocabularies.md
+      - reference/embeddings.md
+      - reference/shapes.md
+      - reference/compile.md
+      - reference/distributed.md
+      - reference/cuda.md
+      - reference/performance.md
+      - reference/mxnet.md
+      - reference/tensorflow.md
+      - reference/api.md
+  - Internals:
+      - internals/architecture.md
+      - internals/streams.md
+      - internals/formats.md
+      - internals/error-bounds.md
+      - internals/cuda-kernels.md
+      - internals/testing.md
+  - CHANGELOG.md
 not_in_nav: |
   examples/*.md
   license.md
@@ -52,29 +64,6 @@ theme:
   features: [content.code.copy, navigation.sections]
 
 markdown_extensions:
+  - admonition
   - pymdownx.superfences
   - toc: { permalink: true }
-
-plugins:
-  - search
-  - mkdocstrings:
-      handlers:
-        python:
-          paths: [.]
-          options:
-            # It would import the kernels of SIMD paths that this processor may lack.
-            allow_inspection: false
-            docstring_options: { returns_multiple_items: false, returns_named_value: false }
-            extensions: [scripts/docstrings.py]
-            filters: ["!^_", "!extra_(repr|state)$", "^__call__$", "^__len__$"]
-            heading_level: 3
-            inherited_members: true
-            members_order: source
-            merge_init_into_class: true
-            separate_signature: true
-            show_bases: false
-            show_if_no_docstring: true
-            show_overloads: false
-            show_root_heading: true
-            show_signature_annotations: true
-            show_source: false

@@ -15,6 +15,7 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
     readme = (ROOT / "README.md").read_text("utf-8")
     pages = {
         "index.md": readme.replace("](docs/", "](").replace("](LICENSE)", "](license.md)"),
+        "CHANGELOG.md": (ROOT / "CHANGELOG.md").read_text("utf-8").replace("](docs/", "]("),
         "license.md": "# Licence\n\n" + (ROOT / "LICENSE").read_text("utf-8"),
         "examples/index.md": "# Examples\n\n| Example | Does |\n| --- | --- |\n",
     }
@@ -29,5 +30,9 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
 
 
 def on_page_markdown(markdown: str, **_: Any) -> str:
+    def warning(match: re.Match[str]) -> str:
+        return "!!! warning\n" + re.sub(r"(?m)^> ?", "    ", match[1])
+
+    markdown = re.sub(r"(?m)^> \[!WARNING\]\n((?:>.*\n?)+)", warning, markdown)
     markdown = markdown.replace("](examples/)", "](examples/index.md)")
-    return re.sub(r"\]\(examples/(\w+)\.py\)", r"](examples/\1.md)", markdown)
+    return re.sub(r"(\]\((?:\.\./)?examples/\w+)\.py\)", r"\1.md)", markdown)

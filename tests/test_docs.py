@@ -1,66 +1,71 @@
-"""The manual's Python blocks run, and its site builds with an entry for every public name."""
+"""The manual's Python blocks print what it shows, its reference is current, and its site builds."""
 
+import contextlib
 import importlib.util
-import inspect
+import io
+import itertools
 import re
+import runpy
 import textwrap
+from pathlib import Path
 
 import pytest
 
-import torchmx
 from tests.support import ROOT, run_on_two_ranks, run_python
 
 FENCE = re.compile(r"^[ >]*(```+|~~~+)(.*?)\n(.*?)^[ >]*\1$", re.DOTALL | re.MULTILINE)
-HIDDEN = re.compile("^_|extra_(repr|state)$")  # The latter are hooks for torch to call.
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def case_of(page):
     starts_ranks = "# torchrun" in page.read_text("utf-8")
-    return pytest.param(page, id=page.name, marks=[pytest.mark.slow] * starts_ranks)
+    name = f"{page.parent.name}/{page.name}" if page.parent != ROOT else page.name
+    return pytest.param(page, id=name, marks=[pytest.mark.slow] * starts_ranks)
+
+
+def programs_on(text):
+    """Each Python block, and the text block right after it, or None."""
+    assert not re.search("```|~~~", FENCE.sub("", text)), "a block is not closed"
+    blocks = list(FENCE.finditer(text))
+    for block, after in itertools.zip_longest(blocks, blocks[1:]):
+        # Under any other label, Python would go unrun. Docstrings' examples are doctests.
+        assert block[2] in ("python", "pycon", "sh", "text")
+        if block[2] == "python":
+            above = "\n" * text.count("\n", 0, block.start(3))  # So that errors give the line.
+            is_next = after and not text[block.end() : after.start()].strip()
+            yield (
+                above + textwrap.dedent(block[3]),
+                after if is_next and after[2] == "text" else None,
+            )
+
+
+def printed_by(program, page, names):
+    if program.lstrip().startswith("# torchrun"):
+        Path("program.py").write_text(program, "utf-8")
+        return re.sub(r"(?m)^\[Gloo\].*\n", "", run_on_two_ranks("program.py", cwd=Path.cwd()))
+    with contextlib.redirect_stdout(io.StringIO()) as output:
+        exec(compile(program, page, "exec"), names)
+    return output.getvalue()
 
 
 @pytest.mark.parametrize("page", [*map(case_of, PAGES)])
 def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    text, names = page.read_text("utf-8"), {"__name__": __name__}
-    assert not re.search("```|~~~", FENCE.sub("", text)), "a block is not closed"
-    programs = []
-    for block in FENCE.finditer(text):
-        # Under any other label, Python would go unrun.
-        assert block[2] in ("python", "sh", "text")
-        if block[2] == "python":
-            above = "\n" * text.count("\n", 0, block.start(3))  # So that errors give the line.
-            programs.append(above + textwrap.dedent(block[3]))
-    for program in programs:
+    names = {"__name__": __name__}
+    for program, shown in programs_on(page.read_text("utf-8")):
         if "from torchvision" in program and not importlib.util.find_spec("torchvision"):
             continue  # scripts/check-oldest-torch has it, and runs this page.
-        if program.lstrip().startswith("# torchrun"):
-            (tmp_path / "program.py").write_text(program, "utf-8")
-            run_on_two_ranks("program.py", cwd=tmp_path)
-        else:
-            exec(compile(program, page, "exec"), names)
+        printed = printed_by(program, page, names)
+        assert shown is None or printed == shown[3]
 
 
-def public_names(module):
-    """Each name in `__all__`, and the methods and properties that our classes bring in."""
-    for name in module.__all__:
-        value, path = getattr(module, name), f"{module.__name__}.{name}"
-        yield path
-        if inspect.ismodule(value):
-            yield from public_names(value)
-        elif inspect.isclass(value):
-            ours = [base for base in value.__mro__ if base.__module__.startswith("torchmx")]
-            # Those of a public base class are listed under it.
-            listed = [x for base in ours[1:] if base.__name__ in torchmx.__all__ for x in dir(base)]
-            members = {x for base in ours for x in vars(base) if not HIDDEN.search(x)}
-            yield from (f"{path}.{member}" for member in members.difference(listed))
+def test_the_reference_is_what_the_docstrings_give():
+    reference = runpy.run_path(ROOT / "scripts" / "reference.py")
+    assert reference["page"]() == reference["PAGE"].read_text("utf-8"), "run scripts/reference.py"
 
 
 @pytest.mark.packaging
-def test_the_site_builds_strictly_and_lists_every_public_name(tmp_path):
+def test_the_site_builds_with_no_broken_link(tmp_path):
     run_python("-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path)
-    reference = (tmp_path / "api.html").read_text("utf-8")
-    assert {*public_names(torchmx)} - {*re.findall(r'<h\d id="([\w.]+)"', reference)} == set()
-    assert not re.search(r":(func|class|meth|mod|attr):", reference)
     assert "scripts/quickstart" in (tmp_path / "index.html").read_text("utf-8")
+    assert 'class="admonition warning"' in (tmp_path / "guides/decoding.html").read_text("utf-8")

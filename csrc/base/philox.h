@@ -1,5 +1,5 @@
 // Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011), and how its bits are dealt to draws.
-// This file defines the random streams: docs/reproducibility.md gives the same rule in words.
+// This file defines the random streams: docs/internals/streams.md gives the same rule in words.
 #pragma once
 
 #include "base/common.h"

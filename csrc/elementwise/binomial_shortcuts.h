@@ -1,5 +1,6 @@
 // Float32 shortcuts to the count of binomial_rule.h. They are those of poisson_shortcuts.h, for the
-// same ranges of the mean, with other terms. docs/error-bounds.md says how the bounds are known.
+// same ranges of the mean, with other terms. docs/internals/error-bounds.md says how the bounds are
+// known.
 #pragma once
 
 #include "elementwise/binomial_rule.h"

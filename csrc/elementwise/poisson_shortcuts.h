@@ -1,7 +1,7 @@
 // Float32 shortcuts to the count of poisson_rule.h, from a draw's head alone. Each carries a
 // bound on its own error, and answers UNDECIDED unless the draw is clear of the nearest boundary
 // between counts by that bound. A rate out of its range, a bad one included, is UNDECIDED too.
-// docs/error-bounds.md derives the bounds.
+// docs/internals/error-bounds.md derives the bounds.
 #pragma once
 
 #include "math/approximate.h"

@@ -51,7 +51,7 @@ TMX_INLINE D rounded_level(D logit, D largest, D scale) {
   return greatest((logit - largest) * scale, double(LOWEST_LEVEL) - D{}) + 0x1.8p52;
 }
 
-// docs/error-bounds.md says how this and the bounds of `rough_error` are known.
+// docs/internals/error-bounds.md says how this and the bounds of `rough_error` are known.
 constexpr float LEVEL_WEIGHT_ERROR = 1.5e-7f;
 
 // 2^(level / 2^LEVEL_BITS), to a relative LEVEL_WEIGHT_ERROR, and exactly 1 at level 0. `I` may be

@@ -1,5 +1,6 @@
 // Crude float32 bounds on a score of race_rule.h, in base 2 and less a constant of the row, from a
-// category's value and the top byte of its uniform number. docs/error-bounds.md derives them.
+// category's value and the top byte of its uniform number. docs/internals/error-bounds.md derives
+// them.
 #pragma once
 
 #include "logits/race_rule.h"

@@ -10,7 +10,7 @@ namespace tmx {
 constexpr float RELIABLE_WEIGHT = 0x1p-90f;
 
 // Relative errors: what a caller's weight may have, and the bound on a time with such a weight.
-// docs/error-bounds.md derives them.
+// docs/internals/error-bounds.md derives them.
 constexpr float RACE_WEIGHT_ERROR = 4e-7f, FINISH_ERROR = 2e-6f;
 
 template <class F>

@@ -1,6 +1,6 @@
 // Float32 approximations, written once for a float (CUDA) and for a vector of them (cpu/lanes.h).
 // Their last bits vary with the instruction set, so a result may hang only on their error bounds.
-// docs/error-bounds.md says how each bound is known.
+// docs/internals/error-bounds.md says how each bound is known.
 #pragma once
 
 #include "math/arithmetic.h"

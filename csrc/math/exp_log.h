@@ -6,7 +6,8 @@
 
 namespace tmx {
 
-// The largest errors, in units in the last place. docs/error-bounds.md says how they are known.
+// The largest errors, in units in the last place. docs/internals/error-bounds.md says how they are
+// known.
 constexpr double LOG_ULPS = 3, EXP_ULPS = 2;
 
 // The number 2^exponent (1 + excess), where 1 + excess is from sqrt(1/2) up to sqrt(2).

@@ -6,7 +6,8 @@
 namespace tmx {
 
 constexpr int COMPENSATED_TERMS = 32;
-// The relative error, which docs/error-bounds.md derives, and the largest weight that it holds for.
+// The relative error, which docs/internals/error-bounds.md derives, and the largest weight that it
+// holds for.
 constexpr double COMPENSATED_ERROR = 1056 * 0x1p-48;
 constexpr float COMPENSATED_MAX_WEIGHT = 1e36f;
 

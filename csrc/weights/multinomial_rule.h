@@ -96,7 +96,7 @@ TMX_INLINE uint128 fixed_target(Uniform u, uint128 total) {
 
 // What follows lets floating-point sums stand in for the integers. They settle a draw that is
 // clear of the running sums on both sides by a margin, given here as a share of the total.
-// docs/error-bounds.md derives the margins.
+// docs/internals/error-bounds.md derives the margins.
 
 // For float32 sums in any order, and a head in place of the whole uniform number.
 TMX_INLINE float float_margin(int64_t categories) { return float(categories + 4) * 0x1p-23f; }

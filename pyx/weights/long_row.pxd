@@ -32,7 +32,7 @@ cdef enum:
     SEARCHED_GRAIN = 4096
     # A guide table costs as much for this many categories as a search does for one draw.
     CATEGORIES_PER_DRAW = 20
-    # Up to this, rounding stays under half a threshold's unit: see docs/error-bounds.md.
+    # Up to this, rounding stays under half a threshold's unit: see docs/internals/error-bounds.md.
     GUIDE_MAX_CATEGORIES = 1 << 27
     BLOCKS_PER_SUBTOTAL = 4096
 

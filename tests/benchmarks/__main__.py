@@ -113,7 +113,7 @@ def main():
         for w in tqdm(chosen(workloads.THREADED), "Two threads")
     }
     print(machine(), report.table(results), report.thread_table(gains), sep="\n\n")
-    report.chart(results, f"One thread: {machine()}", arguments.chart)
+    report.chart({r.workload.id: r.quartiles[1] for r in results}, machine(), arguments.chart)
     for_users = arguments.chart.with_suffix(".md")
     for_users.write_text(report.table_for_users(results) + "\n", encoding="utf-8")
     print(f"\nFor the manual: {arguments.chart} and {for_users}")

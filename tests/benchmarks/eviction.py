@@ -33,7 +33,7 @@ def measure(rows, policy, new_ids):
 
 
 def report():
-    """The table of docs/embeddings.md."""
+    """The table of docs/reference/embeddings.md."""
     torch.set_num_threads(1)
     lines = [
         "| Policy | New ids a step | A step, 1e6 rows | A step, 1e7 rows "

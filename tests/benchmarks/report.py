@@ -100,24 +100,30 @@ def thread_table(gains):
     return markdown(["Id", "Work", "Two threads over one"], rows)
 
 
-def chart(results, title, path):
-    figure = Figure(figsize=(9, 1 + 0.3 * len(results)), layout="constrained")
+# The README's rows: the job, and what it is compared with.
+HEADLINES = {
+    "C2": ("Top-p sampling of tokens", "sort and torch.multinomial"),
+    "M1": ("A draw from each row of weights", "torch.multinomial"),
+    "L1": ("Log-probabilities and entropy of tokens", "log_softmax"),
+    "P2": ("Poisson noise", "torch.poisson"),
+    "T5": ("Words to ids", "a Python dict"),
+    "G2": ("Gamma draws", "torch.distributions"),
+    "T3": ("Lookups among 10 million ids", "pandas"),
+    "D2": ("Fitting a negative binomial", "torch.distributions"),
+}
+
+
+def chart(ratios, machine, path):
+    """Of the headlines among `ratios`, which are by id."""
+    shown = sorted(((ratios[name], *row) for name, row in HEADLINES.items() if name in ratios))
+    figure = Figure(figsize=(8, 0.8 + 0.33 * len(shown)), layout="constrained")
     axes = figure.subplots()
-    ratios = [result.quartiles[1] for result in results]
-    bars = axes.barh(
-        [f"{result.workload.title} ({result.peer})" for result in results],
-        [ratio - 1 for ratio in ratios],
-        left=1,
-        color=["#2a7ab0" if ratio >= 1 else "#c8553d" for ratio in ratios],
-    )
-    axes.bar_label(bars, [f"{ratio:.3g}x" for ratio in ratios], padding=3)
-    axes.set(
-        xscale="log", xlabel="Peer's time / torchmx's time", xlim=(0.05, 2.5 * max(1, *ratios))
-    )
-    axes.xaxis.set_major_formatter("{x:g}")
-    axes.axvline(1, color="black", linewidth=0.8)
-    axes.invert_yaxis()
-    axes.spines[["top", "right"]].set_visible(False)
-    figure.suptitle(title, fontsize=10)
+    bars = axes.barh([job for _, job, _ in shown], [ratio for ratio, *_ in shown], color="#2a7ab0")
+    axes.bar_label(bars, [f"{ratio:.0f}x  {peer}" for ratio, _, peer in shown], padding=4)
+    axes.set(xticks=[], xlim=(0, 1.8 * max([1, *(ratio for ratio, *_ in shown)])))
+    axes.set_xlabel(machine, fontsize=8, color="gray")
+    axes.tick_params(length=0)
+    axes.spines[["top", "right", "bottom"]].set_visible(False)
+    figure.suptitle("Times as fast as the usual way, on one CPU thread", fontweight="bold")
     path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, dpi=110)

@@ -106,7 +106,7 @@ def rate_cell(rates):
 
 
 def report():
-    """The tables of docs/distributed.md."""
+    """The tables of docs/reference/distributed.md."""
     with tempfile.TemporaryDirectory() as folder:
         one, two = (run(ranks, measure, folder) for ranks in (1, 2))
     shares = run(2, share_of_local_rate)[0]

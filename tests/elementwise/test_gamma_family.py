@@ -119,7 +119,7 @@ def test_draws_stay_inside_the_support(alpha, dtype, device):
     assert (sample_dirichlet(torch.full((4,), alpha, device=device), 99, dtype) > 0).all()
 
 
-# The streams, as docs/reproducibility.md defines them.
+# The streams, as docs/internals/streams.md defines them.
 
 COUNT = 2**18
 

@@ -1,4 +1,4 @@
-"""The rules of docs/vocabularies.md for files, one character at a time and with no torchmx."""
+"""The rules of docs/reference/vocabularies.md for files, a character at a time, with no torchmx."""
 
 import math
 import re

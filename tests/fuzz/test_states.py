@@ -42,7 +42,7 @@ def padded(piece):
 
 
 def write(arrays, changes=()):
-    """As docs/tables.md gives it, with `changes` made to the index."""
+    """As docs/internals/formats.md gives it, with `changes` made to the index."""
     index = {name: [str(x.dtype).removeprefix("torch."), x.shape] for name, x in arrays.items()}
     text = json.dumps(index | dict(changes)).encode()
     data = b"".join(map(padded, [text, *map(bytes_of, arrays.values())]))

@@ -317,7 +317,7 @@ MODULES = {
 
 
 def make_inputs(device, rows=5, columns=7, seed=0):
-    # Dynamo cannot trace torch's first search for a divergence, as docs/compile.md says.
+    # Dynamo cannot trace torch's first search for a divergence, as docs/reference/compile.md says.
     kl_divergence(*[mx.distributions.Poisson(torch.ones((), device="cpu"))] * 2)
     generator = torch.Generator().manual_seed(seed)
     inputs = {

@@ -117,7 +117,7 @@ def ids(prefix, *numbers):
     return [f"{prefix}-{number}" for number in numbers]
 
 
-# (why, cases, our result). docs/porting.md tells users the same.
+# (why, cases, our result). docs/reference/mxnet.md tells users the same.
 DIFFERENCES = [
     (
         "One draw from a vector is 0-dim in NumPy mode",

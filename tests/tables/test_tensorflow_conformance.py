@@ -21,7 +21,7 @@ ANY_DTYPE = [f"dtypes-hash-{n}" for n in (1, 5, 6, 12, 13, 20)] + [
 ]
 
 # The reason, and for each case our outcome at the steps where it is not TensorFlow's.
-# docs/porting-tables.md tells users the same.
+# docs/reference/tensorflow.md tells users the same.
 DIFFERENCES = {
     "values have any dtype and shape": {
         **{case: {0: OK} for case in ANY_DTYPE},

@@ -31,7 +31,7 @@ def build_note() -> str:
 def why_not_built() -> str:
     return (
         f"torchmx has no CUDA kernels, since {build_note()}\n"
-        "Once that is mended (docs/cuda.md says how to get nvcc), run this in a clone of torchmx:\n"
+        "Once that is mended (docs/install.md says how to get nvcc), run this in a clone:\n"
         "    TORCHMX_CUDA=1 pip install --force-reinstall --no-deps ."
     )
 

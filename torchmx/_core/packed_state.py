@@ -2,8 +2,8 @@
 
     | format version | length of the index | CRC-32 | index, in JSON | array | array | ... |
 
-The CRC covers the later pieces, each of which is padded to ALIGNMENT. docs/tables.md describes it,
-and every release must read it.
+The CRC covers the later pieces, each of which is padded to ALIGNMENT. Every release must read it.
+docs/internals/formats.md describes it.
 """
 
 import json

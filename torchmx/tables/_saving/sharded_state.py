@@ -1,4 +1,4 @@
-"""The stored form of a sharded table, which docs/distributed.md describes.
+"""The stored form of a sharded table, which docs/internals/formats.md describes.
 
 It has PARTS parts however many ranks there are, so that a loading rank can name its share before it
 has seen the checkpoint. Each is the state of a table, alone in a tuple:

@@ -1,4 +1,4 @@
-"""The arrays in a table's stored form, which docs/tables.md describes."""
+"""The arrays in a table's stored form, which docs/internals/formats.md describes."""
 
 import contextlib
 import json

@@ -56,11 +56,17 @@ def unique(
     queries = _read("unique", "input", input, CPU)
     if queries.source is not None:
         queries.source.refuse_nulls("unique", "input")
-    keys, shape = queries.present(), queries.shape
-    if dim is None:
+    keys, shape = queries.keys, queries.shape
+    if dim is None and queries.codes is not None:  # Arrow's categories may repeat.
+        codes = queries.places() - 1
+        numbers = sets.unique(*columns.operands_of(keys), False)[0].index_select(0, codes)
+        inverse, index, counts = sets.unique(numbers, None, False, return_counts)
+        values, inverse = _taken(keys, codes[index]), queries.in_rows(inverse.view(shape))
+    elif dim is None:
         inverse, index, counts = sets.unique(*columns.operands_of(keys), return_counts)
         values, inverse = _taken(columns.flat(keys), index), queries.in_rows(inverse.view(shape))
     else:
+        keys = queries.present()
         if queries.source is not None:
             shape = torch.Size(queries.source.dense("unique", "input").shape)
         values, index, inverse, counts = _unique_slices(keys, shape, dim, return_counts)

@@ -149,3 +149,46 @@ def test_a_bag_of_strings_compiles_and_exports():
     program = export(layer.eval(), (words, offsets), dynamic_shapes=shapes).module()
     other = (mx.Strings(["elm", "oak", "", "", "ash"]), torch.tensor([0, 3]))
     assert_same(program(*other), layer(*other))
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("padding", ["", "<pad>"])
+def test_an_export_with_padding_takes_a_batch_of_any_size(padding, sparse):
+    layer = HashEmbedding(3, 2, key_dtype=str, padding_id=padding, sparse=sparse)
+    words = mx.Strings(["oak", padding, "elm", "oak"])
+    layer(words)
+    program = export(layer.eval(), (words,), dynamic_shapes=([{0: Dim.AUTO}] * 2,)).module()
+    for batch in map(mx.Strings, ([], [padding], ["oak"], ["ash", padding, "elm"])):
+        assert_same(program(batch), layer(batch))
+
+
+@pytest.mark.parametrize("kind", [HashEmbedding, HashEmbeddingBag])
+def test_compiled_padding_adds_no_row_to_a_sparse_gradient(kind):
+    layer = kind(3, 2, padding_id=0, sparse=True)
+    layer(torch.tensor([[5, 6, 7]]))
+    compiled = torch.compile(layer, fullgraph=True, backend="aot_eager")
+    compiled(torch.tensor([[0, 6], [0, 0]])).sum().backward()
+    gradient = layer.weight.grad.coalesce()
+    assert (gradient.indices().tolist(), gradient.values().tolist()) == ([[1]], [[1, 1]])
+
+
+@pytest.mark.parametrize("count", [0, 1, 3])
+def test_a_pandas_batch_of_null_lists_alone_gives_zeros(count):
+    layer = HashEmbeddingBag(3, 2, key_dtype=str)
+    assert_same(layer(pd.Series([None] * count, dtype=object)).detach(), torch.zeros(count, 2))
+
+
+@pytest.mark.parametrize("column", [list, pa.array, pd.Series])
+def test_a_compiled_model_reads_columns_outside_its_graphs(column):
+    torch.compiler.reset()
+    bag, lookup = HashEmbeddingBag(9, 2, key_dtype=str), mx.nn.StringLookup(["oak"])
+    graphs = []
+
+    def model(bags, words):
+        return bag(bags) * 2 + lookup(words)[:, None] + lookup.table.contains(words)[:, None]
+
+    compiled = torch.compile(model, backend=lambda graph, _: graphs.append(graph) or graph)
+    for bags, words in [([["a"], []], ["oak", None]), ([["b", "c"], ["a"]], ["elm", "oak"])]:
+        batch = column(bags), column(words)
+        assert_same(compiled(*batch), model(*batch))
+    assert len(graphs) <= 6  # One after each of three calls, for each batch at worst.

@@ -321,3 +321,29 @@ def test_unknown_ids_get_the_buckets_of_a_vocabulary_table_in_every_mode(kind, d
     table = mx.VocabularyTable(mx.TensorInitializer(ids[:3], range(3), key_shape=shape), 1000)
     assert_same(layer(ids).detach(), layer.weight.detach()[table(ids)])
     assert_same(layer.rows(ids), table(ids))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda weights: optim.Adagrad(weights, 0.1, initial_accumulator_value=0.1, eps=0),
+        lambda weights: optim.Rprop(weights, 0.02),
+        lambda weights: optim.RMSprop(weights, momentum=0.9),
+    ],
+)
+def test_a_freed_or_added_row_trains_as_an_untouched_one_does(make):
+    layer = HashEmbedding(2, 1, dtype=torch.float64)
+    optimizer = make(layer.parameters())
+    layer.auto_evict(optimizer, free=0)
+
+    def step(ids):
+        optimizer.zero_grad()
+        vectors = layer(ids)
+        (vectors.sum() * 1e-3).backward()
+        optimizer.step()
+        return (layer(ids) - vectors).flatten().tolist()
+
+    step([1]), step([1])
+    layer.evict([1]), layer.resize(3)  # Both find the optimizer by themselves.
+    freed, untouched, added = step([2, 3, 4])
+    assert freed == pytest.approx(untouched) == added and freed < 0

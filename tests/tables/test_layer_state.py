@@ -150,14 +150,17 @@ def test_no_two_ids_share_a_row_whatever_is_done_to_the_table():
         assert dict(zip(*(x.tolist() for x in layer.table.export()), strict=True)) == expected
 
 
-def test_from_pretrained_says_what_to_do_and_that_works():
-    vectors, ids = torch.randn(3, 2), torch.tensor([70, -1, 5])
-    with pytest.raises(TypeError, match=r"layer.weight.data\[layer.rows\(ids\)\] = vectors"):
+@pytest.mark.parametrize("options", [{}, {"min_count": 2}, {"padding_id": 8}])
+def test_from_pretrained_says_what_to_do_and_that_works(options):
+    vectors, ids = torch.randn(4, 2), torch.tensor([70, -1, 5, 8])
+    with pytest.raises(TypeError, match=r"layer.table.insert\(ids, torch.arange\(len\(ids"):
         HashEmbedding.from_pretrained(vectors)
-    layer = HashEmbedding(*vectors.shape)
-    layer(ids)
-    layer.weight.data[layer.rows(ids)] = vectors
-    assert_same(layer(ids), vectors)
+    layer = HashEmbedding(*vectors.shape, **options)
+    unknown = layer.weight[-1].clone()
+    layer.table.insert(ids, torch.arange(len(ids)))
+    layer.weight.data[: len(ids)] = vectors
+    assert_same(layer(ids[:3]), vectors[:3])
+    assert_same(layer.weight[-1], unknown)
 
 
 def model():

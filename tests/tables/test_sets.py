@@ -155,3 +155,8 @@ def test_routing_gives_each_distinct_key_to_one_rank_whatever_its_batch(size, ra
     owners = owners_in(ids)
     assert_same(owners_in(ids[size // 2 :]), owners[size // 2 :])
     assert size < 3000 or owners.bincount().max() < 1.2 * size / ranks
+
+
+def test_categories_that_repeat_or_go_unused_count_as_their_items():
+    column = pa.DictionaryArray.from_arrays([3, 2, 0, 2, 3], ["b", "unused", "a", "b"])
+    assert listed(mx.unique(column, **ALL)) == by_dict(["b", "a", "b", "a", "b"])

@@ -1,6 +1,6 @@
 """An embedding for raw ids."""
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +9,7 @@ from torchmx.distributed._replicas import CALL
 from torchmx.nn._embedding.ids import read_ids
 from torchmx.nn._embedding.layer import NO_ROW, HashLayer, plain_rows
 from torchmx.nn._rows import RowTable
+from torchmx.tables._keys.queries import in_python, is_untraceable
 from torchmx.tables._keys.structure import check_structure, is_structured, map_stored, present_in
 
 # The name under which pickles hold the table.
@@ -57,6 +58,8 @@ class HashEmbedding(HashLayer, nn.Embedding):
             if self.max_norm is None and self.padding_idx is None:  # It saves a tenth of the call.
                 return torch.embedding(self.weight, rows, -1, self.scale_grad_by_freq, self.sparse)
             return super().forward(rows)
+        if is_untraceable(ids):
+            return cast(Tensor, in_python(self._embed, ids, None))
         if not is_structured(ids):
             return self._embed(ids, None)
         tuples = bool(self.table.key_shape)
@@ -69,11 +72,12 @@ class HashEmbedding(HashLayer, nn.Embedding):
         rows = self._rows_of(queries, self.training, present)
         if self._padding is None:
             vectors = super().forward(rows)
-        elif self.sparse:  # Even a gradient of zeros would move a row that has momentum.
+        elif (stand_in := self._row_for_padding(rows)) is None:
             kept = rows != NO_ROW
             found = super().forward(rows[kept])
             vectors = found.new_zeros(*rows.shape, found.shape[1]).index_put((kept,), found)
         else:
-            vectors = super().forward(rows.clamp(min=0)).masked_fill((rows == NO_ROW)[..., None], 0)
+            kept = rows != NO_ROW
+            vectors = super().forward(rows.where(kept, stand_in)).masked_fill(~kept[..., None], 0)
         arranged: Tensor = queries.in_rows(vectors)
         return arranged

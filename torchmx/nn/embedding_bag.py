@@ -17,7 +17,7 @@ from torchmx._ops.tables.strings import offsets_of
 from torchmx.nn._embedding.ids import read_ids
 from torchmx.nn._embedding.layer import NO_ROW, HashLayer
 from torchmx.tables._keys.convert import arranged, numbers_in
-from torchmx.tables._keys.queries import Queries
+from torchmx.tables._keys.queries import Queries, in_python, is_untraceable
 from torchmx.tables._keys.structure import is_structured, present_in
 
 CALL = "HashEmbeddingBag"
@@ -88,6 +88,9 @@ class HashEmbeddingBag(HashLayer, nn.EmbeddingBag):
             per_sample_weights: A factor for each id, arranged as the ids are. It needs
                 ``mode="sum"``.
         """
+        if is_untraceable(ids):
+            forward = HashEmbeddingBag.forward  # Not a subclass's, which may have called this one.
+            return cast(Tensor, in_python(forward, self, ids, offsets, per_sample_weights))
         bags, weights = self._read(self._inputs, ids, offsets, per_sample_weights)
         rows, starts = self._rows_of(bags.ids, self.training, bags.present).flatten(), bags.starts
         if bags.present is not None:
@@ -95,7 +98,8 @@ class HashEmbeddingBag(HashLayer, nn.EmbeddingBag):
         if bags.present is None and self._padding is None:
             pooled = super().forward(rows, starts, weights)
         else:
-            pooled = super().forward(*_with_a_last_bag(rows, starts, weights, self.sparse))[:-1]
+            stand_in = self._row_for_padding(rows)
+            pooled = super().forward(*_with_a_last_bag(rows, starts, weights, stand_in))[:-1]
         return pooled if len(bags.shape) == 1 else pooled.view(*bags.shape, pooled.shape[1])
 
     def extra_repr(self) -> str:
@@ -134,6 +138,9 @@ class HashEmbeddingBag(HashLayer, nn.EmbeddingBag):
                     f"{CALL}: offsets go with a vector of ids. These have bags already."
                 )
             starts = _read_offsets(offsets, shape[0], device)
+        if starts is None and _has_no_lists(queries):
+            starts = torch.zeros(shape[0], dtype=torch.int64, device=device)
+            return _Bags(Queries(queries.present()), None, starts, (shape[0],))
         if starts is not None and len(shape) == 1:
             return _Bags(queries, present, starts, (starts.shape[0],))
         if starts is not None or len(shape) < 2:
@@ -143,6 +150,11 @@ class HashEmbeddingBag(HashLayer, nn.EmbeddingBag):
             )
         starts = torch.arange(math.prod(shape[:-1]), device=device) * shape[-1]
         return _Bags(queries, None, starts, tuple(shape[:-1]))
+
+
+def _has_no_lists(queries: Queries) -> bool:
+    """Whether it is a column of nulls alone, which cannot show that it is one of lists."""
+    return queries.source is not None and len(queries.shape) == 1 and not len(queries.present())
 
 
 def _read_offsets(offsets: Any, count: int, device: torch.device) -> Tensor:
@@ -192,18 +204,19 @@ def _read_weights(weights: Any, ids: Any, queries: Queries) -> Tensor:
 
 
 def _with_a_last_bag(
-    rows: Tensor, starts: Tensor, weights: Tensor | None, sparse: bool
+    rows: Tensor, starts: Tensor, weights: Tensor | None, stand_in: Tensor | int | None
 ) -> tuple[Tensor, Tensor, Tensor | None]:
     """Move what has no row into one more bag, so that no size depends on the ids.
 
-    With a sparse gradient that bag is left empty: even zeros would move a row that has momentum.
+    There it has the row `stand_in`. With None, that bag is left empty.
     """
     kept = rows != NO_ROW
     before = offsets_of(kept)
     dropped_before = torch.arange(rows.shape[0], device=rows.device) - before[:-1]
     places = torch.where(kept, before[:-1], before[-1] + dropped_before)
-    end = int(before[-1]) if sparse else None
+    end = int(before[-1]) if stand_in is None else None
     if weights is not None:
         weights = torch.zeros_like(weights).scatter(0, places, weights.where(kept, 0))[:end]
-    rows = torch.zeros_like(rows).scatter(0, places, rows.clamp(min=0))[:end]
+    rows = rows if stand_in is None else rows.where(kept, stand_in)
+    rows = torch.zeros_like(rows).scatter(0, places, rows)[:end]
     return rows, torch.cat([before[starts], before[-1:]]), weights

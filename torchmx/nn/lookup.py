@@ -15,7 +15,7 @@ from torchmx.tables import HashTable, TensorInitializer
 from torchmx.tables._keys import columns
 from torchmx.tables._keys.columns import Pair, kind_for
 from torchmx.tables._keys.kind import Column, ColumnDtype
-from torchmx.tables._keys.queries import Queries, read_queries
+from torchmx.tables._keys.queries import Queries, in_python, is_untraceable, read_queries
 from torchmx.tables._keys.structure import is_structured, map_stored, present_in
 from torchmx.tables._layer import Settings, TableLayer
 from torchmx.tables._storage.entries import first_positions, ops
@@ -77,6 +77,8 @@ class _Lookup(TableLayer):
             return self.table(inputs)
         if is_structured(inputs):
             return map_stored(self._call, inputs, lambda stored: self._indices(stored, inputs))
+        if is_untraceable(inputs):
+            return in_python(self._indices, inputs, None)
         return self._indices(inputs, None)
 
     def _indices(self, inputs: Any, structure: Tensor | None) -> Any:

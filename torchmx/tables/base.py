@@ -1,6 +1,6 @@
 """What every table does, given its own way to find keys."""
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torchmx._core.modes import outside_graphs
 from torchmx.tables._keys.columns import Schema, as_column_dtype, kind_for
 from torchmx.tables._keys.kind import Column, ColumnDtype, name_of
-from torchmx.tables._keys.queries import Queries, read_queries
+from torchmx.tables._keys.queries import Queries, in_python, is_untraceable, read_queries
 from torchmx.tables._keys.structure import is_structured, map_stored
 from torchmx.tables._keys.tensors import TENSORS
 from torchmx.tables._keys.tuples import key_type, split_key_type
@@ -75,6 +75,8 @@ class LookupTable(nn.Module):
             tensor([ 1, -1])
         """
         call = f"{self.name}.lookup"
+        if is_untraceable(keys):
+            return in_python(LookupTable.lookup, self, keys, default_value)
         if is_structured(keys):
             self._refuse_strings(call)
             tuples = bool(self.key_shape)
@@ -128,6 +130,8 @@ class LookupTable(nn.Module):
     def contains(self, keys: Any) -> Tensor:
         """Return whether each key is in the table, as a bool tensor shaped like ``keys``."""
         call, kind = f"{self.name}.contains", kind_for(self._key_type)
+        if is_untraceable(keys):
+            return cast(Tensor, in_python(LookupTable.contains, self, keys))
         if is_structured(keys):
             return map_stored(call, keys, self.contains, kind.has_tuples)
         queries = read_queries(call, keys, self._key_type, self._default.device)

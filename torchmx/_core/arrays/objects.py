@@ -3,6 +3,7 @@
 import itertools
 import sys
 from collections.abc import KeysView, Mapping, ValuesView
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -117,7 +118,10 @@ def from_objects(
 
 def _one_deeper(call: str, name: str, level: Incoming, is_column: bool) -> Incoming:
     lists = level.items
-    if not set(map(type, lists)) <= {list, tuple}:
+    kinds = set(map(type, lists)) - {list, tuple}
+    if kinds and kinds <= {np.ndarray, NoneType} and all(getattr(x, "ndim", 1) for x in lists):
+        lists = [() if x is None else x for x in lists]  # As pandas reads Parquet's lists.
+    elif kinds:
         lists = [() if _is_null(x) else x for x in lists]  # A null list has no items.
         for i, x in enumerate(lists):
             if not is_row(x):
@@ -145,9 +149,11 @@ def _joined(lists: list[Any]) -> Any:
     full = [x for x in lists if len(x)]
     if full and all(isinstance(x, Tensor) and x.dtype in INTEGERS for x in full):
         full = [x.numpy(force=True) for x in full]
-    is_typed = all(type(x) is np.ndarray and x.ndim == 1 and x.dtype.kind in "iuf" for x in full)
-    if is_typed and len({x.dtype for x in full}) == 1:
-        return np.concatenate(full)
+    if set(map(type, full)) == {np.ndarray} and len({(x.dtype, x.ndim) for x in full}) == 1:
+        if full[0].ndim == 1 and full[0].dtype.kind in "iuf":
+            return np.concatenate(full)
+        if full[0].ndim == 1 and full[0].dtype.kind == "O":
+            return np.concatenate(full).tolist()
     return list(itertools.chain.from_iterable(full))
 
 

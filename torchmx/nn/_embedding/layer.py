@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -36,10 +37,12 @@ class HashLayer(PairedLayer):
     """It comes before nn.Embedding or nn.EmbeddingBag among the bases of a layer."""
 
     embedding_dim: int
+    sparse: bool
     min_count: int = 1
     _padding: Any = None
     _given_padding: Any = None
     _eviction: RemovableHandle | None = None
+    _optimizer: "weakref.ref[Optimizer] | None" = None
 
     def __init__(
         self,
@@ -92,8 +95,8 @@ class HashLayer(PairedLayer):
         """Raise ``TypeError``: vectors alone do not say whose they are."""
         raise TypeError(
             f"{CALL}.from_pretrained: vectors alone do not say which id each belongs to. Make "
-            "`layer = HashEmbedding(*vectors.shape)`, call `layer(ids)` to give the distinct ids "
-            "their rows, and then `layer.weight.data[layer.rows(ids)] = vectors`."
+            "a layer with enough rows, call `layer.table.insert(ids, torch.arange(len(ids)))`, and "
+            "then set `layer.weight.data[: len(ids)] = vectors`."
         )
 
     def rows(self, ids: Any) -> Tensor:
@@ -108,11 +111,12 @@ class HashLayer(PairedLayer):
     def evict(self, ids: Any, optimizer: Optimizer | None = None, *, std: float = 0.01) -> None:
         """Free the rows of these ids for new ones. Ids that own no row are ignored.
 
-        A freed row is drawn afresh from N(0, ``std``). Its gradient is zeroed, and so is its state
-        in ``optimizer``. Do not call it between a forward pass and its backward pass. With a
-        process group it is a collective, which evicts the ids of all ranks.
+        A freed row is drawn afresh from N(0, ``std``). Its gradient is zeroed, and its state in
+        ``optimizer``, by default that of ``auto_evict``, starts anew. Do not call it between a
+        forward pass and its backward pass. With a process group it is a collective, which evicts
+        the ids of all ranks.
         """
-        table, store = self.table, self.table._store
+        table, store, optimizer = self.table, self.table._store, self._or_known(optimizer)
 
         def read() -> tuple[Column, Any]:
             queries = read_ids(held_in(ids, bool(table.key_shape)), table._key_type, table._device)
@@ -155,6 +159,7 @@ class HashLayer(PairedLayer):
         if self._eviction is not None:
             self._eviction.remove()
         self._eviction = optimizer.register_step_post_hook(after_step)
+        self._optimizer = weakref.ref(optimizer)
         return self._eviction
 
     @outside_graphs
@@ -162,14 +167,14 @@ class HashLayer(PairedLayer):
         """Grow to ``num_embeddings`` rows. Ids and OOV rows keep their vectors and optimizer state.
 
         New rows are drawn as freed ones are, with ``std=0.01``. Call it before wrapping the model
-        in DDP or FSDP2, and pass the optimizer if one has been made.
+        in DDP or FSDP2, and pass the optimizer if there is one that ``auto_evict`` was not given.
         """
         before, after = self.num_embeddings, as_count(CALL, "num_embeddings", num_embeddings, 0)
         if after < before:
             raise ValueError(f"{CALL}: resize only grows, but {after} is less than {before}.")
         if is_sharded(self.weight) or is_managed_by_fsdp(self):
             raise ValueError(f"{CALL}: call resize before fully_shard.")
-        if optimizer is not None:
+        if (optimizer := self._or_known(optimizer)) is not None:
             vectors.check_optimizer(optimizer, self.weight)
         store = self.table._store
         enlarge = vectors.enlargement(
@@ -206,7 +211,24 @@ class HashLayer(PairedLayer):
         return f"{self.num_embeddings}, {self.embedding_dim}, {', '.join(options)}"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: x for name, x in super().__getstate__().items() if name != "_eviction"}
+        state = super().__getstate__()
+        return {name: x for name, x in state.items() if name not in ("_eviction", "_optimizer")}
+
+    def _or_known(self, optimizer: Optimizer | None) -> Optimizer | None:
+        return self._optimizer() if optimizer is None and self._optimizer else optimizer
+
+    def _row_for_padding(self, rows: Tensor) -> Tensor | int | None:
+        """A row that may get a gradient of zeros in place of padding, or None if padding must go.
+
+        In a sparse gradient even zeros would move a row that has momentum. A graph needs sizes that
+        do not depend on the ids, so there it is a row that the call uses anyway, if there is one.
+        """
+        if not self.sparse:
+            return 0
+        if not torch.compiler.is_compiling():
+            return None
+        used = torch.nn.functional.pad(rows.flatten(), (0, 1), value=NO_ROW).max()
+        return used.masked_fill(used == NO_ROW, self.num_embeddings)
 
     def _renewal(self, optimizer: Optimizer | None, std: float) -> Any:
         if is_managed_by_fsdp(self) and not is_sharded(self.weight):
@@ -239,9 +261,9 @@ class HashLayer(PairedLayer):
 
     def _rows(self, ids: Column, training: bool, present: Tensor | None) -> Tensor:
         table, sizes = self.table, (self.num_embeddings, self.num_oov_buckets, self.min_count)
-        is_padding = None if self._padding is None else kind_of(ids).equal_to(ids, self._padding)
         if training:
             self._check_before_admitting()
+            is_padding = self._is_padding(ids)
             if is_padding is not None:
                 present = ~is_padding if present is None else present & ~is_padding
             rows = table._rows(ids, sizes, True, present)
@@ -252,7 +274,12 @@ class HashLayer(PairedLayer):
             rows = (
                 table._frozen_rows(ids, sizes) if frozen else table._rows(ids, sizes, False, None)
             )
+            # Before the lookup, torch's ops would tie an export to batches of two strings or more.
+            is_padding = self._is_padding(ids)
         return rows if is_padding is None else rows.masked_fill(is_padding, NO_ROW)
+
+    def _is_padding(self, ids: Column) -> Tensor | None:
+        return None if self._padding is None else kind_of(ids).equal_to(ids, self._padding)
 
 
 def _rows_if_plain(layer: HashLayer, ids: Any) -> Tensor | None:

@@ -27,12 +27,17 @@ def as_std(std: Any) -> float:
     return float(std)
 
 
+def _group_of(optimizer: Optimizer, weight: Tensor) -> dict[str, Any] | None:
+    groups = optimizer.param_groups
+    return next((group for group in groups if any(x is weight for x in group["params"])), None)
+
+
 def check_optimizer(optimizer: Any, weight: Tensor) -> None:
     if not isinstance(optimizer, Optimizer):
         raise TypeError(
             f"{CALL}: optimizer must be a torch.optim.Optimizer, not {optimizer!r:.80}."
         )
-    if not any(x is weight for group in optimizer.param_groups for x in group["params"]):
+    if _group_of(optimizer, weight) is None:
         raise ValueError(
             f"{CALL}: this optimizer does not train the layer's weight. Pass the one that does, "
             "made after any fully_shard."
@@ -46,14 +51,22 @@ def fresh_vectors(rows: Tensor, steps: int, width: int, std: float) -> Tensor:
     return vectors
 
 
-def _by_row(weight: Tensor, optimizer: Any) -> list[tuple[dict[str, Any], str]]:
-    """Where the optimizer has a tensor with an entry for each row."""
+def _by_row(weight: Tensor, optimizer: Any) -> list[tuple[dict[str, Any], str, float]]:
+    """Where the optimizer has a tensor with an entry for each row, and that of an untrained row."""
     if optimizer is None:
         return []
     # A ZeroRedundancyOptimizer has its state in `optim`.
     state = getattr(optimizer, "optim", optimizer).state.get(weight, {})
-    tensors = {name: x for name, x in state.items() if isinstance(x, Tensor)}
-    return [(state, name) for name, x in tensors.items() if x.shape[:1] == weight.shape[:1]]
+    group = _group_of(optimizer, weight) or {}
+    # Of torch's optimizers, only Adagrad and Rprop start from anything but 0.
+    initial = {"sum": group.get("initial_accumulator_value", 0)}
+    if "step_sizes" in group:
+        initial["step_size"] = group.get("initial_lr", group["lr"])
+    return [
+        (state, name, float(initial.get(name, 0)))
+        for name, x in state.items()
+        if isinstance(x, Tensor) and x.shape[:1] == weight.shape[:1]
+    ]
 
 
 def renewal(weight: Tensor, optimizer: Any, std: float) -> Callable[..., Callable[[], None]]:
@@ -62,15 +75,16 @@ def renewal(weight: Tensor, optimizer: Any, std: float) -> Callable[..., Callabl
     def prepare(rows: Tensor, steps: int) -> Callable[[], None]:
         rows = rows.to(weight.device)
         vectors = fresh_vectors(rows, steps, weight.shape[1], std).to(weight.dtype)
-        others = [weight.grad, *(state[name] for state, name in _by_row(weight, optimizer))]
-        places = [_own_part(x, rows) for x in others if x is not None]
+        others = [(x[name], initial) for x, name, initial in _by_row(weight, optimizer)]
+        others += [] if weight.grad is None else [(weight.grad, 0)]
+        places = [(*_own_part(x, rows)[:2], initial) for x, initial in others]
         own, own_rows, chosen, starts = _own_part(weight, rows)
         vectors = vectors[chosen].narrow(1, starts[1], own.shape[1])
 
         def reset() -> None:
             own.index_copy_(0, own_rows, vectors)
-            for tensor, at, _, _ in places:
-                _zero_rows(tensor, at.to(tensor.device))
+            for tensor, at, initial in places:
+                _fill_rows(tensor, at.to(tensor.device), initial)
 
         return reset
 
@@ -96,12 +110,12 @@ def _own_part(tensor: Any, rows: Tensor) -> tuple[Tensor, Tensor, Any, list[int]
     return tensor.detach().to_local(), rows[chosen] - starts[0], chosen, starts
 
 
-def _zero_rows(tensor: Tensor, rows: Tensor) -> None:
+def _fill_rows(tensor: Tensor, rows: Tensor, value: float) -> None:
     if tensor.is_sparse:
         indices, values = coo_parts(tensor)
-        values[isin(indices[0], rows)] = 0
+        values[isin(indices[0], rows)] = value
     else:
-        tensor.index_fill_(0, rows, 0)
+        tensor.index_fill_(0, rows, value)
 
 
 def enlargement(
@@ -114,8 +128,11 @@ def enlargement(
     rows = torch.arange(at, at + count, device=weight.device)
     fresh = fresh_vectors(rows, steps, weight.shape[1], DEFAULT_STD).to(weight.dtype)
     larger = torch.cat([weight.detach()[:at], fresh, weight.detach()[at:]])
-    gradient = None if weight.grad is None else _with_zeros(weight.grad, at, count)
-    states = [(x, name, _with_zeros(x[name], at, count)) for x, name in _by_row(weight, optimizer)]
+    gradient = None if weight.grad is None else _with_rows(weight.grad, at, count, 0)
+    states = [
+        (x, name, _with_rows(x[name], at, count, initial))
+        for x, name, initial in _by_row(weight, optimizer)
+    ]
 
     def enlarge() -> None:
         # A graph that is still alive keeps the old shape for the gradient, until the dtype changes.
@@ -128,9 +145,10 @@ def enlargement(
     return enlarge
 
 
-def _with_zeros(tensor: Tensor, at: int, count: int) -> Tensor:
+def _with_rows(tensor: Tensor, at: int, count: int, value: float) -> Tensor:
     if not tensor.is_sparse:
-        return torch.cat([tensor[:at], tensor.new_zeros(count, *tensor.shape[1:]), tensor[at:]])
+        new = tensor.new_full((count, *tensor.shape[1:]), value)
+        return torch.cat([tensor[:at], new, tensor[at:]])
     indices, values = coo_parts(tensor)
     indices = torch.cat([indices[:1] + count * (indices[:1] >= at), indices[1:]])
     size = (len(tensor) + count, *tensor.shape[1:])

@@ -1,5 +1,6 @@
 """Keys that a user asks a table about, which may be null, categorical or ragged."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from torchmx._core import arrays
 from torchmx._core.dtypes import SIGNED
-from torchmx._core.modes import is_eager
+from torchmx._core.modes import is_eager, outside_graphs
 from torchmx._native.gathering import gather
 from torchmx.strings import Strings
 from torchmx.tables._keys import columns
@@ -115,3 +116,23 @@ def keys_to_store(
     shape = queries.source.dense(call, name).shape
     stored: Column = kind_of(keys).unflatten(columns.flat(keys), shape)
     return stored
+
+
+def is_untraceable(data: Any) -> bool:
+    """Whether dynamo is tracing, and would break its graph again and again in reading these keys.
+
+    The caller then runs as a whole by `in_python`, which is one break.
+    """
+    if not torch.compiler.is_dynamo_compiling() or isinstance(data, (Tensor, Strings, np.ndarray)):
+        return False
+    if isinstance(data, (list, tuple)):
+        if data and is_untraceable(data[0]):  # This spares tracing a loop over strings.
+            return True
+        lengths = {len(x) if isinstance(x, (list, tuple)) else -1 for x in data}
+        return len(lengths) > 1 or any(is_untraceable(x) for x in data[1:])
+    return data is None or isinstance(data, (str, bytes)) or arrays.is_array(data)
+
+
+@outside_graphs
+def in_python(call: Callable[..., Any], *arguments: Any) -> Any:
+    return call(*arguments)

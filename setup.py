@@ -1,7 +1,9 @@
 """Builds the Cython modules, and the CUDA library if there is nvcc. See pyproject.toml."""
 
+import filecmp
 import os
 import runpy
+import shutil
 import sysconfig
 from pathlib import Path
 
@@ -27,8 +29,10 @@ INSTRUCTION_SETS: dict[str, list[str]] = {"portable": []}
 if sysconfig.get_platform().endswith("x86_64"):
     INSTRUCTION_SETS["avx2"] = ["-DTMX_AVX2", *AVX2]
     INSTRUCTION_SETS["avx512"] = ["-DTMX_AVX512", *AVX2, *AVX512]
-elif sysconfig.get_platform().endswith(("aarch64", "arm64")):
+elif sysconfig.get_platform().endswith(("aarch64", "arm64", "universal2")):
     INSTRUCTION_SETS["neon"] = ["-DTMX_NEON"]
+    # A universal Python on macOS would compile for x86 too, which has neither NEON nor torch.
+    os.environ.setdefault("ARCHFLAGS", "-arch arm64")
 
 # A build for one machine, or for a test, may leave out paths.
 if wanted := os.environ.get("TORCHMX_BUILD_SIMD", "").replace(",", " ").split():
@@ -40,8 +44,15 @@ FLAGS = [
     "-std=c++17",
     "-O3",
     "-g0",
+    "-pthread",
     # GCC 12 reports these in its own AVX-512 headers.
     *("-Wno-maybe-uninitialized", "-Wno-uninitialized"),
+    # clang reports the & and | with which rules combine conditions, so as to serve vectors too.
+    *("-Wno-bitwise-conditional-parentheses", "-Wno-bitwise-instead-of-logical"),
+    # It also reports a template's test of the sign, for types that have none.
+    "-Wno-tautological-overlap-compare",
+    # Each compiler lacks some of those.
+    "-Wno-unknown-warning-option",
     "-fvisibility=hidden",
     "-fno-strict-aliasing",
     "-fno-math-errno",
@@ -80,7 +91,6 @@ def modules(package: str, sources: list[Path], flags: list[str]) -> list[Extensi
             [str(source)],
             include_dirs=["csrc"],
             depends=[*files("*.h"), "setup.py"],
-            libraries=["dl"],
             language="c++",
             extra_compile_args=FLAGS + flags,
             extra_link_args=FLAGS,
@@ -123,23 +133,29 @@ class BuildExtensions(build_ext):  # type: ignore[misc]
             self.cuda_note = str(reason)
 
     def build_cuda_library(self, extension: Extension) -> None:
-        """A plain shared library, which cuda_library.pyx opens. A new command rebuilds it too."""
-        target = Path(self.get_ext_fullpath(extension.name))
+        """A plain shared library, which cuda_library.pyx opens. A new command rebuilds it too.
+
+        It has no Python in it, so it is kept where the builds for every Python version find it.
+        """
+        library, record = Path("build/cuda/kernels.so"), Path("build/cuda/command")
         nvcc = NVCC["build_command"](os.environ)
-        command = [*nvcc, "-Icsrc", "-o", str(target), *extension.sources]
-        record = Path(self.build_temp, "nvcc-command")
+        command = [*nvcc, "-Icsrc", "-o", str(library), *extension.sources]
         changed = max(Path(name).stat().st_mtime for name in extension.sources + extension.depends)
-        fresh = target.exists() and record.exists() and target.stat().st_mtime > changed
+        fresh = library.exists() and record.exists() and library.stat().st_mtime > changed
         if self.force or not fresh or record.read_text() != repr(command):
-            for path in (target, record):
-                path.parent.mkdir(parents=True, exist_ok=True)
+            library.parent.mkdir(parents=True, exist_ok=True)
             NVCC["run"](command)
             record.write_text(repr(command))
+        target = Path(self.get_ext_fullpath(extension.name))
+        if not (target.exists() and filecmp.cmp(library, target)):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(library, target)
         self.has_cuda, self.cuda_note = True, NVCC["describe"](nvcc)
 
 
+cuda_headers = [name for name in files("*.h") + files("*.cuh") if not name.startswith("csrc/cpu/")]
 extensions = [
-    Extension(CUDA_LIBRARY, files("*.cu"), depends=files("*.h") + files("*.cuh"), optional=True),
+    Extension(CUDA_LIBRARY, files("*.cu"), depends=cuda_headers, optional=True),
     *modules("torchmx._native", BINDINGS, ["-DEMULATED_AVX512"] if simde else []),
 ]
 for name, flags in INSTRUCTION_SETS.items():

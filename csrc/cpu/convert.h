@@ -75,11 +75,11 @@ template <class To>
 inline void read_into(const Strided* tensor, int64_t start, int64_t n, To* to) {
   if (n <= 0) return;
   with_type(tensor->dtype, [&](auto type) {
-    if constexpr (std::is_same_v<decltype(type), Half> && std::is_same_v<To, float>) {
-      read_halves(tensor, start, n, to);
-    } else {
-      read_as<decltype(type)>(tensor, start, n, to);
+    // Two conditions, since clang checks the call as soon as it knows `To`.
+    if constexpr (std::is_same_v<To, float>) {
+      if constexpr (std::is_same_v<decltype(type), Half>) return read_halves(tensor, start, n, to);
     }
+    read_as<decltype(type)>(tensor, start, n, to);
   });
 }
 

@@ -1,10 +1,10 @@
 // Threads and memory for the CPU kernels.
 #pragma once
 
-#include <dlfcn.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "base/common.h"
 
@@ -20,7 +20,7 @@ namespace tmx {
 using Task = void (*)(int64_t begin, int64_t end, void* context);
 
 // torch's own pool obeys torch.set_num_threads and survives a fork, which OpenMP's directives do
-// not. Its stable C entry points are looked up at run time, so that nothing links libtorch.
+// not. torchmx/_backend/pool.py looks up its stable C entry points, so that nothing links libtorch.
 struct TorchPool {
   int32_t (*parallel_for)(int64_t, int64_t, int64_t, Task, void*);
   int32_t (*get_num_threads)(uint32_t*);
@@ -28,13 +28,9 @@ struct TorchPool {
 
 inline TorchPool pool;
 
-inline bool find_pool() {
-  void* torch = dlopen("libtorch_cpu.so", RTLD_NOW | RTLD_NOLOAD);
-  if (!torch) return false;
-  pool.parallel_for = bit_cast<decltype(pool.parallel_for)>(dlsym(torch, "torch_parallel_for"));
-  pool.get_num_threads =
-      bit_cast<decltype(pool.get_num_threads)>(dlsym(torch, "torch_get_num_threads"));
-  return pool.parallel_for && pool.get_num_threads;
+inline void use_pool(uintptr_t parallel_for, uintptr_t get_num_threads) {
+  pool = {bit_cast<decltype(pool.parallel_for)>(parallel_for),
+          bit_cast<decltype(pool.get_num_threads)>(get_num_threads)};
 }
 
 inline int64_t thread_count() {
@@ -123,8 +119,9 @@ inline void allow_forks() { pthread_rwlock_unlock(&fork_gate); }
 
 // Once, as the module that uses them is imported.
 inline void make_forks_wait() {
+  // The child overwrites the lock, since pthread_rwlock_init may refuse one that is held.
   pthread_atfork([] { pthread_rwlock_wrlock(&fork_gate); }, allow_forks,
-                 [] { pthread_rwlock_init(&fork_gate, nullptr); });
+                 [] { fork_gate = PTHREAD_RWLOCK_INITIALIZER; });
 }
 
 // Lowers `*shared` to `value`, from any thread.
@@ -137,10 +134,11 @@ inline void report(int64_t* shared, int64_t value) {
 
 // Large pages spare most page faults on first touch and most TLB misses after it.
 inline void prefer_huge_pages(void* data, int64_t bytes) {
-  constexpr uintptr_t PAGE = 4096;
+#ifdef MADV_HUGEPAGE
   if (bytes < (4 << 20)) return;
-  const uintptr_t first = (uintptr_t(data) + PAGE - 1) & -PAGE;
-  madvise(reinterpret_cast<void*>(first), (uintptr_t(data) + bytes - first) & -PAGE, MADV_HUGEPAGE);
+  const uintptr_t page = sysconf(_SC_PAGESIZE), first = (uintptr_t(data) + page - 1) & -page;
+  madvise(reinterpret_cast<void*>(first), (uintptr_t(data) + bytes - first) & -page, MADV_HUGEPAGE);
+#endif
 }
 
 // Null if there is no memory. Release it with `free`.

@@ -8,7 +8,7 @@ from base.lanes cimport vdouble
 cdef extern from "cpu/runtime.h" namespace "tmx" nogil:
     ctypedef void (*Task)(int64_t begin, int64_t end, void* context) noexcept nogil
 
-    bint find_pool()
+    void use_pool(uintptr_t parallel_for, uintptr_t get_num_threads)
     int64_t thread_count()
     void parallel_for(int64_t n, int64_t grain, Task task, void* context)
     void delay_forks()
@@ -78,8 +78,7 @@ cdef inline const char* deliver(int64_t first_bad, const Launch* launch) noexcep
 
 cdef inline object exported(Entry entry):
     """For a module's ENTRIES, from which torchmx/_backend/cpu.py takes its kernels."""
-    import torch
+    from torchmx._backend.pool import GET_NUM_THREADS, PARALLEL_FOR
 
-    if not find_pool():
-        raise ImportError(f"torchmx needs torch 2.11 or later, but found {torch.__version__}.")
+    use_pool(PARALLEL_FOR, GET_NUM_THREADS)
     return <uintptr_t>entry

@@ -2,29 +2,34 @@
 
 It exports `tmx_NAME` for each kernel, and `tmx_NAME_scratch` for those that need some.
 """
+import ctypes
+
 from libc.stdint cimport int64_t, uintptr_t
-from posix.dlfcn cimport RTLD_NOW, dlerror, dlopen, dlsym
 
 from base.common cimport Entry, Launch, ScratchSize
 
 
 cdef class Library:
-    cdef void* handle
+    cdef object library
     cdef dict symbols
 
-    def __init__(self, bytes path):
-        self.handle, self.symbols = dlopen(path, RTLD_NOW), {}
-        if self.handle == NULL:
-            raise ImportError(f"torchmx: cannot load its CUDA kernels: {dlerror().decode()}")
+    def __init__(self, path):
+        try:
+            self.library, self.symbols = ctypes.CDLL(path), {}
+        except OSError as error:
+            raise ImportError(f"torchmx: cannot load its CUDA kernels: {error}") from None
+
+    cdef object address(self, str name):
+        """0 if there is no such function."""
+        return ctypes.cast(getattr(self.library, name, None), ctypes.c_void_p).value or 0
 
     cdef tuple find(self, str kernel):
         """The addresses of its entry, and of its ScratchSize or 0."""
         if kernel not in self.symbols:
-            entry = <uintptr_t>dlsym(self.handle, f"tmx_{kernel}".encode())
+            entry = self.address(f"tmx_{kernel}")
             if not entry:
                 raise ImportError(f"torchmx: its CUDA library lacks {kernel}. Reinstall it.")
-            size_of = <uintptr_t>dlsym(self.handle, f"tmx_{kernel}_scratch".encode())
-            self.symbols[kernel] = entry, size_of
+            self.symbols[kernel] = entry, self.address(f"tmx_{kernel}_scratch")
         return self.symbols[kernel]
 
     def scratch_size(self, str kernel, uintptr_t job):

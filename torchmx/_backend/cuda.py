@@ -31,7 +31,7 @@ def build_note() -> str:
 def why_not_built() -> str:
     return (
         f"torchmx has no CUDA kernels, since {build_note()}\n"
-        "Once that is mended (docs/cuda.md says how to get nvcc), run this in a clone of torchmx:\n"
+        "Once that is mended (docs/install.md says how to get nvcc), run this in a clone:\n"
         "    TORCHMX_CUDA=1 pip install --force-reinstall --no-deps ."
     )
 
@@ -51,7 +51,7 @@ class Cuda:
     """
 
     def __init__(self, path: str, runtime: Any = _TORCH) -> None:
-        self._library = Library(os.fsencode(path))
+        self._library = Library(os.fspath(path))
         self._runtime = runtime
 
     def can_wait(self, tensor: Tensor) -> bool:

@@ -43,6 +43,10 @@ def _never(*arguments: object) -> bool:
     return False
 
 
+# The file of torch's extension module, without which there is no torch to import.
+EXTENSION_PATH: str = torch._C.__file__
+
+
 # Who may be watching a call.
 
 in_dispatch_mode: Callable[[], object] = _find("torch._C:_len_torch_dispatch_stack", _always)

@@ -9,6 +9,7 @@ watch: [README.md, torchmx]
 
 nav:
   - Home: index.md
+  - install.md
   - Sampling:
       - sampling.md
       - logits.md
@@ -31,6 +32,7 @@ nav:
       - porting-tables.md
   - examples/index.md
   - api.md
+  - changelog.md
   - Developing:
       - architecture.md
       - error-bounds.md

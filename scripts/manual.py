@@ -11,10 +11,16 @@ from mkdocs.structure.files import File, Files
 ROOT = Path(__file__).parent.parent
 
 
+def as_page(name: str) -> str:
+    """A file at the top of the clone, with the links that it needs inside docs/."""
+    text = (ROOT / name).read_text("utf-8").replace("](docs/", "](")
+    return text.replace("](LICENSE)", "](license.md)").replace("](CHANGELOG.md)", "](changelog.md)")
+
+
 def on_files(files: Files, config: MkDocsConfig) -> Files:
-    readme = (ROOT / "README.md").read_text("utf-8")
     pages = {
-        "index.md": readme.replace("](docs/", "](").replace("](LICENSE)", "](license.md)"),
+        "index.md": as_page("README.md"),
+        "changelog.md": as_page("CHANGELOG.md"),
         "license.md": "# Licence\n\n" + (ROOT / "LICENSE").read_text("utf-8"),
         "examples/index.md": "# Examples\n\n| Example | Does |\n| --- | --- |\n",
     }

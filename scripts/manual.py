@@ -11,16 +11,11 @@ from mkdocs.structure.files import File, Files
 ROOT = Path(__file__).parent.parent
 
 
-def as_page(name: str) -> str:
-    """A file at the top of the clone, with the links that it needs inside docs/."""
-    text = (ROOT / name).read_text("utf-8").replace("](docs/", "](")
-    return text.replace("](LICENSE)", "](license.md)").replace("](CHANGELOG.md)", "](changelog.md)")
-
-
 def on_files(files: Files, config: MkDocsConfig) -> Files:
+    readme = (ROOT / "README.md").read_text("utf-8")
     pages = {
-        "index.md": as_page("README.md"),
-        "changelog.md": as_page("CHANGELOG.md"),
+        "index.md": readme.replace("](docs/", "](").replace("](LICENSE)", "](license.md)"),
+        "CHANGELOG.md": (ROOT / "CHANGELOG.md").read_text("utf-8").replace("](docs/", "]("),
         "license.md": "# Licence\n\n" + (ROOT / "LICENSE").read_text("utf-8"),
         "examples/index.md": "# Examples\n\n| Example | Does |\n| --- | --- |\n",
     }
@@ -35,5 +30,9 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
 
 
 def on_page_markdown(markdown: str, **_: Any) -> str:
+    def warning(match: re.Match[str]) -> str:
+        return "!!! warning\n" + re.sub(r"(?m)^> ?", "    ", match[1])
+
+    markdown = re.sub(r"(?m)^> \[!WARNING\]\n((?:>.*\n?)+)", warning, markdown)
     markdown = markdown.replace("](examples/)", "](examples/index.md)")
-    return re.sub(r"\]\(examples/(\w+)\.py\)", r"](examples/\1.md)", markdown)
+    return re.sub(r"(\]\((?:\.\./)?examples/\w+)\.py\)", r"\1.md)", markdown)

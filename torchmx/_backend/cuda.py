@@ -51,7 +51,7 @@ class Cuda:
     """
 
     def __init__(self, path: str, runtime: Any = _TORCH) -> None:
-        self._library = Library(os.fsencode(path))
+        self._library = Library(os.fspath(path))
         self._runtime = runtime
 
     def can_wait(self, tensor: Tensor) -> bool:

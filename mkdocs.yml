@@ -23,6 +23,7 @@ nav:
   - shapes.md
   - Running:
       - compile.md
+      - deployment.md
       - distributed.md
       - cuda.md
       - performance.md

@@ -4,6 +4,7 @@ import importlib
 from types import ModuleType
 
 from torchmx import distributed, distributions, nn, random
+from torchmx._portable import portable
 from torchmx._version import __version__
 from torchmx.alias import AliasSampler, WeightedRandomSampler
 from torchmx.builders import (
@@ -80,6 +81,7 @@ __all__ = [
     "nn",
     "penalize_",
     "poisson",
+    "portable",
     "random",
     "reset_container",
     "reshape_like",

@@ -31,6 +31,12 @@ def is_copying_for_an_average() -> bool:
     return any(_frames_in("torch.optim.swa_utils", "callbacks.stochastic_weight_avg"))
 
 
+def is_tracing_symbolically() -> bool:
+    """Whether this thread is in `torch.fx.symbolic_trace`, and not in a tracer built on it."""
+    frames = _frames_in("torch.fx._symbolic_trace")
+    return any(frame.f_code.co_name == "symbolic_trace" for frame in frames)
+
+
 def checkpoint_writer() -> Any:
     """The `StorageWriter` of the distributed checkpoint that is being saved, or None."""
     frame = next(_frames_in("torch.distributed.checkpoint.state_dict_saver"), None)

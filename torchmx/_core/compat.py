@@ -61,6 +61,7 @@ _HAS_FORWARD_LEVEL = _has("torch.autograd.forward_ad:_current_level")
 _HAS_EXPORT_FLAG = _has("torch.compiler:_is_exporting_flag")
 _tracing_context = _find("torch._guards:TracingContext.try_get", lambda: None)
 _backward_task = _find("torch._C:_current_graph_task_id", lambda: -1)
+_HAS_FX_FLAG = _has("torch.fx._symbolic_trace:_is_fx_tracing_flag")
 
 
 def in_backward() -> bool:
@@ -74,6 +75,11 @@ def in_forward_mode() -> bool:
 
 def is_exporting() -> bool:
     return torch.compiler._is_exporting_flag if _HAS_EXPORT_FLAG else torch.compiler.is_exporting()
+
+
+def may_be_in_fx_trace() -> bool:
+    """It is true on every thread while any of them traces."""
+    return not _HAS_FX_FLAG or torch.fx._symbolic_trace._is_fx_tracing_flag
 
 
 def in_compiler() -> bool:

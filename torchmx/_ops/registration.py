@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from torchmx._core.compat import Function
+from torchmx._core.exporters import checking_exports
 from torchmx._ops.compiler_cache import tagging
 from torchmx._ops.routing import composite_op
 
@@ -37,7 +38,9 @@ def define_kernel(
         torch.library.register_autograd(
             f"torchmx::{name}", backward, setup_context=save, lib=_library
         )
-    torch.library.register_fake(f"torchmx::{name}", tagging(fake), lib=_library)
+    torch.library.register_fake(
+        f"torchmx::{name}", tagging(checking_exports(name, fake)), lib=_library
+    )
     if vmap is not None:
         torch.library.register_vmap(f"torchmx::{name}", vmap, lib=_library)
 

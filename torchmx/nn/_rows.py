@@ -39,7 +39,10 @@ class RowTable(CollectiveTable):
         if not training:
             rows = self._run(*arguments, None)
         elif is_exporting():
-            raise ValueError(f"{CALL}: call eval() before exporting, as training adds ids.")
+            raise ValueError(
+                f"{CALL}: call eval() before exporting, as training adds ids. For ONNX, export "
+                "torchmx.portable(model)."
+            )
         else:
             rows = self._in_turn(self._run, *arguments, present)
         return kind_of(ids).shaped_like(ids, rows)

@@ -52,7 +52,7 @@ class HashEmbedding(HashLayer, nn.Embedding):
 
         Ragged lists give a jagged tensor. A null gets the first shared row, and is not admitted.
         """
-        rows = plain_rows(self, ids)
+        rows = plain_rows(self, ids) if self.training else None
         if rows is not None:
             if self.max_norm is None and self.padding_idx is None:  # It saves a tenth of the call.
                 return torch.embedding(self.weight, rows, -1, self.scale_grad_by_freq, self.sparse)

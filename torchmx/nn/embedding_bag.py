@@ -92,14 +92,18 @@ class HashEmbeddingBag(HashLayer, nn.EmbeddingBag):
         rows, starts = self._rows_of(bags.ids, self.training, bags.present).flatten(), bags.starts
         if bags.present is not None:
             rows = rows.where(bags.present.flatten(), NO_ROW)
-        if bags.present is None and self._padding is None:
-            pooled = super().forward(rows, starts, weights)
-        else:
-            pooled = super().forward(*_with_a_last_bag(rows, starts, weights, self.sparse))[:-1]
+        has_gaps = bags.present is not None or self._padding is not None
+        pooled = self._pool(rows, starts, weights, has_gaps)
         return pooled if len(bags.shape) == 1 else pooled.view(*bags.shape, pooled.shape[1])
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, mode={self.mode!r}"
+
+    def _pool(self, rows: Tensor, starts: Tensor, weights: Tensor | None, has_gaps: bool) -> Tensor:
+        """With `has_gaps`, some of the rows may be `NO_ROW`."""
+        if has_gaps:
+            return super().forward(*_with_a_last_bag(rows, starts, weights, self.sparse))[:-1]
+        return super().forward(rows, starts, weights)
 
     def _inputs(self, ids: Any, offsets: Any, weights: Any) -> tuple[_Bags, Tensor | None]:
         """Everything is checked here, before any id is admitted."""

@@ -89,11 +89,15 @@ class _Lookup(TableLayer):
                 return queries.in_rows(self._all_known(queries, queries.spread(indices, -1)))
             present = None if structure is None else present_in(structure)
             indices = indices if present is None else indices.where(present, 0)
-            return ops._require_known(indices, *kind.parts_of(tokens), self._call)
+            return self._require_known(indices, tokens)
         unknown = indices < 0
         slots = kind.oov_slots(tokens, unknown, self.num_oov_indices)
         indices = torch.where(unknown, slots + len(self._mask), indices)
         return queries.in_rows(queries.spread(indices, len(self._mask)))
+
+    def _require_known(self, indices: Tensor, tokens: Column) -> Tensor:
+        known: Tensor = ops._require_known(indices, *columns.parts_of(tokens), self._call)
+        return known
 
     def _all_known(self, queries: Queries, indices: Tensor) -> Tensor:
         unknown = (indices.flatten() < 0).nonzero()

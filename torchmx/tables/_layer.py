@@ -1,11 +1,12 @@
 """Modules that number things through a table, and whose settings give those numbers a meaning."""
 
 import weakref
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import nn
 
+from torchmx._core.exporters import refuse_recording
 from torchmx._core.modes import outside_graphs
 from torchmx.tables._keys.columns import Pair
 from torchmx.tables._peers import Peers
@@ -59,6 +60,9 @@ class TableLayer(nn.Module):
     def _load_from_state_dict(self, *arguments: Any) -> None:
         self._own_table()
         super()._load_from_state_dict(*arguments)
+
+    def __prepare_scriptable__(self) -> NoReturn:
+        refuse_recording(type(self).__name__, "torch.jit.script")
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "_peers"}

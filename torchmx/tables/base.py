@@ -1,10 +1,11 @@
 """What every table does, given its own way to find keys."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, nn
 
+from torchmx._core.exporters import refuse_recording
 from torchmx._core.modes import outside_graphs
 from torchmx.tables._keys.columns import Schema, as_column_dtype, kind_for
 from torchmx.tables._keys.kind import Column, ColumnDtype, name_of
@@ -102,7 +103,7 @@ class LookupTable(nn.Module):
                 values = self._look_up(keys, None)
             else:
                 values, found = self._look_up_and_contains(keys)
-                values = TENSORS.where(found & ~negative, values, self._if_absent(keys))
+                values = self._where(found & ~negative, values, self._if_absent(keys))
             return values if queries.codes is None else queries.spread(values, self._if_null())
         default = self._as_default(call, default_value, own.device)
         if has_strings:
@@ -119,7 +120,7 @@ class LookupTable(nn.Module):
             return queries.spread(self._look_up(keys, default), default)
         values, found = self._look_up_and_contains(keys)
         found = found if negative is None else found & ~negative
-        return TENSORS.where(queries.spread(found, False), queries.spread(values, own), default)
+        return self._where(queries.spread(found, False), queries.spread(values, own), default)
 
     def forward(self, keys: Any, default_value: Any = None) -> Any:
         """The same as :meth:`lookup`."""
@@ -177,6 +178,9 @@ class LookupTable(nn.Module):
         # `if table:` asks whether there is a table, as it does of any other module.
         return True
 
+    def __prepare_scriptable__(self) -> NoReturn:
+        refuse_recording(self.name, "torch.jit.script")
+
     @outside_graphs
     def extra_repr(self) -> str:
         return f"{len(self)} entries, {self._mapping()}"
@@ -190,6 +194,9 @@ class LookupTable(nn.Module):
     def _look_up(self, keys: Column, default: Tensor | None) -> Any:
         """With no `default`, absent keys get what the table itself gives them."""
         raise NotImplementedError
+
+    def _where(self, found: Tensor, values: Tensor, default: Tensor) -> Tensor:
+        return TENSORS.where(found, values, default)
 
     def _if_absent(self, keys: Column) -> Tensor:
         """What the table itself would give these keys if it lacked them all."""

@@ -11,6 +11,7 @@ from torchmx._core.arguments import as_int
 from torchmx._core.arrays import first_item
 from torchmx._core.checks import check_same_device
 from torchmx._core.compat import is_exporting
+from torchmx._core.exporters import refuse_symbolic_tracing
 from torchmx._core.modes import outside_graphs
 from torchmx._ops.routing import route
 from torchmx._ops.tables.handles import new_handle
@@ -152,6 +153,7 @@ class MutableHashTable(StoredTable):
         if torch.compiler.is_compiling():
             # The count as of tracing would miss the graph's own changes.
             return int(self.size())  # If the compiler refuses this, use size() in place of len().
+        refuse_symbolic_tracing(self.name)
         count = self._local_count()
         if torch.jit.is_tracing():  # type: ignore[attr-defined]
             problem = f"{self.name}: the trace took len() to be {count}. Trace size() in its place."
@@ -211,13 +213,15 @@ def _require(condition: Tensor, problem: str) -> Tensor:
 
 
 def _run_on_store(table: MutableHashTable, op: str, call: str, arguments: tuple[Any, ...]) -> Any:
+    refuse_symbolic_tracing(call)
     return table._store.run(KERNELS[op], call, table._store, *arguments)
 
 
 def _run_on_handle(table: MutableHashTable, op: str, call: str, arguments: tuple[Any, ...]) -> Any:
     if is_exporting():
         raise ValueError(
-            f"{table.name}: an exported program cannot hold a mutable table. Use its freeze()."
+            f"{table.name}: an exported program cannot hold a mutable table. Use its freeze(), or "
+            "export torchmx.portable(model)."
         )
     if arguments and isinstance(arguments[0], Tensor):  # A fake kernel could not tell.
         check_same_device(call, "keys", arguments[0], "the table", table._default)

@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 from torch import Tensor
+from torch.fx import Proxy
 
 from torchmx._core.arguments import require_tensor
 from torchmx._core.arrays.incoming import Incoming, Text, tensor_of
 from torchmx._core.arrays.objects import from_numpy, from_objects, without_nulls
+from torchmx._core.exporters import refuse_recording
 
 
 def _is_arrow(data: Any) -> bool:
@@ -29,6 +31,8 @@ def read(call: str, name: str, data: Any, as_keys: bool = False) -> Incoming:
         return from_numpy(call, name, data, as_keys)
     if isinstance(data, range) and max(map(abs, (data.start, data.stop, data.step))) <= 2**62:
         return Incoming(data, (len(data),))
+    if isinstance(data, Proxy):
+        refuse_recording(call, "torch.fx.symbolic_trace")
     if isinstance(data, (list, tuple, int, float, str, bytes)) or not is_array(data):
         return from_objects(call, name, [data], (), as_keys)
     if hasattr(type(data), "columns"):

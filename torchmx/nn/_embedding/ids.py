@@ -9,6 +9,7 @@ from torchmx._core import arrays
 from torchmx._core.arguments import as_bits
 from torchmx._core.compat import in_jit_trace
 from torchmx._core.dtypes import INTEGERS
+from torchmx._core.exporters import refuse_tracing_for_onnx
 from torchmx.distributed._replicas import CALL
 from torchmx.strings import Strings
 from torchmx.tables._keys.columns import kind_for, parts_of
@@ -36,6 +37,7 @@ def _as_int64(ids: Tensor) -> Tensor:
     if ids.dtype not in INTEGERS:
         raise TypeError(f"{CALL}: ids must be integers, not {ids.dtype}.")
     if not torch.compiler.is_compiling() and in_jit_trace():
+        refuse_tracing_for_onnx(CALL)
         _require_integers(ids, f"{CALL}: ids must be integers.")
         return ids.long()
     return ids if ids.dtype is torch.int64 else ids.long()

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from torchmx._core import arrays
 from torchmx._core.dtypes import SIGNED
+from torchmx._core.exporters import refuse_tracing_for_onnx
 from torchmx._core.modes import is_eager
 from torchmx._native.gathering import gather
 from torchmx.strings import Strings
@@ -96,6 +97,7 @@ def read_queries(
     """Only lists and arrays go to `device`."""
     kind = kind_for(dtype)
     if isinstance(data, (Tensor, Strings)):
+        refuse_tracing_for_onnx(call)
         return Queries(kind.checked_queries(call, data, dtype))
     if isinstance(data, np.ndarray) and torch.compiler.is_dynamo_compiling():
         return Queries(kind.checked_queries(call, torch.from_numpy(data).to(device), dtype))

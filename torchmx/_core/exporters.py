@@ -1,0 +1,84 @@
+"""Errors for the exporters and tracers that cannot record torchmx's kernels."""
+
+import functools
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import torch
+from torch import nn
+from torch.compiler import is_dynamo_compiling
+
+from torchmx._core.callers import is_tracing_symbolically
+from torchmx._core.compat import in_jit_trace, is_exporting, may_be_in_fx_trace
+
+
+def is_exporting_to_onnx() -> bool:
+    # Asking would import torch.onnx, which any exporter has done already.
+    return (is_dynamo_compiling() or "torch.onnx" in sys.modules) and torch.onnx.is_in_onnx_export()
+
+
+def refuse_recording(call: str, recorder: str) -> NoReturn:
+    raise TypeError(
+        f"{call}: {recorder} cannot record this call. For tables and layers, pass "
+        "torchmx.portable(model) to torch.export.export, to torch.jit.trace, or to "
+        "torch.onnx.export with dynamo=True."
+    )
+
+
+def refuse_tracing_for_onnx(call: str) -> None:
+    """A portable copy is refused too: that exporter lacks some of its ops, and rounds others."""
+    if not is_dynamo_compiling() and in_jit_trace() and is_exporting_to_onnx():
+        refuse_recording(call, "torch.onnx.export with dynamo=False")
+
+
+def refuse_symbolic_tracing(call: str) -> None:
+    """For a call that gets no proxy, whose result that tracer would take for a constant."""
+    if may_be_in_fx_trace() and is_tracing_symbolically():
+        refuse_recording(call, "torch.fx.symbolic_trace")
+
+
+class _Calls(threading.local):
+    def __init__(self) -> None:
+        self.portable = 0  # How many portable models this thread is inside of.
+
+
+_calls = _Calls()
+
+
+def forbid_kernels_in_exports(model: nn.Module) -> None:
+    """What `forward` calls is known only when it runs, so that is where it is checked."""
+    model.register_forward_pre_hook(_enter, prepend=True)
+    model.register_forward_hook(_leave, always_call=True)
+
+
+def _enter(*arguments: Any) -> None:
+    if not is_dynamo_compiling() and is_exporting():
+        _calls.portable += 1
+
+
+def _leave(*arguments: Any) -> None:
+    if not is_dynamo_compiling() and _calls.portable:
+        _calls.portable -= 1
+
+
+def checking_exports(name: str, fake: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap an op's fake kernel, which every export of that op calls."""
+
+    @functools.wraps(fake)
+    def checked(*arguments: Any, **keywords: Any) -> Any:
+        if _calls.portable:
+            raise ValueError(
+                f"portable: forward calls torchmx::{name}, which would not run without torchmx. "
+                "Only the tables and layers that the model holds are converted. Make a table an "
+                "attribute of the model, use PyTorch's own function, or call it outside the model."
+            )
+        if is_exporting_to_onnx():
+            raise ValueError(
+                f"ONNX has no operator for torchmx::{name}. Export torchmx.portable(model), in "
+                "which tables and layers of integers are made of PyTorch's own ops."
+            )
+        return fake(*arguments, **keywords)
+
+    return checked

@@ -1,0 +1,62 @@
+"""Copies a model, with portable tables and layers in place of its own."""
+
+import copy
+from typing import Any, TypeVar
+
+from torch import nn
+
+from torchmx._core.exporters import forbid_kernels_in_exports
+from torchmx._core.modes import outside_graphs
+from torchmx._portable.modules import blank_for
+from torchmx._portable.survey import is_convertible, modules_in, obstacles_in
+from torchmx.nn._embedding.pairing import PairedLayer
+
+_Module = TypeVar("_Module", bound=nn.Module)
+
+
+@outside_graphs
+def portable(module: _Module) -> _Module:
+    """Return a copy for inference whose integer-keyed tables and layers are PyTorch's own ops.
+
+    The copy exports to ONNX and AOTInductor, and what it exports runs where torchmx is not
+    installed. It is in eval mode, and gives what ``module`` gives in eval mode, OOV buckets
+    included. It has the entries and weights of this moment, and ``module`` is left as it is.
+
+    Args:
+        module: A model, a table or a layer. Subclasses keep their methods.
+
+    Raises:
+        ValueError: It names everything in ``module`` that cannot be converted, such as string
+            tables, sharded tables and samplers. If ``forward`` calls a function of torchmx, that
+            is an error when the copy is exported.
+
+    Example:
+        >>> import torch, torchmx
+        >>> table = torchmx.HashTable(torchmx.TensorInitializer([10**15, -7], [0, 1]), -1)
+        >>> program = torch.export.export(portable(table), (torch.tensor([1, 2]),))
+        >>> program.module()(torch.tensor([-7, 42]))
+        tensor([ 1, -1])
+    """
+    if not isinstance(module, nn.Module):
+        raise TypeError(f"portable: module must be an nn.Module, not a {type(module).__name__}.")
+    modules = list(modules_in(module))
+    if obstacles := obstacles_in(modules):
+        raise ValueError("\n- ".join(["portable: these cannot be converted:", *obstacles]))
+    originals = [x for _, x in modules if is_convertible(x)]
+    for layer in originals:
+        if isinstance(layer, PairedLayer):
+            layer._catch_up()  # An average takes over the live layer's new ids whenever it is used.
+    # Through the memo, every reference to an original becomes one to its portable copy.
+    memo: dict[int, Any] = {id(x): blank_for(type(x)) for x in originals}
+    for original in originals:
+        blank = memo[id(original)]
+        state = nn.Module.__getstate__(original)
+        kept = {name: x for name, x in state.items() if name not in blank._DROPPED}
+        vars(blank).update(copy.deepcopy(kept, memo))
+        blank._fill_from(original)
+    converted = copy.deepcopy(module, memo)
+    for _, part in modules_in(converted):  # One call would miss those in plain lists.
+        if part.training:
+            part.eval()
+    forbid_kernels_in_exports(converted)
+    return converted

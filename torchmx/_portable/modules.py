@@ -1,0 +1,228 @@
+"""The portable class of each table and layer.
+
+Each is a subclass that replaces only the calls of kernels. So arguments are read and checked by the
+same code, and a user's subclass finds its `super()` in place.
+"""
+
+import functools
+from typing import Any, ClassVar, NoReturn, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from torchmx._core.checks import check_same_device
+from torchmx._core.exporters import is_exporting_to_onnx
+from torchmx._core.modes import can_look
+from torchmx._portable.buckets import Buckets
+from torchmx._portable.constants import Constants
+from torchmx._portable.entries import PortableEntries, choose
+from torchmx._portable.pooling import pooled
+from torchmx.nn import HashEmbedding, HashEmbeddingBag, IntegerLookup
+from torchmx.nn._embedding.layer import NO_ROW, HashLayer
+from torchmx.tables import HashTable, MutableHashTable, VocabularyTable
+from torchmx.tables._keys import columns
+from torchmx.tables._keys.convert import widens
+from torchmx.tables._keys.kind import Column
+from torchmx.tables._saving.stored_table import StoredTable
+
+_Module = TypeVar("_Module", bound=nn.Module)
+
+
+class Portable(nn.Module):
+    """Its contents are plain buffers, so it is saved, copied and moved as any module is."""
+
+    # The original's attributes that the copy has no use for.
+    _DROPPED: ClassVar[tuple[str, ...]] = ("_peers",)
+    _made_from: ClassVar[type[nn.Module] | None] = None  # If that is a user's subclass.
+
+    __getstate__ = nn.Module.__getstate__
+    __setstate__ = nn.Module.__setstate__
+    __setattr__ = nn.Module.__setattr__
+    _apply = nn.Module._apply
+    _save_to_state_dict = nn.Module._save_to_state_dict
+    _load_from_state_dict = nn.Module._load_from_state_dict
+    get_extra_state = nn.Module.get_extra_state
+    set_extra_state = nn.Module.set_extra_state
+    register_parameter = nn.Module.register_parameter
+
+    def _fill_from(self, original: Any) -> None:
+        """Called once the original's other attributes have been copied."""
+
+    def train(self: _Module, mode: bool = True) -> _Module:
+        """It stays in eval mode, since it cannot admit ids."""
+        return nn.Module.train(self, False)
+
+    def _compare_with_other_ranks(self) -> None:
+        """It is no replica."""
+
+    def _refuse(self, *arguments: Any, **keywords: Any) -> NoReturn:
+        raise TypeError(
+            f"{type(self).__name__}: a portable copy only looks keys up. Make this call on the "
+            "original, and then call torchmx.portable again."
+        )
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if self._made_from is None:
+            return super().__reduce_ex__(protocol)
+        return blank_for, (self._made_from,), self.__getstate__()  # Its class cannot be imported.
+
+
+class _PortableTable(Portable, StoredTable):
+    _DROPPED = (
+        *HashTable._HOLDERS,
+        *MutableHashTable._HOLDERS,
+        *("_initializer", "_default", "_default_off_meta", "_layer", "_copied_from"),
+    )
+    _initialized = True
+    _contents: PortableEntries
+
+    def _fill_from(self, original: StoredTable) -> None:
+        pair = original._with_entries(lambda entries: entries.unordered())
+        self._contents = PortableEntries(pair, original._default)
+
+    @property
+    def _default(self) -> Tensor:  # type: ignore[override]
+        return self._contents.default
+
+    def initialize(self) -> None:
+        """It is filled already."""
+
+    def size(self) -> Tensor:
+        return self._contents.keys.new_full((), self._contents.count)
+
+    def __len__(self) -> int:
+        return self._contents.count
+
+    def export(self) -> tuple[Any, Any]:
+        keys, values = self._contents.unordered()
+        dtype = self._key_type
+        whole = columns.kind_for(dtype).checked_queries(self.name, keys.to(self.key_dtype), dtype)
+        return columns.for_users(columns.sorted_by_key((whole, values)))
+
+    def _as_default(self, call: str, value: Any, device: torch.device) -> Tensor:
+        dtype = self._contents.dtype
+        if isinstance(value, Tensor) and not can_look(value) and widens(value.dtype, dtype):
+            value = value.to(dtype)  # The check that it stays finite is an op of torchmx.
+        return super()._as_default(call, value, device)
+
+    def _look_up(self, keys: Column, default: Tensor | None) -> Tensor:
+        values, found = self._look_up_and_contains(keys)
+        return values if default is None else choose(found, values, default)
+
+    def _look_up_and_contains(self, keys: Column) -> tuple[Tensor, Tensor]:
+        return self._contents.look_up(self._on_its_device(keys))
+
+    def _contains(self, keys: Column) -> Tensor:
+        return self._contents.contains(self._on_its_device(keys))
+
+    def _where(self, found: Tensor, values: Tensor, default: Tensor) -> Tensor:
+        return choose(found, values, default)
+
+    def _on_its_device(self, keys: Column) -> Column:
+        data = columns.parts_of(keys)[0]
+        check_same_device(self.name, "keys", data, "the table", self._contents.keys)
+        return keys
+
+
+class PortableHashTable(_PortableTable, HashTable):
+    pass
+
+
+class PortableMutableHashTable(_PortableTable, MutableHashTable):
+    insert = add = remove = reserve = clear = Portable._refuse
+
+    def freeze(self) -> HashTable:
+        self._refuse()
+
+
+class PortableVocabularyTable(Portable, VocabularyTable):
+    def _fill_from(self, original: VocabularyTable) -> None:
+        self._oov = Buckets(self.num_oov_buckets, original.table._device)
+
+    def _buckets(self, keys: Column, needed: Tensor) -> Tensor:
+        ids: Tensor = self._oov(keys) + len(self.table)
+        return ids
+
+
+class _Tripwire(Constants):
+    """ONNX has no assertion, but every runtime refuses an index that is out of range."""
+
+    zero: Tensor
+
+    def __init__(self, device: torch.device) -> None:
+        super().__init__()
+        self.register_buffer("zero", torch.zeros(2, dtype=torch.int64, device=device), False)
+
+    def forward(self, failures: Tensor) -> Tensor:
+        """0, or an error unless `failures` is 0."""
+        # `cumsum` keeps inductor from moving the check into a parallel loop, where an error would
+        # end the process.
+        return self.zero.index_select(0, (2 * failures).expand(2)).cumsum(0)[1]
+
+
+class PortableIntegerLookup(Portable, IntegerLookup):
+    adapt = set_vocabulary = Portable._refuse
+
+    def _fill_from(self, original: IntegerLookup) -> None:
+        if self.num_oov_indices == 0:
+            self._tripwire = _Tripwire(original.table._device)
+
+    def _require_known(self, indices: Tensor, tokens: Column) -> Tensor:
+        unknown = (indices < 0).sum()
+        if can_look(unknown) and unknown:
+            return super()._require_known(indices, tokens)  # Its error names the token.
+        checked: Tensor = indices + self._tripwire(unknown)
+        return checked
+
+
+class _PortableHashLayer(Portable, HashLayer):
+    _DROPPED = ("_peers", "_original", "_weight_id", "_eviction")
+    process_group = None
+    evict = auto_evict = resize = stats = Portable._refuse
+
+    def _fill_from(self, original: HashLayer) -> None:
+        self._oov = Buckets(self.num_oov_buckets, original.table._device)
+        self.sparse = False  # With padding, a sparse gradient needs sizes that depend on the ids.
+
+    def _rows(self, ids: Column, training: bool, present: Tensor | None) -> Tensor:
+        rows, found = self.table._look_up_and_contains(ids)
+        rows = rows.where(found, self._oov(ids) + self.num_embeddings)
+        if self._padding is None:
+            return rows
+        return rows.masked_fill(columns.kind_of(ids).equal_to(ids, self._padding), NO_ROW)
+
+
+class PortableHashEmbedding(_PortableHashLayer, HashEmbedding):
+    pass
+
+
+class PortableHashEmbeddingBag(_PortableHashLayer, HashEmbeddingBag):
+    def _pool(self, rows: Tensor, starts: Tensor, weights: Tensor | None, has_gaps: bool) -> Tensor:
+        if is_exporting_to_onnx():
+            return pooled(self.weight, rows, starts, weights, self.mode)
+        return super()._pool(rows, starts, weights, has_gaps)
+
+
+PORTABLE_CLASSES: dict[type[nn.Module], type[Portable]] = {
+    HashTable: PortableHashTable,
+    MutableHashTable: PortableMutableHashTable,
+    VocabularyTable: PortableVocabularyTable,
+    IntegerLookup: PortableIntegerLookup,
+    HashEmbedding: PortableHashEmbedding,
+    HashEmbeddingBag: PortableHashEmbeddingBag,
+}
+
+
+def blank_for(original: type[nn.Module]) -> Portable:
+    """An instance of its portable class, with no attributes yet."""
+    return object.__new__(_portable_class(original))
+
+
+@functools.cache
+def _portable_class(original: type[nn.Module]) -> type[Portable]:
+    base = next(x for x in original.__mro__ if x in PORTABLE_CLASSES)
+    if original is base or original.__module__.startswith("torchmx."):
+        return PORTABLE_CLASSES[base]
+    # In this order, the portable class comes between the user's and ours.
+    members = {"_made_from": original, "__module__": original.__module__}
+    return type(f"Portable{original.__name__}", (original, PORTABLE_CLASSES[base]), members)

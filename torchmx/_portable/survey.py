@@ -1,0 +1,102 @@
+"""Finds the modules that a model holds, and says which cannot be made portable."""
+
+import types
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from torchmx._ops.shards import is_sharded
+from torchmx._portable.constants import Constants
+from torchmx._portable.modules import PORTABLE_CLASSES, Portable
+from torchmx.distributed import ShardedHashTable
+from torchmx.nn import PoissonNoise
+from torchmx.tables import LookupTable
+from torchmx.tables._layer import TableLayer
+from torchmx.tables._saving.stored_table import StoredTable
+
+# A deep copy shares these with the original, or they hold no module.
+_OPAQUE = (type, types.ModuleType, types.FunctionType, Tensor, int, float, str, bytes)
+
+
+def is_convertible(module: object) -> bool:
+    return isinstance(module, tuple(PORTABLE_CLASSES)) and not isinstance(module, Portable)
+
+
+def modules_in(model: nn.Module) -> Iterator[tuple[str, nn.Module]]:
+    """Each once, with its path. Unlike `named_modules`, it looks into plain lists and objects."""
+    registered = {id(module): path for path, module in model.named_modules()}
+    seen: set[int] = set()
+    waiting: list[tuple[str, Any]] = [("", model)]
+    while waiting:
+        path, holder = waiting.pop()
+        if id(holder) in seen:
+            continue
+        seen.add(id(holder))
+        path = registered.get(id(holder), path)
+        if isinstance(holder, nn.Module):
+            yield path.removeprefix("."), holder
+        waiting += reversed([(path + step, held) for step, held in _held_by(holder)])
+
+
+def _held_by(holder: Any) -> Iterator[tuple[str, Any]]:
+    form = ".{}"
+    items: Iterable[tuple[Any, Any]] = getattr(holder, "__dict__", {}).items()
+    if isinstance(holder, nn.Module):
+        is_ours = isinstance(holder, (StoredTable, TableLayer))
+        internal = {x for kind in PORTABLE_CLASSES.values() for x in kind._DROPPED if is_ours}
+        own = [(name, x) for name, x in items if name not in internal and name != "_modules"]
+        items = [*holder.named_children(), *own]
+    elif isinstance(holder, types.MethodType):
+        items = [("__self__", holder.__self__)]
+    elif isinstance(holder, dict):
+        form, items = "[{!r}]", holder.items()
+    elif isinstance(holder, (list, tuple, set, frozenset)):
+        form, items = "[{}]", enumerate(holder)
+    return ((form.format(name), x) for name, x in items if not isinstance(x, _OPAQUE))
+
+
+def obstacles_in(modules: list[tuple[str, nn.Module]]) -> list[str]:
+    """A line for each module that cannot be converted. A layer speaks for its table."""
+    inner = {id(module.table) for _, module in modules if isinstance(module, TableLayer)}
+    return [
+        f"{path or 'the module itself'} ({type(module).__name__}): {obstacle}"
+        for path, module in modules
+        if id(module) not in inner and (obstacle := _obstacle(module))
+    ]
+
+
+def _obstacle(module: nn.Module) -> str | None:
+    if isinstance(module, (Portable, Constants, PoissonNoise)):  # In eval mode it adds no noise.
+        return None
+    if isinstance(module, ShardedHashTable):
+        return (
+            "its entries are spread over ranks. Load its checkpoint into a MutableHashTable, and "
+            "put that in its place."
+        )
+    if isinstance(module, (StoredTable, TableLayer)):
+        return _obstacle_in_table(module)
+    if isinstance(module, (torch.fx.GraphModule, torch.jit.ScriptModule)):
+        calls_us = "ops.torchmx." in getattr(module, "code", "")
+        return "it has recorded torchmx's ops. Pass the model it was made of." if calls_us else None
+    ours = [x for x in type(module).__mro__ if x.__module__.startswith("torchmx.")]
+    if ours and ours[0] is not LookupTable:
+        return "it draws with torchmx's kernels. Use PyTorch's samplers, or draw outside the model."
+    return None
+
+
+def _obstacle_in_table(module: StoredTable | TableLayer) -> str | None:
+    table = module.table if isinstance(module, TableLayer) else module
+    if str in (table.key_dtype, table.value_dtype):
+        return (
+            "PyTorch's own ops cannot handle strings. Turn them into integers before the model, "
+            "and back after it, as docs/deployment.md shows."
+        )
+    if table._device.type == "meta":
+        return "it is on the meta device, so it has no entries. Load its state first."
+    if not getattr(table, "_initialized", True):
+        return "it has no entries yet. Initialize it, give it a vocabulary, or load its state."
+    if any(map(is_sharded, module.parameters())):
+        return "its weight is spread over ranks. Load the full state into an unsharded model."
+    return None

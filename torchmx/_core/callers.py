@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
+from torch import nn
+
 
 def _frames_in(*modules: str) -> Iterator[FrameType]:
     """The frames on the stack, innermost first, of modules whose names end in one of these."""
@@ -35,6 +37,13 @@ def is_tracing_symbolically() -> bool:
     """Whether this thread is in `torch.fx.symbolic_trace`, and not in a tracer built on it."""
     frames = _frames_in("torch.fx._symbolic_trace")
     return any(frame.f_code.co_name == "symbolic_trace" for frame in frames)
+
+
+def modules_being_run() -> list[nn.Module]:
+    """Those that this thread is calling or exporting. Under export, a hook would miss an error."""
+    frames = _frames_in("torch.nn.modules.module", "torch.export._trace")
+    found = (frame.f_locals.get(name) for frame in frames for name in ("self", "mod"))
+    return [x for x in found if isinstance(x, nn.Module)]
 
 
 def checkpoint_writer() -> Any:

@@ -2,7 +2,6 @@
 
 import functools
 import sys
-import threading
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -10,8 +9,10 @@ import torch
 from torch import nn
 from torch.compiler import is_dynamo_compiling
 
-from torchmx._core.callers import is_tracing_symbolically
+from torchmx._core.callers import is_tracing_symbolically, modules_being_run
 from torchmx._core.compat import in_jit_trace, is_exporting, may_be_in_fx_trace
+
+_PORTABLE = "_is_torchmx_portable"
 
 
 def is_exporting_to_onnx() -> bool:
@@ -39,28 +40,9 @@ def refuse_symbolic_tracing(call: str) -> None:
         refuse_recording(call, "torch.fx.symbolic_trace")
 
 
-class _Calls(threading.local):
-    def __init__(self) -> None:
-        self.portable = 0  # How many portable models this thread is inside of.
-
-
-_calls = _Calls()
-
-
 def forbid_kernels_in_exports(model: nn.Module) -> None:
-    """What `forward` calls is known only when it runs, so that is where it is checked."""
-    model.register_forward_pre_hook(_enter, prepend=True)
-    model.register_forward_hook(_leave, always_call=True)
-
-
-def _enter(*arguments: Any) -> None:
-    if not is_dynamo_compiling() and is_exporting():
-        _calls.portable += 1
-
-
-def _leave(*arguments: Any) -> None:
-    if not is_dynamo_compiling() and _calls.portable:
-        _calls.portable -= 1
+    """What `forward` calls is known only when it runs, so `checking_exports` looks for this."""
+    vars(model)[_PORTABLE] = True
 
 
 def checking_exports(name: str, fake: Callable[..., Any]) -> Callable[..., Any]:
@@ -68,7 +50,7 @@ def checking_exports(name: str, fake: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(fake)
     def checked(*arguments: Any, **keywords: Any) -> Any:
-        if _calls.portable:
+        if is_exporting() and any(_PORTABLE in vars(x) for x in modules_being_run()):
             raise ValueError(
                 f"portable: forward calls torchmx::{name}, which would not run without torchmx. "
                 "Only the tables and layers that the model holds are converted. Make a table an "

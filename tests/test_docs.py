@@ -16,8 +16,8 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def case_of(page):
-    starts_ranks = "# torchrun" in page.read_text("utf-8")
-    return pytest.param(page, id=page.name, marks=[pytest.mark.slow] * starts_ranks)
+    is_slow = bool(re.search("# torchrun|aoti_compile", page.read_text("utf-8")))
+    return pytest.param(page, id=page.name, marks=[pytest.mark.slow] * is_slow)
 
 
 @pytest.mark.parametrize("page", [*map(case_of, PAGES)])

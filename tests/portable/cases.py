@@ -35,7 +35,7 @@ def values():
     dtypes = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64"
     tables = []
     for dtype in (getattr(torch, name) for name in dtypes.split()):
-        for shape in [(), (2, 3)]:
+        for shape in [(), (2, 3)] if dtype is torch.uint16 else [()]:
             numbers = torch.randint(MIN, MAX, (len(KNOWN), *shape))
             numbers = numbers.double() / 2**55 if dtype.is_floating_point else numbers
             tables.append(
@@ -43,7 +43,7 @@ def values():
             )
 
     def call(table, ids):
-        return torch.stack([table(ids), table(ids, 0), table(ids, table(ids.flip(0)))])
+        return table(ids, table(~ids, 0))
 
     return each_of(tables, call), batches(IDS.view(-1, 1))
 

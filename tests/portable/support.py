@@ -86,7 +86,8 @@ def session_of(program):
 
     def run(*inputs):
         feed = {name: x.numpy() for name, x in zip(names, inputs, strict=True)}
-        results = [torch.from_numpy(x) for x in session.run(None, feed)]
+        # Its uint64 is NumPy's `ulonglong`, which torch knows only under the other name.
+        results = [torch.from_numpy(x.view(x.dtype.name)) for x in session.run(None, feed)]
         return results if len(results) > 1 else results[0]
 
     return run

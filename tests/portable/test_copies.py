@@ -166,6 +166,17 @@ def test_one_error_names_everything_that_cannot_be_converted(one_rank):
         mx.portable(mx.isin)
 
 
+class WithTrainer(nn.Identity):
+    def __getstate__(self):
+        return {**super().__getstate__(), "trainer": None}
+
+
+def test_what_a_copy_leaves_out_is_no_obstacle():
+    model = WithTrainer()
+    model.trainer = types.SimpleNamespace(words=StringLookup(["a"]))
+    assert mx.portable(model).trainer is None
+
+
 OUTSIDE = table_of([1], [2])
 
 

@@ -8,7 +8,7 @@ from torch import nn
 from torchmx._core.exporters import forbid_kernels_in_exports
 from torchmx._core.modes import outside_graphs
 from torchmx._portable.modules import blank_for
-from torchmx._portable.survey import is_convertible, modules_in, obstacles_in
+from torchmx._portable.survey import copied_state, is_convertible, modules_in, obstacles_in
 from torchmx.nn._embedding.pairing import PairedLayer
 
 _Module = TypeVar("_Module", bound=nn.Module)
@@ -50,9 +50,7 @@ def portable(module: _Module) -> _Module:
     memo: dict[int, Any] = {id(x): blank_for(type(x)) for x in originals}
     for original in originals:
         blank = memo[id(original)]
-        state = nn.Module.__getstate__(original)
-        kept = {name: x for name, x in state.items() if name not in blank._DROPPED}
-        vars(blank).update(copy.deepcopy(kept, memo))
+        vars(blank).update(copy.deepcopy(copied_state(original), memo))
         blank._fill_from(original)
     converted = copy.deepcopy(module, memo)
     for _, part in modules_in(converted):  # One call would miss those in plain lists.

@@ -31,8 +31,6 @@ _Module = TypeVar("_Module", bound=nn.Module)
 class Portable(nn.Module):
     """Its contents are plain buffers, so it is saved, copied and moved as any module is."""
 
-    # The original's attributes that the copy has no use for.
-    _DROPPED: ClassVar[tuple[str, ...]] = ("_peers",)
     _made_from: ClassVar[type[nn.Module] | None] = None  # If that is a user's subclass.
 
     __getstate__ = nn.Module.__getstate__
@@ -68,11 +66,6 @@ class Portable(nn.Module):
 
 
 class _PortableTable(Portable, StoredTable):
-    _DROPPED = (
-        *HashTable._HOLDERS,
-        *MutableHashTable._HOLDERS,
-        *("_initializer", "_default", "_default_off_meta", "_layer", "_copied_from"),
-    )
     _initialized = True
     _contents: PortableEntries
 
@@ -129,10 +122,7 @@ class PortableHashTable(_PortableTable, HashTable):
 
 
 class PortableMutableHashTable(_PortableTable, MutableHashTable):
-    insert = add = remove = reserve = clear = Portable._refuse
-
-    def freeze(self) -> HashTable:
-        self._refuse()
+    insert = add = remove = reserve = clear = freeze = Portable._refuse
 
 
 class PortableVocabularyTable(Portable, VocabularyTable):
@@ -176,7 +166,6 @@ class PortableIntegerLookup(Portable, IntegerLookup):
 
 
 class _PortableHashLayer(Portable, HashLayer):
-    _DROPPED = ("_peers", "_original", "_weight_id", "_eviction")
     process_group = None
     evict = auto_evict = resize = stats = Portable._refuse
 
@@ -213,13 +202,13 @@ PORTABLE_CLASSES: dict[type[nn.Module], type[Portable]] = {
 }
 
 
-def blank_for(original: type[nn.Module]) -> Portable:
+def blank_for(original: type) -> Portable:
     """An instance of its portable class, with no attributes yet."""
     return object.__new__(_portable_class(original))
 
 
 @functools.cache
-def _portable_class(original: type[nn.Module]) -> type[Portable]:
+def _portable_class(original: type) -> type[Portable]:
     base = next(x for x in original.__mro__ if x in PORTABLE_CLASSES)
     if original is base or original.__module__.startswith("torchmx."):
         return PORTABLE_CLASSES[base]

@@ -12,12 +12,20 @@ from torchmx._portable.constants import Constants
 from torchmx._portable.modules import PORTABLE_CLASSES, Portable
 from torchmx.distributed import ShardedHashTable
 from torchmx.nn import PoissonNoise
-from torchmx.tables import LookupTable
+from torchmx.nn._rows import RowTable
+from torchmx.tables import HashTable, LookupTable
 from torchmx.tables._layer import TableLayer
 from torchmx.tables._saving.stored_table import StoredTable
 
 # A deep copy shares these with the original, or they hold no module.
 _OPAQUE = (type, types.ModuleType, types.FunctionType, Tensor, int, float, str, bytes)
+# What tables and layers hold for their kernels, for training and for saving.
+_INTERNAL = {
+    *HashTable._HOLDERS,
+    *RowTable._HOLDERS,
+    *("_initializer", "_default", "_default_off_meta", "_layer"),
+    *("_peers", "_original", "_weight_id", "_eviction"),
+}
 
 
 def is_convertible(module: object) -> bool:
@@ -44,9 +52,7 @@ def _held_by(holder: Any) -> Iterator[tuple[str, Any]]:
     form = ".{}"
     items: Iterable[tuple[Any, Any]] = getattr(holder, "__dict__", {}).items()
     if isinstance(holder, nn.Module):
-        is_ours = isinstance(holder, (StoredTable, TableLayer))
-        internal = {x for kind in PORTABLE_CLASSES.values() for x in kind._DROPPED if is_ours}
-        own = [(name, x) for name, x in items if name not in internal and name != "_modules"]
+        own = [(name, x) for name, x in copied_state(holder).items() if name != "_modules"]
         items = [*holder.named_children(), *own]
     elif isinstance(holder, types.MethodType):
         items = [("__self__", holder.__self__)]
@@ -55,6 +61,15 @@ def _held_by(holder: Any) -> Iterator[tuple[str, Any]]:
     elif isinstance(holder, (list, tuple, set, frozenset)):
         form, items = "[{}]", enumerate(holder)
     return ((form.format(name), x) for name, x in items if not isinstance(x, _OPAQUE))
+
+
+def copied_state(module: nn.Module) -> dict[str, Any]:
+    """The attributes that its copy gets. A LightningModule, for one, leaves out its trainer."""
+    if isinstance(module, (StoredTable, TableLayer)):
+        state = nn.Module.__getstate__(module)
+        return {name: x for name, x in state.items() if name not in _INTERNAL}
+    state = None if hasattr(module, "__deepcopy__") else module.__getstate__()
+    return state if isinstance(state, dict) else vars(module)
 
 
 def obstacles_in(modules: list[tuple[str, nn.Module]]) -> list[str]:

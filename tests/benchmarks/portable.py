@@ -72,7 +72,7 @@ def report(counts):
                 runs = runners(table, copy, example, folder)
                 assert all(torch.equal(run(example), table(example)) for run in runs)
                 for size in BATCHES:
-                    cells = [f"{nanoseconds_a_key(run, keys, size):.3g} ns" for run in runs]
+                    cells = [f"{nanoseconds_a_key(run, keys, size):,.0f} ns" for run in runs]
                     print(f"| {about} | {size:,} | {' | '.join(cells)} |", flush=True)
 
 

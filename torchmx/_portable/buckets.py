@@ -7,6 +7,7 @@ from torchmx._ops.tables.strings import buckets_of
 from torchmx._portable import fingerprint
 from torchmx._portable.constants import Constants, take
 from torchmx._portable.words import Word
+from torchmx.tables._keys.columns import parts_of
 from torchmx.tables._keys.kind import Column, Tuples
 
 # Texts of under 4 characters have a formula of their own. They are so few that a table is quicker.
@@ -36,17 +37,25 @@ class Buckets(Constants):
         for name, table in tables.items():
             self.register_buffer(name, torch.as_tensor(table, device=device), persistent=False)
 
-    def forward(self, keys: Column) -> Tensor:
+    def forward(self, keys: Column, ids: Tensor, unknown: Tensor, first: int) -> Tensor:
+        """`ids`, but for each unknown key its bucket, counted from `first`."""
         if self.count == 1:
-            return torch.zeros(keys.shape, dtype=torch.int64, device=keys.device)
+            return ids.masked_fill(unknown, first)
+        data = parts_of(keys)[0]
+        words = data.long().unbind(-1) if isinstance(keys, Tuples) else [data.long()]
+        # Stacking ends inductor's loop. In one long loop with the hash, the cache misses of
+        # successive lookups could not overlap.
+        ids, unknown, *words = torch.stack([ids, unknown.long(), *words]).unbind()
         if isinstance(keys, Tuples):
-            return fingerprint.of_columns(keys.data.long().unbind(-1)) % self.count
-        assert isinstance(keys, Tensor)
-        bits, is_signed = keys.long().flatten(), keys.dtype is not torch.uint64
+            buckets = fingerprint.of_columns(words) % self.count
+        else:
+            buckets = self._of_integers(words[0].flatten(), data.dtype is not torch.uint64)
+        return torch.where(unknown != 0, buckets.reshape(ids.shape) + first, ids)
+
+    def _of_integers(self, bits: Tensor, is_signed: bool) -> Tensor:
         hashed = fingerprint.of_ascii(*self._text_of(bits, is_signed)) % self.count
         is_short = (bits >= _SHORT.start * is_signed) & (bits < _SHORT.stop)
-        short = take(self.short_buckets, bits % len(_SHORT))
-        return torch.where(is_short, short, hashed).reshape(keys.shape)
+        return torch.where(is_short, take(self.short_buckets, bits % len(_SHORT)), hashed)
 
     def _text_of(self, bits: Tensor, is_signed: bool) -> tuple[tuple[Tensor, ...], Tensor]:
         """Three words that end with the text, and its length."""

@@ -129,9 +129,9 @@ class PortableVocabularyTable(Portable, VocabularyTable):
     def _fill_from(self, original: VocabularyTable) -> None:
         self._oov = Buckets(self.num_oov_buckets, original.table._device)
 
-    def _buckets(self, keys: Column, needed: Tensor) -> Tensor:
-        ids: Tensor = self._oov(keys) + len(self.table)
-        return ids
+    def _with_buckets(self, keys: Column, ids: Tensor, unknown: Tensor) -> Tensor:
+        filled: Tensor = self._oov(keys, ids, unknown, len(self.table))
+        return filled
 
 
 class _Tripwire(Constants):
@@ -175,7 +175,7 @@ class _PortableHashLayer(Portable, HashLayer):
 
     def _rows(self, ids: Column, training: bool, present: Tensor | None) -> Tensor:
         rows, found = self.table._look_up_and_contains(ids)
-        rows = rows.where(found, self._oov(ids) + self.num_embeddings)
+        rows = self._oov(ids, rows, ~found, self.num_embeddings)
         if self._padding is None:
             return rows
         return rows.masked_fill(columns.kind_of(ids).equal_to(ids, self._padding), NO_ROW)

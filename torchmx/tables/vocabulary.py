@@ -96,14 +96,17 @@ class VocabularyTable(LookupTable, TableLayer):
         mark = INT64_MIN if self.table.value_dtype is torch.int64 else -(2**31)
         ids: Tensor = self.table.lookup(kind_of(keys).for_users(keys), mark)
         unknown = ids == mark
-        default = self._buckets(keys, unknown) if default is None else default
+        if default is None:
+            return self._with_buckets(keys, ids.long(), unknown)
         return torch.where(unknown, default, ids.long())
 
-    def _buckets(self, keys: Column, needed: Tensor) -> Tensor:
-        return self.table.size() + buckets_of(*operands_of(keys), needed, self.num_oov_buckets)
+    def _with_buckets(self, keys: Column, ids: Tensor, unknown: Tensor) -> Tensor:
+        buckets = buckets_of(*operands_of(keys), unknown, self.num_oov_buckets)
+        return torch.where(unknown, self.table.size() + buckets, ids)
 
     def _if_absent(self, keys: Column) -> Tensor:
-        return self._buckets(keys, torch.ones(keys.shape, dtype=torch.bool, device=keys.device))
+        unknown = torch.ones(keys.shape, dtype=torch.bool, device=keys.device)
+        return self._with_buckets(keys, unknown.long(), unknown)
 
     def _if_null(self) -> Tensor:
         return self.table.size()

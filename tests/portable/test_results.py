@@ -4,13 +4,14 @@ import pytest
 import torch
 
 import torchmx as mx
-from tests.portable.cases import CASES, each_of
+from tests.portable.cases import CASES
 from tests.portable.support import (
     HUGE,
     IDS,
     KNOWN,
     MAX,
     MIN,
+    Model,
     dynamic_batches,
     in_eager_mode,
     in_onnxruntime,
@@ -134,17 +135,18 @@ def test_values_of_dtypes_that_numpy_or_onnx_lacks(dtype, shape):
 
 @pytest.mark.parametrize("runner", RUNNERS)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_bags_of_any_floats_differ_by_rounding_at_most(runner, dtype):
-    layers = [HashEmbeddingBag(999, 16, mode=x, dtype=dtype) for x in ("sum", "mean", "max")]
+def test_bags_of_any_floats_are_equal_but_for_the_rounding_of_weights(runner, dtype):
+    def forward(model, ids, weights):
+        return model.sum(ids), model.mean(ids), model.max(ids), model.sum(ids, None, weights)
 
-    def call(layer, ids, weights):
-        return layer(ids, None, weights if layer.mode == "sum" else None)
-
-    model = each_of([trained(layer) for layer in layers], call)
-    inputs = tuples_of(IDS, 9), torch.rand(len(IDS), 9)
+    modes = ("sum", "mean", "max")
+    layers = {x: trained(HashEmbeddingBag(999, 16, mode=x, dtype=dtype)) for x in modes}
+    model, inputs = Model(forward, **layers), (tuples_of(IDS, 9), torch.rand(len(IDS), 9))
+    actual, expected = runner(model, inputs)(*inputs), model(*inputs)
+    assert_same(actual[:3], expected[:3])
     # Nine terms of at most about 4, each of which torch may add without rounding its product.
     slack = 0 if runner is in_eager_mode else 36 * torch.finfo(dtype).eps
-    torch.testing.assert_close(runner(model, inputs)(*inputs), model(*inputs), rtol=0, atol=slack)
+    torch.testing.assert_close(actual[3], expected[3], rtol=0, atol=slack)
 
 
 @pytest.mark.parametrize(

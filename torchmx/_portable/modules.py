@@ -187,7 +187,7 @@ class PortableHashEmbedding(_PortableHashLayer, HashEmbedding):
 
 class PortableHashEmbeddingBag(_PortableHashLayer, HashEmbeddingBag):
     def _pool(self, rows: Tensor, starts: Tensor, weights: Tensor | None, has_gaps: bool) -> Tensor:
-        if is_exporting_to_onnx():
+        if is_exporting_to_onnx() and self.max_norm is None and self.padding_idx is None:
             return pooled(self.weight, rows, starts, weights, self.mode)
         return super()._pool(rows, starts, weights, has_gaps)
 

@@ -18,9 +18,9 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def case_of(page):
-    starts_ranks = "# torchrun" in page.read_text("utf-8")
+    is_slow = bool(re.search("# torchrun|aoti_compile", page.read_text("utf-8")))
     name = f"{page.parent.name}/{page.name}" if page.parent != ROOT else page.name
-    return pytest.param(page, id=name, marks=[pytest.mark.slow] * starts_ranks)
+    return pytest.param(page, id=name, marks=[pytest.mark.slow] * is_slow)
 
 
 def programs_on(text):

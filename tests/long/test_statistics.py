@@ -10,6 +10,7 @@ import math
 import numpy as np
 import pytest
 import torch
+from scipy import stats
 
 import torchmx
 from tests import oracles
@@ -160,3 +161,102 @@ def test_alias(categories, judge, real_device):
     weights = skewed(1, categories)
     sampler = torchmx.AliasSampler(weights[0]).to(real_device)
     judge(lambda key: tally(sampler.sample(BATCH, key=key), categories), normalized(weights))
+
+
+# Floats are tallied by sign, exponent and first seven bits, so both tails are seen on a log scale.
+DROPPED_BITS = 16
+FLOAT_BINS = 2 ** (32 - DROPPED_BITS)
+
+
+def tally_floats(draws):
+    """In ascending order. The bits of negative floats sort after the others', and backwards."""
+    counts = tally((draws.view(torch.int32) >> DROPPED_BITS) & (FLOAT_BINS - 1), FLOAT_BINS)
+    positive, negative = np.split(counts, 2)
+    return np.concatenate([negative[::-1], positive])
+
+
+def float_probabilities(oracle):
+    edges = (np.arange(FLOAT_BINS // 2 + 1, dtype=np.uint32) << DROPPED_BITS).view(np.float32)
+    edges = np.where(np.isfinite(edges) & (edges >= 0), edges, np.inf).astype(np.float64)
+    edges[-1] = np.inf
+    return between(np.concatenate([-edges[:0:-1], edges]), oracle)
+
+
+def between(edges, oracle):
+    """The probability of each interval, from whichever tail keeps its digits."""
+    below, above = oracle.cdf(edges), oracle.sf(edges)
+    return np.maximum(np.where(below[1:] < 0.5, np.diff(below), -np.diff(above)), 0)
+
+
+def batches_of(parameters, device):
+    return [torch.full((BATCH,), float(x), device=device) for x in parameters]
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters", "oracle"),
+    [
+        ("uniform", (-1, 3), stats.uniform(-1, 4)),
+        ("exponential", (2.5,), stats.expon(scale=0.4)),
+        ("normal", (0, 1), stats.norm()),
+        *(("gamma", (alpha, 2), stats.gamma(alpha, scale=2)) for alpha in (0.375, 1, 6.5, 1000)),
+        *(("beta", pair, stats.beta(*pair)) for pair in [(0.5, 0.75), (2, 40)]),
+    ],
+    ids=lambda x: str(x) if isinstance(x, str | tuple) else "",
+)
+def test_continuous(name, parameters, oracle, judge, real_device):
+    sample = getattr(torchmx, f"sample_{name}")
+    given = batches_of(parameters, real_device)
+    judge(lambda key: tally_floats(sample(*given, key=key)), float_probabilities(oracle))
+
+
+def judge_counts(judge, draw, oracle, total=DRAWS):
+    """In at most 4,096 bins of equal width. The outer two take the far tails."""
+    low, high = int(oracle.ppf(1e-12)), int(oracle.isf(1e-12))
+    shift = max((high - low).bit_length() - 12, 0)
+    bins = ((high - low) >> shift) + 1
+    edges = np.array([-1, *(low + (np.arange(1, bins) << shift) - 1), np.inf])
+    judge(
+        lambda key: tally(((draw(key) - low) >> shift).clamp_(0, bins - 1), bins),
+        between(edges, oracle),
+        total,
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters", "oracle"),
+    [
+        *(
+            ("binomial", pair, stats.binom(*pair))
+            for pair in [(9, 0.25), (700, 2**-7), (1000, 0.875), (10**7, 0.5)]
+        ),
+        *(("negative_binomial", pair, stats.nbinom(*pair)) for pair in [(0.5, 0.125), (8, 0.5)]),
+        ("generalized_negative_binomial", (300, 0.25), stats.nbinom(4, 4 / 304)),
+    ],
+    ids=lambda x: str(x) if isinstance(x, str | tuple) else "",
+)
+def test_discrete(name, parameters, oracle, judge, real_device):
+    sample = getattr(torchmx, f"sample_{name}")
+    given = batches_of(parameters, real_device)
+    judge_counts(judge, lambda key: sample(*given, dtype=torch.int64, key=key), oracle)
+
+
+def test_dirichlet(judge, real_device):
+    """A sum of shares has a beta distribution. A billion shares are 2.5e8 rows."""
+    alpha = torch.tensor([0.5, 3, 0.25, 7], device=real_device).repeat(BATCH, 1)
+    judge(
+        lambda key: tally_floats(torchmx.sample_dirichlet(alpha, key=key)[:, ::2].sum(-1)),
+        float_probabilities(stats.beta(0.75, 10)),
+        DRAWS // 4,
+    )
+
+
+@pytest.mark.parametrize("total", [12, 5000])
+def test_counts(total, judge, real_device):
+    """A sum of counts has a binomial distribution. A billion counts are 2.5e8 rows."""
+    weights = torch.tensor([1.0, 8, 4, 3], device=real_device).repeat(BATCH, 1)
+    judge_counts(
+        judge,
+        lambda key: torchmx.sample_counts(total, weights, key=key)[:, ::2].sum(-1),
+        stats.binom(total, 5 / 16),
+        DRAWS // 4,
+    )

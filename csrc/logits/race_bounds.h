@@ -43,9 +43,9 @@ TMX_INLINE float least_luck(uint32_t lead) {
 TMX_INLINE float most_luck(uint32_t lead) { return -crude_log2(to_float(int32_t(lead))); }
 
 // What no category with that lead can precede, since each step of the rule keeps order.
-TMX_INLINE Ranked best_case(const Race& race, int64_t index, double value, uint32_t lead) {
+TMX_INLINE Ranked best_case(const Race& race, int64_t index, double value, double log_weight,
+                            uint32_t lead) {
   const double luck = (most_luck(lead) + 8.001f) * 0.693147181f;
-  const double log_weight = log_weight_of(race.job, value);
   return {score_of(log_weight, luck, race.origin, race.temperature), value, luck, index};
 }
 

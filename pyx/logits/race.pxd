@@ -36,6 +36,8 @@ cdef extern from "logits/race_shortcut.h" namespace "tmx" nogil:
 cdef enum:
     # Among more leaders than this, so many bounds overlap that sorting by them would be wasted.
     MOST_TO_SORT_BY_BOUNDS = 16384
+    # With fewer, scoring them all in lanes is quicker than the far race's scoring some one by one.
+    FAR_CANDIDATES_A_DRAW = 40
 
 
 cdef inline int64_t list_contenders(
@@ -175,7 +177,7 @@ cdef inline bint is_far(const LogitRow* row) noexcept nogil:
     cdef const Candidates* candidates = &row.candidates
     cdef float bound = 2 * RELIABLE_WEIGHT / row.weighing.factor
     cdef int64_t block, reliable = 0
-    if candidates.compact or candidates.n < 8 * row.job.draws:
+    if candidates.compact or candidates.n < FAR_CANDIDATES_A_DRAW * row.job.draws:
         return False
     for block in range(candidates.blocks):
         reliable += count_at_least(unscaled_weights(row, block), BLOCK, max(bound, FLT_MIN))

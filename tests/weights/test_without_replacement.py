@@ -85,6 +85,17 @@ def test_a_race_goes_on_among_finite_masks_once_the_live_logits_are_drawn(low, d
     assert samples.tolist() == race_of_logits(logits, 20, 5)
 
 
+@pytest.mark.parametrize("draws", [20, 400])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_race_goes_on_among_tiny_weights_once_the_others_are_drawn(dtype, draws, device):
+    weights = torch.finfo(dtype).tiny * 4 * torch.rand(2, 9001, dtype=dtype)
+    weights[:, ::3], weights[:, 5::1000] = 0, 1
+    uniform = oracles.uniforms(key(7), oracles.RACE, weights.numel()).reshape(weights.shape)
+    pairs = zip(weights.double().log().numpy(), uniform, strict=True)
+    expected = [oracles.race_order(*pair)[:draws].tolist() for pair in pairs]
+    assert torchmx.multinomial(weights.to(device), draws, key=key(7)).tolist() == expected
+
+
 @both
 @pytest.mark.parametrize("scale", [1e-320, 1, 1e300])
 @pytest.mark.parametrize(("width", "draws"), [(2, 2), (5, 3), (64, 40), (200, 150)])

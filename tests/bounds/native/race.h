@@ -57,7 +57,7 @@ inline void sweep_best_case() {
   for (uint32_t lead = 0; lead < 256; ++lead) {
     const double u = greatest(lead / 256.0, 0x1p-97);
     // Compared as the speeds exp(luck), which are positive.
-    worst.add(exp(luck_of(u < 0.5 ? -u : 1 - u)), exp(best_case(race, 0, 0, lead).luck), lead);
+    worst.add(exp(luck_of(u < 0.5 ? -u : 1 - u)), exp(best_case(race, 0, 0, 0, lead).luck), lead);
   }
 }
 

@@ -174,11 +174,10 @@ class _PortableHashLayer(Portable, HashLayer):
         self.sparse = False  # With padding, a sparse gradient needs sizes that depend on the ids.
 
     def _rows(self, ids: Column, training: bool, present: Tensor | None) -> Tensor:
-        rows, found = self.table._look_up_and_contains(ids)
-        rows = self._oov(ids, rows, ~found, self.num_embeddings)
-        if self._padding is None:
-            return rows
-        return rows.masked_fill(columns.kind_of(ids).equal_to(ids, self._padding), NO_ROW)
+        own, found = self.table._look_up_and_contains(ids)
+        rows: Tensor = self._oov(ids, own, ~found, self.num_embeddings)
+        is_padding = self._is_padding(ids)
+        return rows if is_padding is None else rows.masked_fill(is_padding, NO_ROW)
 
 
 class PortableHashEmbedding(_PortableHashLayer, HashEmbedding):

@@ -15,7 +15,7 @@ from logits.rule cimport Precedes, Race, Ranked, log_weight_of
 
 
 cdef extern from "logits/race_bounds.h" namespace "tmx" nogil:
-    Ranked best_case(const Race& race, int64_t index, double value, double log_weight, uint32_t lead)
+    Ranked best_case(const Race& race, int64_t at, double value, double log_weight, uint32_t lead)
 
 
 cdef inline bint run_far_race(LogitRow* row, const Race* race, int64_t* out) noexcept nogil:

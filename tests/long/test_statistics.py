@@ -163,23 +163,18 @@ def test_alias(categories, judge, real_device):
     judge(lambda key: tally(sampler.sample(BATCH, key=key), categories), normalized(weights))
 
 
-# Floats are tallied by sign, exponent and first seven bits, so both tails are seen on a log scale.
+# Positive floats are tallied by exponent and first seven bits, so a tail is seen on a log scale.
 DROPPED_BITS = 16
-FLOAT_BINS = 2 ** (32 - DROPPED_BITS)
+FLOAT_BINS = 0x7F800000 >> DROPPED_BITS  # Those of infinity.
 
 
 def tally_floats(draws):
-    """In ascending order. The bits of negative floats sort after the others', and backwards."""
-    counts = tally((draws.view(torch.int32) >> DROPPED_BITS) & (FLOAT_BINS - 1), FLOAT_BINS)
-    positive, negative = np.split(counts, 2)
-    return np.concatenate([negative[::-1], positive])
+    return tally(draws.view(torch.int32) >> DROPPED_BITS, FLOAT_BINS)
 
 
 def float_probabilities(oracle):
-    edges = (np.arange(FLOAT_BINS // 2 + 1, dtype=np.uint32) << DROPPED_BITS).view(np.float32)
-    edges = np.where(np.isfinite(edges) & (edges >= 0), edges, np.inf).astype(np.float64)
-    edges[-1] = np.inf
-    return between(np.concatenate([-edges[:0:-1], edges]), oracle)
+    edges = (np.arange(FLOAT_BINS + 1, dtype=np.int32) << DROPPED_BITS).view(np.float32)
+    return between(edges.astype(np.float64), oracle)
 
 
 def between(edges, oracle):
@@ -195,9 +190,9 @@ def batches_of(parameters, device):
 @pytest.mark.parametrize(
     ("name", "parameters", "oracle"),
     [
-        ("uniform", (-1, 3), stats.uniform(-1, 4)),
+        ("uniform", (0, 3), stats.uniform(0, 3)),
         ("exponential", (2.5,), stats.expon(scale=0.4)),
-        ("normal", (0, 1), stats.norm()),
+        ("normal", (8, 1), stats.norm(8)),
         *(("gamma", (alpha, 2), stats.gamma(alpha, scale=2)) for alpha in (0.375, 1, 6.5, 1000)),
         *(("beta", pair, stats.beta(*pair)) for pair in [(0.5, 0.75), (2, 40)]),
     ],

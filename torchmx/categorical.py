@@ -231,6 +231,8 @@ def categorical_bitmask(
     To score samples later under the same kept set, pass it with the new logits, the same
     ``temperature`` and no other filter. With ``check=False``, a bad row keeps nothing.
 
+    Booleans in place of ``logits`` are packed as they are. Each row needs one that is true.
+
     Returns:
         int32 in shape ``logits.shape[:-1] + (ceil(n / 32),)``. Bits past ``n`` are 0.
 
@@ -239,5 +241,7 @@ def categorical_bitmask(
         '0b1100'
     """
     require_tensor(kept.CALL, "logits", logits)
+    if logits.dtype is torch.bool:
+        logits = torch.where(logits, 0.0, -torch.inf)
     filters = as_filters(kept.CALL, temperature, top_k, top_p, min_p, bitmask)
     return kept.categorical_bitmask(logits, filters, check)

@@ -67,6 +67,7 @@ class SamplingProcessor:
     Args:
         key: One key, or one for each row. Token ``i`` of a generation uses ``fold_in(key, i)``, so
             with a key for each row a request's tokens do not depend on its batch or its padding.
+            Make those of seeds with ``random.keys(seeds)``: a tensor of two seeds is one key.
             Without one, draws come from torch's default generator.
         replacement: False gives the same distribution by a slower method, in which rounding in
             the logits moves the draw to another token less often.
@@ -120,7 +121,8 @@ class SamplingProcessor:
             raise ValueError(
                 f"{call}: input_ids has {length} tokens, but had {expected - 1} at the last call, "
                 "and must grow by one. Call reset() before a new generation, and give a pipeline "
-                "one batch a call. Assisted decoding is not supported."
+                "one batch a call, with batch_size=len(prompts). Assisted decoding is not "
+                "supported."
             )
         if self._key is not None and self._key.dim() > 1 and len(self._key) != len(scores):
             raise ValueError(

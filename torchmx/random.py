@@ -10,6 +10,7 @@ from torch import Tensor
 from torchmx._core import arrays
 from torchmx._core.arguments import as_bits, as_int, require_tensor
 from torchmx._core.checks import check_integers
+from torchmx._core.errors import renamed
 from torchmx._ops import keys as _keys
 
 __all__ = ["fold_in", "key", "keys", "split"]
@@ -73,12 +74,13 @@ def split(key: Tensor, n: int = 2) -> Tensor:
     return _keys.split(key, as_int("split", "n", n))
 
 
-def fold_in(key: Tensor, data: int | Tensor) -> Tensor:
+def fold_in(key: Tensor, data: int | Tensor | Sequence[Any] | np.ndarray[Any, Any]) -> Tensor:
     """Derive a key from a key and an integer, such as a step number or a request's id.
 
     Args:
         key: One key, or a tensor of them.
-        data: A 64-bit integer, or an integer tensor that broadcasts with ``key.shape[:-1]``.
+        data: A 64-bit integer, or a tensor, array or list of them that broadcasts with
+            ``key.shape[:-1]``.
 
     Example:
         >>> keys = fold_in(key(7), torch.tensor([1001, 1002]))
@@ -87,5 +89,13 @@ def fold_in(key: Tensor, data: int | Tensor) -> Tensor:
     """
     require_tensor("fold_in", "key", key)
     if type(data) is int or not isinstance(data, Tensor):  # isinstance is slow.
-        data = as_bits("fold_in", "data", data)
+        is_many = type(data) is not int and (isinstance(data, list) or arrays.is_array(data))
+        data = _words(data, key.device) if is_many else as_bits("fold_in", "data", data)
     return _keys.fold_in(key, data)
+
+
+def _words(data: Any, device: torch.device) -> Tensor:
+    try:
+        return keys(data, device)[..., 0]
+    except (TypeError, ValueError) as error:
+        raise renamed(error, "fold_in", "seeds?", "data") from None

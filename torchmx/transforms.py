@@ -10,9 +10,17 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from torchmx._core.arguments import require_flag
+from torchmx._core.checks import warn
+from torchmx._core.modes import can_look
 from torchmx.nn.poisson_noise import CALL, add_noise, as_peak
 
 __all__ = ["PoissonNoise"]
+
+
+def _is_image(part: Any) -> bool:
+    if isinstance(part, tv_tensors.TVTensor):
+        return isinstance(part, (tv_tensors.Image, tv_tensors.Video))
+    return isinstance(part, (Tensor, PIL.Image.Image))
 
 
 class PoissonNoise(v2.Transform):  # type: ignore[misc]
@@ -36,6 +44,8 @@ class PoissonNoise(v2.Transform):  # type: ignore[misc]
         self.peak, self.clamp = tuple(ends), bool(clamp)
 
     def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
+        if not any(map(_is_image, flat_inputs)):
+            raise TypeError(f"{CALL}: it was given no image. For an array, put v2.ToImage() first.")
         low, high = self.peak
         return {"peak": low if low == high else low + (high - low) * torch.rand(()).item()}
 
@@ -48,10 +58,15 @@ class PoissonNoise(v2.Transform):  # type: ignore[misc]
         if isinstance(inpt, (tv_tensors.Image, tv_tensors.Video)):
             noisy = self._noisy(inpt.as_subclass(Tensor), params["peak"])
             return tv_tensors.wrap(noisy, like=inpt)
-        return inpt if isinstance(inpt, tv_tensors.TVTensor) else self._noisy(inpt, params["peak"])
+        return self._noisy(inpt, params["peak"]) if _is_image(inpt) else inpt
 
     def _noisy(self, image: Tensor, peak: float) -> Tensor:
         if image.is_floating_point():
+            if self.clamp and image.numel() and can_look(image) and image.max() > 2:
+                warn(
+                    f"{CALL}: the image has values over 2, and all over 1 become white. Pass "
+                    "scale=True to v2.ToDtype, or clamp=False here."
+                )
             return add_noise(image, peak, self.clamp, None)
         if image.dtype is not torch.uint8:
             raise TypeError(f"{CALL}: an image must hold floats or uint8, not {image.dtype}.")

@@ -30,7 +30,7 @@ def milliseconds(call: Callable[[], object]) -> float:
 
 def compare(ours: Callable[[], object], name: str, theirs: Callable[[], object]) -> None:
     fast, plain = milliseconds(ours), milliseconds(theirs)
-    print(f"   torchmx {fast:.1f} ms, {name} {plain:.1f} ms: {plain / fast:.1f}x\n")
+    print(f"   torchmx {fast:.1f} ms, {name} {plain:.1f} ms: {plain / fast:.1f}x as fast\n")
 
 
 def encode(text: str) -> tuple[Tensor, list[str]]:
@@ -125,7 +125,7 @@ def main() -> None:
     text = " ".join(words)
     if len(text) <= CONTEXT:
         parser.error(f"{arguments.file} has {len(text)} characters; it needs over {CONTEXT}.")
-    print(f"{len(text):,} characters, {torch.get_num_threads()} threads\n")
+    print(f"{len(text):,} characters, threads: {torch.get_num_threads()}\n")
     write_texts(text)
     bootstrap(words)
 

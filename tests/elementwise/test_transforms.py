@@ -59,9 +59,19 @@ def test_each_call_draws_a_peak_from_the_range():
         ([0], None, "positive"),
         ([9, False], torch.ones(1, 2, 2, dtype=torch.uint8), "needs float images"),
         ([9], torch.ones(1, 2, 2, dtype=torch.int16), "floats or uint8"),
+        ([9], np.ones((2, 2, 3), np.uint8), "no image"),
         ([9], -torch.ones(1, 2, 2), r"\[0, 0, 0\] is -9"),
     ],
 )
 def test_a_mistake_is_named(arguments, image, message):
     with pytest.raises((ValueError, TypeError), match=f"PoissonNoise: .*{message}"):
         torchmx.transforms.PoissonNoise(*arguments)(image)
+
+
+@pytest.mark.filterwarnings("error")
+def test_clamping_floats_that_were_not_scaled_warns():
+    image = torch.full((1, 2, 2), 128.0)
+    with pytest.warns(UserWarning, match="scale=True"):
+        torchmx.transforms.PoissonNoise(9)(image)
+    torchmx.transforms.PoissonNoise(9, clamp=False)(image)
+    torchmx.transforms.PoissonNoise(9)(image / 120)

@@ -96,3 +96,9 @@ def test_crowded_rows_keep_what_a_sort_does_and_draw_from_that(settings, kind, d
     for options in ({"shape": 9}, {"shape": min(20, kept.sum(-1).min()), "replacement": False}):
         drawn = sample_categorical(logits.to(device), key=key(1), **options, **settings)
         assert_same(drawn, sample_categorical(masked, key=key(1), **options))
+
+
+def test_booleans_are_packed_as_they_are(device):
+    allowed = torch.rand(3, 96) < 0.5
+    packed = categorical_bitmask(allowed.to(device))
+    assert packed.tolist() == oracles.pack_bitmask(allowed).tolist()

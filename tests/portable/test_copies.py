@@ -199,3 +199,11 @@ def test_exporting_a_forward_that_calls_torchmx_is_an_error(call, op, strict):
 def test_a_call_that_is_made_only_in_training_is_no_obstacle():
     model = Model(lambda model, ids: mx.sample_poisson(ids) if model.training else ~ids)
     assert_same(exported(model)(IDS), ~IDS)
+
+
+def test_an_embedding_with_no_ids_is_named_in_a_warning():
+    model = torch.nn.ModuleDict({name: mx.nn.HashEmbedding(4, 2) for name in ("users", "films")})
+    model["users"](torch.tensor([7]))
+    with pytest.warns(UserWarning, match="portable: films has no ids") as caught:
+        mx.portable(model)
+    assert len(caught) == 1

@@ -95,3 +95,13 @@ def test_one_key_has_the_children_that_it_has_in_a_batch(number):
     assert torch.equal(fold_in(parent, number), fold_in(parent[None], torch.tensor(number))[0])
     if 0 <= number <= 1024:
         assert torch.equal(split(parent, number), split(parent[None], number)[0])
+
+
+def test_fold_in_takes_lists_and_arrays_and_names_a_bad_one():
+    root, numbers = key(3), [5, 2**64 - 1]
+    expected = torch.stack([fold_in(root, x) for x in numbers])
+    for given in (numbers, np.array(numbers, np.uint64)):
+        assert torch.equal(fold_in(root, given), expected)
+    assert torch.equal(fold_in(root, np.int64(5)), expected[0])
+    with pytest.raises(TypeError, match=r"^fold_in: .*data"):
+        fold_in(root, [1.5])

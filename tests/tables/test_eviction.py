@@ -347,3 +347,16 @@ def test_a_freed_or_added_row_trains_as_an_untouched_one_does(make):
     layer.evict([1]), layer.resize(3)  # Both find the optimizer by themselves.
     freed, untouched, added = step([2, 3, 4])
     assert freed == pytest.approx(untouched) == added and freed < 0
+
+
+@pytest.mark.filterwarnings("error")
+def test_training_in_eval_mode_warns_unless_the_layer_is_left_out():
+    layer = HashEmbedding(10, 2).eval()
+    optimizer = torch.optim.SGD(layer.parameters(), 0.1)
+    layer.auto_evict(optimizer)
+    optimizer.step()
+    layer(torch.tensor([7])).sum().backward()
+    with pytest.warns(UserWarning, match="trained in eval mode"):
+        optimizer.step()
+    layer.train()
+    optimizer.step()

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from torch import nn
 
+from torchmx._core.checks import warn
 from torchmx._core.exporters import forbid_kernels_in_exports
 from torchmx._core.modes import outside_graphs
 from torchmx._portable.modules import blank_for
@@ -43,9 +44,14 @@ def portable(module: _Module) -> _Module:
     if obstacles := obstacles_in(modules):
         raise ValueError("\n- ".join(["portable: these cannot be converted:", *obstacles]))
     originals = [x for _, x in modules if is_convertible(x)]
-    for layer in originals:
-        if isinstance(layer, PairedLayer):
+    for path, layer in modules:
+        if isinstance(layer, PairedLayer) and is_convertible(layer):
             layer._catch_up()  # An average takes over the live layer's new ids whenever it is used.
+            if layer.num_embeddings and not len(layer.table):
+                warn(
+                    f"portable: {path or 'the module itself'} has no ids, so all get the shared "
+                    "rows. Train it or load its state first."
+                )
     # Through the memo, every reference to an original becomes one to its portable copy.
     memo: dict[int, Any] = {id(x): blank_for(type(x)) for x in originals}
     for original in originals:

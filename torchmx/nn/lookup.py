@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from torchmx._core.arguments import as_count
+from torchmx._core.checks import warn
 from torchmx._core.errors import BadValueError
 from torchmx._core.modes import outside_graphs
 from torchmx.nn._tally import Tally
@@ -32,6 +33,8 @@ class _Lookup(TableLayer):
     """
 
     _dtype: ClassVar[ColumnDtype]
+    # Whether the vocabulary came from a state, and so has probably been trained with.
+    _was_loaded = False
 
     def __init__(
         self,
@@ -118,14 +121,22 @@ class _Lookup(TableLayer):
         """Take the vocabulary from tokens, a mapping of tokens to counts, or batches of either.
 
         Tokens may be ragged, and nulls are not counted. A ``DataLoader`` gives batches. The most
-        frequent token comes first. Equal counts are in reverse order, as in Keras.
+        frequent token comes first. Equal counts are in reverse order, as in Keras. It replaces any
+        earlier vocabulary, with a warning if that renumbers a loaded one.
         """
         tally, special = Tally(self._call, self._dtype), self._column(self._special[:2])
         tally.add_all(data)
         tokens = tally.by_count()
         is_plain = first_positions(columns.concatenate([special, tokens])) >= len(special)
         room = None if self.max_tokens is None else self.max_tokens - len(self._special)
-        self._put(columns.take(tokens, is_plain[len(special) :].nonzero().flatten()[:room]))
+        tokens = columns.take(tokens, is_plain[len(special) :].nonzero().flatten()[:room])
+        loaded = self.get_vocabulary()[len(self._special) :] if self._was_loaded else []
+        if loaded and tokens.tolist()[: len(loaded)] != loaded:
+            warn(
+                f"{self._call}: adapt renumbers the vocabulary that was loaded, so weights that "
+                "were trained with it no longer fit. Adapt before loading, or not at all."
+            )
+        self._put(tokens)
         self._compare_with_other_ranks()
         self._peers.expect_a_change()  # The other ranks may not have adapted yet.
 
@@ -177,6 +188,11 @@ class _Lookup(TableLayer):
         entries = self._table_for(tokens)._entries
         self._peers.expect_a_change()
         self.table._put(entries.to(self.table._device), self.table._device)
+        self._was_loaded = False
+
+    def _load_from_state_dict(self, state: Any, prefix: str, *rest: Any) -> None:
+        super()._load_from_state_dict(state, prefix, *rest)
+        self._was_loaded |= f"{prefix}table._extra_state" in state
 
     def _settings(self) -> Settings:
         mask = self._column(self._mask).tolist()

@@ -13,6 +13,7 @@ from torch.optim import Optimizer
 from torch.utils.hooks import RemovableHandle
 
 from torchmx._core.arguments import as_choice, as_count, as_dtype
+from torchmx._core.checks import warn
 from torchmx._core.compat import is_exporting, is_managed_by_fsdp
 from torchmx._core.holder import finish_even_if_interrupted
 from torchmx._core.modes import outside_graphs
@@ -155,6 +156,11 @@ class HashLayer(PairedLayer):
             store, rows = self.table._store, self.num_embeddings
             # Rounding first keeps 0.05 of 100 rows at 5.
             store.locked(store.end_step, rows, math.ceil(round(free * rows, 6)), policy, renew)
+            if not self.training and self.weight.grad is not None:
+                warn(
+                    f"{CALL}: it is being trained in eval mode, where new ids get no rows. Call "
+                    "train(), or to keep the present ids, remove the handle of auto_evict."
+                )
 
         if self._eviction is not None:
             self._eviction.remove()

@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from tests.fuzz.support import DTYPES, any_tensors, bytes_of, damaged
 from torchmx import MutableHashTable, Strings
+from torchmx.nn import HashEmbedding
 from torchmx.random import key
 
 ops = torch.ops.torchmx
@@ -27,11 +28,19 @@ def live_table(value_dtype, device):
     )
 
 
+@functools.cache
+def live_layer(device):
+    return HashEmbedding(5, 1, device=device)
+
+
 def plausible_for_tables(name, device):
     words, numbers = Strings(["one", "a longer one"]).to(device), torch.arange(2, device=device)
-    if name in ("hash_table_identify", "take_strings"):
+    if name in ("hash_table_identify", "take_strings", "isin_strings"):
         text = {"data": words.data, "offsets": words.offsets}
-        return {**text, **{f"stored_{k}": v for k, v in text.items()}, "default": words.data}
+        named = {prefix + k: v for k, v in text.items() for prefix in ("", "stored_", "test_")}
+        return {**named, "default": words.data}
+    if name == "hash_table_rows":
+        return {"handle": live_layer(device).table._handle, "keys": numbers, "present": numbers > 0}
     table = live_table(str if name.endswith("strings") else torch.int64, device)
     plausible = {"handle": table._handle, "needed": numbers > 0, "default": table._default}
     return plausible | ({} if "build" in name else {"keys": numbers, "values": numbers})
@@ -85,11 +94,11 @@ def arguments_like(name, argument, device):
         if argument.name == "key":  # A third word gives the rows that come before a shard.
             choices.append(damaged(torch.tensor([1, 0, 7], device=device)))
         tensors = st.sampled_from(choices).flatmap(lambda choice: choice)
-    kind = str(argument.real_type)
+    kind, is_size = str(argument.real_type), argument.name in ("own_rows", "buckets", "min_count")
     values = {
         "Tensor": tensors,
         "bool": st.booleans(),
-        "int": st.sampled_from([0, 0, 1, 2, -1, -3, 5]),
+        "int": st.sampled_from([1, 1, 2, 5, 5, 0, -1] if is_size else [0, 0, 1, 2, -1, -3, 5]),
         "List[int]": st.lists(st.sampled_from([-1, 0, 1, 3, 40, 2**62]), max_size=2),
         "ScalarType": DTYPES,
         "str": DTYPES.map(str) | st.just("real"),

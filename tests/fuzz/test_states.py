@@ -106,7 +106,7 @@ def damaged_states(draw, sound):
         forms = [
             *(lambda x, i=i: list(layouts_of(x))[i] for i in range(4)),
             *(lambda x: x.tolist(), lambda x: x.to("meta"), lambda x: x.float().to_sparse()),
-            *(lambda x: None, lambda x: torch.nested.as_nested_tensor([x])),
+            *(lambda x: None, lambda x: torch.nested.as_nested_tensor([x.byte()])),
         ]
         state = draw(st.sampled_from(forms))(state)
     return state

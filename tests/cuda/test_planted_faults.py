@@ -90,10 +90,8 @@ def test_a_table_of_constants_without_its_braces(planted, capfd):
 
 
 def test_a_read_past_the_end_of_a_tensor(planted):
-    right = "[i * keys.strides[0]]"
-    kernels = planted(
-        "table_lookup.cu", "cuda/tables/probe.cuh", right, right.replace("]]", "] + 1]")
-    )
+    right = "[index * strides[0]]"
+    kernels = planted("table_lookup.cu", "base/tensors.h", right, right.replace("]]", "] + 1]"))
     table = HashTable(TensorInitializer([1], [2]), 0)
     with ptx.on_ptx(kernels), pytest.raises(PtxError, match=r"look_up.*outside the job's tensors"):
         table(torch.arange(5))

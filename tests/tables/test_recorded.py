@@ -166,7 +166,7 @@ def test_exported(name, strict):
     model, example = Calls(name, IN_A_GRAPH), batch(name, 5)
     dynamic = {0: torch.export.Dim.DYNAMIC}
     shapes = ([dynamic, dynamic] if MODULES[name][1] else dynamic,)
-    if name.startswith("mutable") or name == "embedding":
+    if name.startswith("mutable") or name.endswith("embedding"):
         with pytest.raises(Exception, match=r"freeze\(\)|eval\(\)"):
             torch.export.export(model, (example,), strict=strict)
         return

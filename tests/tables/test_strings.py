@@ -10,6 +10,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+import torchmx
 from torchmx import HashTable, MutableHashTable, Strings, TensorInitializer, VocabularyTable
 from torchmx.strings import strings_of
 
@@ -155,6 +156,25 @@ def test_damaged_offsets_are_named_on_the_cpu_and_harmless_on_a_gpu(offsets, gpu
         with pytest.raises(ValueError, match=f"string 1 runs from .*2 to {offsets[2]}"):
             call()
     assert gpu(lambda device: table.to(device)(damaged(device))).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda keys: torchmx.isin(keys[:1], keys),
+        torchmx.unique,
+        lambda keys: HashTable(TensorInitializer(keys, range(3)), -1),
+        lambda keys: MutableHashTable(str, torch.int64, -1, device=keys.device).insert(
+            keys, range(3)
+        ),
+        lambda keys: torchmx.nn.HashEmbedding(9, 1, key_dtype=str, device=keys.device)(keys),
+    ],
+    ids=["isin", "unique", "static", "mutable", "embedding"],
+)
+def test_strings_with_damaged_offsets_are_never_stored(call, device):
+    keys = strings_of(Strings(["abc"]).data, torch.tensor([0, 2, 9, 1])).to(device)
+    with pytest.raises(ValueError, match="string 1 runs from"):
+        call(keys)
 
 
 def test_damaged_stored_strings_are_refused():

@@ -125,6 +125,8 @@ def index_strings(data: Tensor, offsets: Tensor, seed: int) -> Indexed:
     def identities(slots: Tensor, confirms: bool) -> Tensor:
         return identify(slots, data, offsets, *((data, offsets) if confirms else (None, None)))
 
+    if not data.is_meta:  # On a GPU, damaged strings would share an identity under every seed.
+        check_offsets("hash_table_identify", data, offsets)
     return indexed(identities, data, seed)
 
 

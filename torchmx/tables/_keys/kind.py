@@ -201,7 +201,8 @@ class Kind(Generic[C]):
         """Whether one of these flat keys shares its identity with another, new or stored."""
         if not self.is_hashed:
             return False
-        return bool((ids == IMPOSTOR).any()) or self.index(keys, None, seed) is None
+        # Indexing comes first, as it refuses damaged strings, which a GPU takes for impostors.
+        return self.index(keys, None, seed) is None or bool((ids == IMPOSTOR).any())
 
     def shaped_like(self, keys: C, answers: Tensor) -> Tensor:
         """An op's answers for `parts_of(keys)`, in the shape of the keys."""

@@ -10,7 +10,6 @@ from torch import Tensor
 from torchmx._core import arrays
 from torchmx._core.arguments import as_bits, as_int, require_tensor
 from torchmx._core.checks import check_integers
-from torchmx._core.errors import renamed
 from torchmx._ops import keys as _keys
 
 __all__ = ["fold_in", "key", "keys", "split"]
@@ -30,10 +29,21 @@ def key(seed: int, device: torch.device | str | None = None) -> Tensor:
     return torch.tensor([as_bits("key", "seed", seed), 0], dtype=torch.int64, device=device)
 
 
-def _nested_bits(seeds: Any) -> Any:
-    if isinstance(seeds, (list, tuple, range)):
-        return [_nested_bits(seed) for seed in seeds]
-    return as_bits("keys", "each seed", seeds)
+def _nested_bits(call: str, each: str, numbers: Any) -> Any:
+    if isinstance(numbers, (list, tuple, range)):
+        return [_nested_bits(call, each, number) for number in numbers]
+    return as_bits(call, each, numbers)
+
+
+def _words(call: str, name: str, each: str, given: Any, device: Any) -> Tensor:
+    """A list or array of 64-bit integers as int64. Errors call it `name`, and an item `each`."""
+    listed = given
+    if arrays.is_array(given) and not torch.compiler.is_compiling():
+        found = arrays.read(call, name, given, as_keys=True).dense(call, name)
+        found.refuse_nulls(call, name)
+        listed = np.array(found.listed_items(), object)[found.all_codes()].reshape(found.shape)
+    listed = listed.tolist() if hasattr(listed, "tolist") else listed
+    return torch.tensor(_nested_bits(call, each, listed), dtype=torch.int64, device=device)
 
 
 def keys(
@@ -50,13 +60,7 @@ def keys(
         [[7, 0], [8, 0]]
     """
     if not isinstance(seeds, Tensor):
-        listed: Any = seeds
-        if arrays.is_array(seeds) and not torch.compiler.is_compiling():
-            found = arrays.read("keys", "seeds", seeds, as_keys=True).dense("keys", "seeds")
-            found.refuse_nulls("keys", "seeds")
-            listed = np.array(found.listed_items(), object)[found.all_codes()].reshape(found.shape)
-        listed = listed.tolist() if hasattr(listed, "tolist") else listed
-        seeds = torch.tensor(_nested_bits(listed), dtype=torch.int64, device=device)
+        seeds = _words("keys", "seeds", "each seed", seeds, device)
     check_integers("keys", "seeds", seeds)
     words = seeds.to(device=device, dtype=torch.int64)
     return torch.stack([words, torch.zeros_like(words)], -1)
@@ -89,13 +93,8 @@ def fold_in(key: Tensor, data: int | Tensor | Sequence[Any] | np.ndarray[Any, An
     """
     require_tensor("fold_in", "key", key)
     if type(data) is int or not isinstance(data, Tensor):  # isinstance is slow.
-        is_many = type(data) is not int and (isinstance(data, list) or arrays.is_array(data))
-        data = _words(data, key.device) if is_many else as_bits("fold_in", "data", data)
+        if type(data) is not int and (isinstance(data, list) or arrays.is_array(data)):
+            data = _words("fold_in", "data", "each item of data", data, key.device)
+        else:
+            data = as_bits("fold_in", "data", data)
     return _keys.fold_in(key, data)
-
-
-def _words(data: Any, device: torch.device) -> Tensor:
-    try:
-        return keys(data, device)[..., 0]
-    except (TypeError, ValueError) as error:
-        raise renamed(error, "fold_in", "seeds?", "data") from None

@@ -20,7 +20,7 @@ from torchmx._ops.draws import key_for
 from torchmx._ops.weights import alias
 from torchmx._ops.weights.alias import CALL
 from torchmx._ops.weights.alias_table import build_table
-from torchmx._passes import WeightedRandomSampler
+from torchmx._weighted_sampler import WeightedRandomSampler
 
 __all__ = ["AliasSampler", "WeightedRandomSampler"]
 

@@ -41,6 +41,8 @@ class AliasSampler(Holder):
         tensor([2, 2, 2, 2])
     """
 
+    _awaits_state = False  # Whether it has left the meta device, where its table was lost.
+
     def __init__(self, weights: Any) -> None:
         super().__init__()
         if not isinstance(weights, Tensor):
@@ -63,6 +65,11 @@ class AliasSampler(Holder):
             generator: Where a key comes from if none is given. The default is torch's own.
             check: As in the other samplers, but the weights were checked on construction.
         """
+        if self._awaits_state:
+            raise ValueError(
+                f"{CALL}: it was moved from the meta device, and so has no weights. Load a state "
+                "with load_state_dict, or make it anew."
+            )
         if key is not None:
             require_tensor(CALL, "key", key)
         shape = as_shape(CALL, shape)
@@ -96,14 +103,16 @@ class AliasSampler(Holder):
 
     def _copy_contents_of(self, other: "AliasSampler") -> None:
         self._put(other._table.to(self._device))
+        self._awaits_state = other._awaits_state
 
     def _put(self, table: Tensor) -> None:
         graphs.keep_captured(self, lambda: [self._table])
-        self._table = table
+        self._table, self._awaits_state = table, False
 
     def _move(self, device: torch.device) -> None:
         table = self._table
         self._table = torch.zeros_like(table, device=device) if table.is_meta else table.to(device)
+        self._awaits_state |= table.is_meta
 
     def _packed(self) -> Tensor:
         return pack({"table": self._table}, self._device)

@@ -69,6 +69,8 @@ def test_it_is_saved_copied_and_moved_but_never_cast(real_device):
     torch.save(sampler.state_dict(), file)
     file.seek(0)
     loaded = AliasSampler([1]).to("meta").to_empty(device="cpu")
+    with pytest.raises(ValueError, match=r"AliasSampler: .*no weights. Load a state"):
+        loaded.sample()
     loaded.load_state_dict(torch.load(file, weights_only=True))
     for other in [loaded, copy.deepcopy(sampler).type(torch.float16).to(real_device)]:
         assert_same(other.sample(999, key=key(1)), sampler.sample(999, key=key(1)))

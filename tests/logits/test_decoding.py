@@ -2,12 +2,14 @@
 
 import collections
 import math
+import pickle
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import torchmx
 from tests.support import FLOATS, assert_same, layouts_of
@@ -124,6 +126,84 @@ def test_a_processor_can_draw_by_a_race_and_mark_a_bad_row(device):
     assert_same(tuple(result.max(-1)), (log_probs, tokens.clamp(min=0)))
     with pytest.raises(ValueError, match=r"2 keys for 3 rows.*num_return_sequences"):
         SamplingProcessor(keys[:2])(ids, scores)
+
+
+def after_two_tokens(**options):
+    """A processor, and the input_ids that continue its three rows."""
+    processor, ids = SamplingProcessor(random.key(3), **options), torch.arange(6).view(3, 2)
+    for _ in range(2):
+        ids = torch.cat([ids, processor(ids, torch.zeros(3, 999)).argmax(-1, keepdim=True)], -1)
+    return processor, ids
+
+
+def changed(ids, *changes):
+    ids = ids.clone()
+    for row, place, token in changes:
+        ids[row, place] = token
+    return ids
+
+
+@pytest.mark.parametrize("check", [True, False])
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda ids: ids[[0, 2, 1]], "row 1 of"),
+        (lambda ids: ids[[0, 1, 1]], "row 2 of"),
+        (lambda ids: ids[:2], "must keep its rows"),
+        (lambda ids: ids[:, :-1], "must grow by one"),
+        (lambda ids: changed(ids, (2, 0, 1000)), "row 2 of"),
+        (lambda ids: changed(ids, (slice(None), -1, 1000)), "row 0 of"),
+        (lambda ids: changed(ids, (1, -1, 1000), (2, -1, 1001)), "row 1 of"),
+    ],
+    ids=["reordered", "copied", "fewer", "again", "other prompt", "all forced", "two paddings"],
+)
+def test_a_call_that_does_not_continue_the_last_is_refused(change, message, check):
+    processor, ids = after_two_tokens(check=check)
+    other, scores = change(ids), torch.zeros(3, 999)
+    with pytest.raises(ValueError, match=rf"SamplingProcessor: .*{message}.*reset\(\)"):
+        processor(other, scores[: len(other)])
+    assert_same(processor(ids, scores), after_two_tokens()[0](ids, scores))
+
+
+def test_finished_rows_may_be_padded_with_one_token():
+    (processor, ids), scores = after_two_tokens(), torch.zeros(3, 999)
+    expected = after_two_tokens()[0](ids, scores)
+    ids = changed(ids, (1, -1, 1000))
+    assert_same(processor(ids, scores), expected)
+    ids = torch.cat([ids, expected.argmax(-1, keepdim=True)], -1)
+    with pytest.raises(ValueError, match="row 1 of"):
+        processor(changed(ids, (1, -1, 1001)), scores)
+    processor(changed(ids, (1, -1, 1000), (2, -1, 1000)), scores)
+
+
+def test_a_buffer_that_is_reordered_in_place_is_refused():
+    processor, ids = SamplingProcessor(), torch.arange(6).view(2, 3)
+    ids[:, 2] = processor(ids[:, :2], torch.zeros(2, 9)).argmax(-1)
+    ids[:, :2] = ids[:, :2].flip(0)
+    with pytest.raises(ValueError, match="row 0 of"):
+        processor(ids, torch.zeros(2, 9))
+
+
+def test_where_rows_cannot_be_read_those_that_break_off_are_marked_for_good():
+    class Unreadable(TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, arguments=(), keywords=None):
+            assert op is not torch.ops.aten._local_scalar_dense.default
+            return op(*arguments, **keywords or {})
+
+    processor, ids = after_two_tokens(check=False)
+    ids = ids[[0, 2, 1]]
+    for _ in range(2):
+        with Unreadable():
+            best = processor(ids, torch.zeros(3, 999)).max(-1)
+        assert best.values.isnan().tolist() == [False, True, True] and not best.indices[1:].any()
+        ids = torch.cat([ids, best.indices[:, None]], -1)
+
+
+def test_a_pickled_processor_goes_on_and_so_does_one_of_release_0_2():
+    (processor, ids), scores = after_two_tokens(), torch.zeros(3, 999)
+    new, old = (pickle.loads(pickle.dumps(processor)) for _ in range(2))
+    del old._last
+    assert_same([new(ids, scores), old(ids, scores)], [processor(ids, scores)] * 2)
 
 
 def test_keys_are_those_of_each_seed():

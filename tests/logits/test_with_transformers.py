@@ -83,6 +83,60 @@ def test_the_logits_that_generate_returns_are_not_penalized(example):
     assert_same(list(output.logits), seen)
 
 
+@pytest.fixture(scope="module")
+def model(transformers):
+    return transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+
+
+PROMPTS = torch.tensor([[464, 3290, 318, 464, 3290], [40, 588, 284, 40, 588]])
+
+
+def run(model, processor=None, prompts=PROMPTS, **options):
+    processor = processor or torchmx.SamplingProcessor(torchmx.random.key(1))
+    options = {"do_sample": False, "max_new_tokens": STEPS, "pad_token_id": 50256, **options}
+    mask = torch.ones_like(prompts)
+    return model.generate(prompts, attention_mask=mask, logits_processor=[processor], **options)
+
+
+@pytest.mark.parametrize("rows", [1, 2])
+@pytest.mark.parametrize("do_sample", [False, True])
+@pytest.mark.parametrize(
+    "options", [{"num_beams": 2}, {"num_beams": 4, "repetition_penalty": 1.5}], ids=str
+)
+def test_beam_search_is_refused_at_its_second_token(model, rows, do_sample, options):
+    with pytest.raises(ValueError, match=r"SamplingProcessor: row .*Beam search"):
+        run(model, None, PROMPTS[:rows], do_sample=do_sample, max_new_tokens=2, **options)
+
+
+def test_assisted_decoding_is_refused(model):
+    for options in ({"assistant_model": model}, {"prompt_lookup_num_tokens": 3}):
+        with pytest.raises(ValueError, match=r"SamplingProcessor: .*assisted decoding"):
+            run(model, None, PROMPTS[:1], **options)
+
+
+@pytest.mark.parametrize("steps", [1, 3])
+def test_a_used_processor_takes_its_own_output_and_no_other_prompt(model, steps):
+    processor = torchmx.SamplingProcessor(torchmx.random.key(1))
+    start = run(model, processor, max_new_tokens=steps)
+    other = start.clone()
+    other[1, 5] += 1
+    with pytest.raises(ValueError, match=r"row 1 of input_ids .*reset\(\)"):
+        run(model, processor, other)
+    assert_same(run(model, processor, start, max_new_tokens=STEPS - steps), run(model))
+
+
+def test_rows_that_finish_are_padded_and_the_others_go_on(model):
+    expected = run(model)
+    found = run(model, eos_token_id=int(expected[0, 5]))
+    expected[0, 6:] = 50256
+    assert_same(found, expected)
+
+
+def test_sampling_several_sequences_gives_the_greedy_tokens(model):
+    found = run(model, do_sample=True, num_return_sequences=3, temperature=50.0)
+    assert_same(found, run(model, None, PROMPTS.repeat_interleave(3, 0)))
+
+
 def test_the_generating_example_runs(transformers):
     output = run_python(EXAMPLES / "generate.py", "--steps", 3)
     assert len(re.findall(r"^10\d: .* [a-z]+\.$", output, re.MULTILINE)) == 4

@@ -10,8 +10,7 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from torchmx._core.arguments import require_flag
-from torchmx._core.checks import warn
-from torchmx._core.modes import can_look
+from torchmx._core.modes import can_look, is_transformed
 from torchmx.nn.poisson_noise import CALL, add_noise, as_peak
 
 __all__ = ["PoissonNoise"]
@@ -23,6 +22,19 @@ def _is_image(part: Any) -> bool:
     return isinstance(part, (Tensor, PIL.Image.Image))
 
 
+def _checked_for_clamping(image: Tensor) -> Tensor:
+    """Values a little over 1 come from resizing. Those over 2 mean another scale, as 0 to 255."""
+    if not can_look(image) or is_transformed():
+        return image.masked_fill(image > 2, torch.nan)  # The sampler refuses NaN.
+    if image.numel() and (largest := image.detach().max()) > 2:
+        raise ValueError(
+            f"{CALL}: a float image must hold intensities from 0 to 1, but this one reaches "
+            f"{largest.item():.7g}, and clamping would turn it white. Pass scale=True to "
+            "v2.ToDtype, or clamp=False here."
+        )
+    return image
+
+
 class PoissonNoise(v2.Transform):  # type: ignore[misc]
     """Photon noise on images and videos. Labels, boxes and masks pass unchanged.
 
@@ -32,7 +44,8 @@ class PoissonNoise(v2.Transform):  # type: ignore[misc]
     Args:
         peak: The mean number of photons at an intensity of 1. From a pair ``(low, high)``, one is
             drawn uniformly for each call.
-        clamp: Whether results stop at 1. Only float images can do without that.
+        clamp: Whether results stop at 1. Only float images can do without that. With it, a float
+            image with a value over 2 is an error.
     """
 
     def __init__(self, peak: float | Sequence[float], clamp: bool = True) -> None:
@@ -62,11 +75,7 @@ class PoissonNoise(v2.Transform):  # type: ignore[misc]
 
     def _noisy(self, image: Tensor, peak: float) -> Tensor:
         if image.is_floating_point():
-            if self.clamp and image.numel() and can_look(image) and image.max() > 2:
-                warn(
-                    f"{CALL}: the image has values over 2, and all over 1 become white. Pass "
-                    "scale=True to v2.ToDtype, or clamp=False here."
-                )
+            image = _checked_for_clamping(image) if self.clamp else image
             return add_noise(image, peak, self.clamp, None)
         if image.dtype is not torch.uint8:
             raise TypeError(f"{CALL}: an image must hold floats or uint8, not {image.dtype}.")

@@ -4,6 +4,7 @@ import math
 
 import pytest
 import torch
+from torch.overrides import TorchFunctionMode
 
 from tests import oracles
 from tests.support import FLOATS, assert_same
@@ -40,9 +41,30 @@ def test_the_gradient_passes_straight_through_and_eval_mode_adds_nothing():
     assert layer.eval()(x) is x
 
 
-def test_integer_images_give_float32():
-    x = torch.arange(256, dtype=torch.uint8)
-    assert_same(PoissonNoise(2)(x, key(1)), PoissonNoise(2)(x.float(), key(1)))
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.uint16, torch.int16, torch.int64])
+def test_an_integer_image_is_refused(dtype):
+    with pytest.raises(TypeError, match=rf"PoissonNoise: .*{dtype}\. Pass x / 255"):
+        PoissonNoise(10)(torch.ones(3, 4, 4, dtype=dtype))
+
+
+class DividingAsCuda(TorchFunctionMode):
+    """torch's CUDA kernel multiplies by the reciprocal of a divisor that is a Python number."""
+
+    def __torch_function__(self, function, types, arguments=(), keywords=None):
+        if function.__name__ in ("div", "__truediv__") and isinstance(arguments[1], float):
+            return arguments[0] * (1 / arguments[1])
+        return function(*arguments, **keywords or {})
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("peak", [30.0, 77.7])
+def test_the_division_by_the_peak_is_rounded_as_the_cpus(peak, dtype, real_device):
+    x = torch.rand(999, dtype=dtype)
+    counts = sample_poisson(x * peak, dtype=dtype, key=key(1))
+    with DividingAsCuda():
+        noisy, rough = PoissonNoise(peak)(x.to(real_device), key(1)), counts / peak
+    assert_same(noisy, counts / peak)
+    assert not torch.equal(rough, counts / peak)
 
 
 def test_bad_values_are_named():
@@ -55,7 +77,7 @@ def test_bad_values_are_named():
 
 @pytest.mark.parametrize("shape", [(2**19 + 5,), (3, 2, 300, 1000), (700, 3, 9, 31)], ids=str)
 @pytest.mark.parametrize("keyed", [0, 1])
-@pytest.mark.parametrize("dtype", [torch.uint8, torch.bfloat16, torch.float32])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
 def test_a_large_input_gets_the_noise_of_the_formula(shape, keyed, dtype):
     x = (torch.rand(shape) * 3).to(dtype)
     x = x.contiguous(memory_format=torch.channels_last) if x.dim() == 4 else x
@@ -63,7 +85,7 @@ def test_a_large_input_gets_the_noise_of_the_formula(shape, keyed, dtype):
     for given, peak in [(None, 7.0), (peaks, peaks.view(-1, *[1] * (x.dim() - 1)))]:
         noisy = PoissonNoise(7)(x, keys, peak=given)
         expected = sample_poisson(x.float() * peak, key=keys) / peak
-        assert_same(noisy, expected.to(dtype if x.is_floating_point() else torch.float32))
+        assert_same(noisy, expected.to(dtype))
         assert noisy.stride() == x.stride()
 
 

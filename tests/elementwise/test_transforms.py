@@ -68,10 +68,20 @@ def test_a_mistake_is_named(arguments, image, message):
         torchmx.transforms.PoissonNoise(*arguments)(image)
 
 
-@pytest.mark.filterwarnings("error")
-def test_clamping_floats_that_were_not_scaled_warns():
-    image = torch.full((1, 2, 2), 128.0)
-    with pytest.warns(UserWarning, match="scale=True"):
-        torchmx.transforms.PoissonNoise(9)(image)
-    torchmx.transforms.PoissonNoise(9, clamp=False)(image)
-    torchmx.transforms.PoissonNoise(9)(image / 120)
+def test_clamping_floats_that_were_not_scaled_is_refused():
+    image, noise = torch.full((1, 2, 2), 128.0), torchmx.transforms.PoissonNoise(9)
+    with pytest.raises(ValueError, match=r"PoissonNoise: .*reaches 128,.*scale=True"):
+        noise(image)
+    with pytest.raises(ValueError, match="is nan"):
+        torch.vmap(noise, randomness="different")(image[None])
+    assert torchmx.transforms.PoissonNoise(9, clamp=False)(image).min() > 100
+    assert noise(image / 120).max() <= 1
+
+
+def test_a_large_image_of_bytes_gets_the_noise_of_floats():
+    image, results = torch.randint(256, (3, 500, 400), dtype=torch.uint8), []
+    for given in (image, image.float() / 4):
+        torch.manual_seed(1)
+        is_bytes = given is image
+        results.append(torchmx.transforms.PoissonNoise(255 / 4 if is_bytes else 1, is_bytes)(given))
+    assert_same(results[0], (results[1] * 4).clamp(max=255).byte())

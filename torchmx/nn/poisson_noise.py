@@ -51,6 +51,16 @@ def _aligned(peak: Tensor, x: Tensor) -> Tensor:
     return peak.where(good, math.nan).view((*peak.shape, *[1] * (x.dim() - peak.dim())))
 
 
+def _divided(counts: Tensor, peak: Tensor | float) -> Tensor:
+    """The correctly rounded quotient, which is the same on every device."""
+    # CUDA divides by a Python number by multiplying with its reciprocal.
+    divisor = peak if isinstance(peak, Tensor) else counts.new_full((), peak)
+    if torch.compiler.is_compiling() and not counts.is_cpu:
+        # Triton's float32 division is approximate. A float64 quotient rounds to the exact one.
+        return (counts.double() / divisor.double()).to(counts.dtype)
+    return counts / divisor
+
+
 def _noisy(
     x: Tensor, peak: Tensor | float, clamp: bool, key: Tensor | None, is_slab: bool
 ) -> Tensor:
@@ -60,7 +70,7 @@ def _noisy(
         counts = POISSON.kernel((rates,), key, [], rates.dtype, True)
     else:
         counts = POISSON.sample((rates,), [], rates.dtype, key, None, True)
-    noisy: Tensor = counts / peak
+    noisy = _divided(counts, peak)
     return noisy.clamp(max=1) if clamp else noisy
 
 
@@ -111,8 +121,9 @@ def add_noise(x: Tensor, peak: Tensor | float, clamp: bool, key: Tensor | None) 
 class PoissonNoise(nn.Module):
     """``Poisson(x * peak) / peak`` in training mode, and ``x`` itself in eval mode.
 
-    The result has the memory format of ``x``, such as ``channels_last``, and its dtype (float32
-    for integers). The noise for a key does not depend on that format.
+    The result has the memory format of ``x``, such as ``channels_last``, and its dtype. The
+    noise for a key does not depend on that format. Integers are refused, since they do not say
+    which value is white: divide a uint8 image by 255.
 
     The gradient passes straight through, unchanged. Without ``clamp`` that is the mean's.
 
@@ -137,11 +148,17 @@ class PoissonNoise(nn.Module):
     def forward(
         self, x: Tensor, key: Tensor | None = None, *, peak: Tensor | float | None = None
     ) -> Tensor:
-        """``x`` must not be negative. ``key`` and ``peak`` may be given for each image."""
+        """``x`` holds floats, none negative. ``key`` and ``peak`` may be given for each image."""
         if not self.training:
             return x
         require_tensors(CALL, "x", x, key)
         check_numeric(CALL, "x", x)
+        if not x.is_floating_point():
+            raise TypeError(
+                f"{CALL}: x must hold floats, with 1 for white, but holds {x.dtype}. Pass x / 255 "
+                "for a uint8 image, or x.float() for counts of photons. "
+                "torchmx.transforms.PoissonNoise takes uint8 images as they are."
+            )
         if key is not None and (key.is_floating_point() or not key.dim() or key.shape[-1] != 2):
             raise (TypeError if key.is_floating_point() else ValueError)(
                 f"{CALL}: the second argument is a key from torchmx.random, not {key.dtype} of "

@@ -148,6 +148,11 @@ def digamma_ratio(w: Real) -> Real:
     return (-mpmath.log(w) - w / 2 - mpmath.digamma(1 / w)) / w**2
 
 
+def trigamma_ratio(w: Real) -> Real:
+    """(trigamma(z) - w - w^2 / 2) / w^3, where w = 1 / z."""
+    return (mpmath.polygamma(1, 1 / w) - w - w**2 / 2) / w**3
+
+
 def tables() -> dict[str, dict[str, Table]]:
     """The tables of each header, by name."""
     with mpmath.workdps(50):
@@ -161,6 +166,7 @@ def tables() -> dict[str, dict[str, Table]]:
             for function in (stirling_ratio, digamma_ratio)
             for dtype, terms, digits in [("float32", 7, 9), ("float64", 20, 17)]
         }
+        gamma_function["trigamma_ratio, float64"] = interpolant(trigamma_ratio, 0, 1, 20, 17)
     poisson, binomial = poisson_terms(), binomial_terms()
     return {
         "math/approximate.h": {
@@ -173,8 +179,8 @@ def tables() -> dict[str, dict[str, Table]]:
         "math/exp_log.h": {
             "atanh_rest, float32": atanh_series(5)[1:],
             "atanh_rest, float64": atanh_series(11)[1:],
-            "natural_exp, float32": exp_series(2, 7),
-            "natural_exp, float64": exp_series(2, 13),
+            "exp_curve, float32": exp_series(2, 7),
+            "exp_curve, float64": exp_series(2, 13),
         },
         "math/gamma_function.h": gamma_function,
         "elementwise/binomial_rule.h": binomial,

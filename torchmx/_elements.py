@@ -48,7 +48,7 @@ def sample_elements(
     if is_mxnets and not thread.mode.numpy_shape:
         shape = _legacy_shape(sampler, parameters, shape, key)
     if out is None:
-        dtype = dtype or sampler.default_dtype
+        dtype = dtype or sampler.dtype_for(parameters)
         return sampler.sample(parameters, shape, dtype, key, generator, check)
     outs = as_outs(sampler.call, out, 1)
     dtype = dtype or outs[0].dtype

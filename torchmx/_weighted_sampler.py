@@ -14,14 +14,14 @@ from torch import Tensor
 from torchmx._core.arguments import INT64_MAX, as_count, as_int, require_flag, require_tensor
 from torchmx._core.arrays import as_weights
 from torchmx._core.checks import signed_key
-from torchmx._core.errors import like_torchs
+from torchmx._core.errors import as_torchs
 from torchmx._ops.draws import key_for
-from torchmx._ops.weights import alias
+from torchmx._ops.weights import alias, race
 from torchmx._ops.weights.alias_table import build_table
 from torchmx.random import fold_in
-from torchmx.replacements import multinomial
 
 CALL = "WeightedRandomSampler"
+_distinct = race.sampler(CALL, "weights")
 _CHUNK = 2**16  # The indices that are drawn at a time.
 _STATE = {"key", "pass_key", "epoch", "position", "num_replicas"}
 
@@ -290,9 +290,9 @@ class WeightedRandomSampler(torch.utils.data.WeightedRandomSampler):
                 self._require_same_data(own)
             key, step = own.key.to(self.weights.device), self.num_replicas
             table = build_table(CALL, self.weights) if self.replacement else None
-            drawn = multinomial(self.weights, total, key=key) if table is None else table
+            drawn = table if table is not None else _distinct(self.weights, total, key, None, True)
         except (ValueError, TypeError) as error:
-            raise like_torchs(error, CALL, "input", "weights") from None
+            raise as_torchs(error) from None
         own.settings, own.checksum = self._settings(), _checksum(self.weights)
         own.chunk_end, own.chunk, own.is_finished = own.position, iter([]), False
         claimed[:] = [own]

@@ -84,12 +84,13 @@ def sample_dirichlet(
     generator: torch.Generator | None = None,
     check: bool = True,
 ) -> Tensor:
-    """Draw rows of positive shares that sum to 1, differentiable in ``alpha``.
+    """Draw rows of shares that sum to 1, differentiable in ``alpha``.
 
     The other arguments are those of :func:`torchmx.sample_poisson`, but ``dtype`` must be a float.
 
     Args:
-        alpha: Positive concentrations along the last dimension, from 1e-300 to 1e290.
+        alpha: Concentrations along the last dimension, from 1e-300 to 1e290, whose shares are
+            positive. One of 0 has a share of 0, but a row needs one that is not 0.
 
     Returns:
         A tensor of shape ``alpha.shape[:-1] + shape + (categories,)``.

@@ -5,13 +5,17 @@ from torch import Tensor
 
 from torchmx._core.arguments import as_count, require_flag, require_tensors
 from torchmx._core.arrays import as_tensor_of_weights
-from torchmx._core.errors import like_torchs
+from torchmx._core.errors import as_torchs
 from torchmx._core.out import as_outs, deliver
 from torchmx._ops.elementwise import POISSON
 from torchmx._ops.weights import multinomial as _multinomial
 from torchmx._ops.weights import race
 
 __all__ = ["multinomial", "poisson"]
+
+_with_replacement = _multinomial.sampler(*race.OWN)
+_without_replacement = race.sampler(*race.OWN)
+_POISSON = POISSON.called("poisson", "input")
 
 
 def multinomial(
@@ -54,17 +58,17 @@ def multinomial(
         draws = as_count(call, "num_samples", num_samples)
         if type(replacement) is not bool:
             require_flag(call, "replacement", replacement)
-        if replacement or draws == 1:
-            (samples,) = _multinomial.sample(
+        if replacement:
+            (samples,) = _with_replacement(
                 input, [draws], False, torch.int64, key, generator, check
             )
         else:
-            samples = race.sample(input, draws, key, generator, check)
+            samples = _without_replacement(input, draws, key, generator, check)
         if outs and outs[0].numel() == 0 and outs[0].dtype is samples.dtype:
             outs[0].resize_(samples.shape)
         return deliver(call, [samples], outs)[0] if outs else samples
     except (ValueError, TypeError) as error:
-        raise like_torchs(error, call, "data", "input") from None
+        raise as_torchs(error) from None
 
 
 def poisson(
@@ -90,6 +94,6 @@ def poisson(
     try:
         if type(input) is not Tensor or key is not None:
             require_tensors("poisson", "input", input, key)
-        return POISSON.sample((input,), [], input.dtype, key, generator, check)
+        return _POISSON.sample((input,), [], input.dtype, key, generator, check)
     except (ValueError, TypeError) as error:
-        raise like_torchs(error, "poisson", "lam", "input") from None
+        raise as_torchs(error) from None

@@ -52,7 +52,8 @@ def sample_poisson(
         shape: The draws for each rate, appended to ``lam.shape``. For a number or a 0-dim tensor it
             is appended to ``key.shape[:-1]``, so that each key gives its own draws.
         dtype: A float or integer dtype, or its name. The default is that of ``out``, or float32.
-            A count is exact and then rounded: float32 holds every count to 2^24, int64 all.
+            If numbers alone or wider tensors ask for more than a default float32 resolves, such as
+            a count past 2^24, that is an error. In a dtype that you name, draws are rounded.
         out: A tensor with the result's shape, dtype and device, which is filled and returned.
         key: A key from :mod:`torchmx.random`, or one for each leading index of ``lam``.
         generator: Where a key comes from if none is given. The default is torch's own.

@@ -173,4 +173,10 @@ TMX_INLINE int64_t largest_sample(int dtype) {
   }
 }
 
+// The largest n such that `dtype` holds every whole number up to n.
+TMX_INLINE int64_t largest_exact(int dtype) {
+  if (dtype > F64) return largest_sample(dtype);
+  return int64_t(1) << (dtype == F16 ? 11 : dtype == BF16 ? 8 : dtype == F32 ? 24 : 53);
+}
+
 }  // namespace tmx

@@ -75,8 +75,10 @@ struct Philox {
 };
 
 // The odd multiplier, 2^64 over the golden ratio, keeps the streams of nearby keys far apart.
+constexpr uint64_t STREAM_STEP = 0x9E3779B97F4A7C15u;
+
 TMX_INLINE Philox open_stream(const uint64_t* key, int stream) {
-  return {key[0], key[1] + uint64_t(stream) * 0x9E3779B97F4A7C15u};
+  return {key[0], key[1] + uint64_t(stream) * STREAM_STEP};
 }
 
 TMX_INLINE uint64_t join(uint32_t low, uint32_t high) { return uint64_t(high) << 32 | low; }

@@ -61,12 +61,19 @@ struct Input {
 struct Samples {
   void* data;
   int dtype;
+  // Whether the caller left the dtype to us. A draw that it is too coarse for is then bad.
+  bool must_resolve;
   int64_t count;
+
+  // The largest count that may be stored.
+  TMX_INLINE int64_t largest() const {
+    return must_resolve ? largest_exact(dtype) : largest_sample(dtype);
+  }
 
   // The `n` of them from `start`.
   TMX_INLINE Samples part(int64_t start, int64_t n) const {
     const int64_t width = with_type(dtype, [](auto type) { return int64_t(sizeof type); });
-    return {static_cast<char*>(data) + start * width, dtype, n};
+    return {static_cast<char*>(data) + start * width, dtype, must_resolve, n};
   }
 
   TMX_INLINE void store(int64_t index, int64_t sample) const {

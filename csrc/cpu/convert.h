@@ -153,11 +153,12 @@ inline void write_tile(const Samples* out, int64_t start, int64_t n,
   });
 }
 
-// For whole numbers up to 2^53. Those that are negative or do not fit are marked, and it returns
+// For whole numbers up to 2^53. Those that are negative or past `limit` are marked, and it returns
 // the index of the first such.
-inline int64_t write_counts(const Samples* out, int64_t start, int64_t n, const double* counts) {
+inline int64_t write_counts(const Samples* out, int64_t start, int64_t n, const double* counts,
+                            int64_t limit) {
   constexpr int64_t MOST = 256;
-  const double largest = least(largest_sample(out->dtype), int64_t(1) << 53);
+  const double largest = least(limit, int64_t(1) << 53);
   const double usual = least(largest, double(INT32_MAX));
   int64_t first_bad = ALL_GOOD;
   for (int64_t done = 0; done < n; done += MOST, counts += MOST) {

@@ -101,18 +101,31 @@ void attempt_in_float64(const Attempts* shared) {
   }
 }
 
+// Each state is UNSURE where the rule `is_coarse`, and else SETTLED.
+template <class Rule>
+void find_coarse(const double* const* values, int64_t n, int32_t* states) {
+  for (int64_t i = 0; i < n; i += WIDE_LANES) {
+    vdouble p[Rule::PARAMETERS];
+    for (int j = 0; j < Rule::PARAMETERS; ++j) p[j] = load_wide(values[j] + i);
+    store_rounded(states + i, Rule::is_coarse(p) ? doubles(UNSURE) : doubles(SETTLED));
+  }
+}
+
 struct RuleInLanes {
   int parameters, numbers;
   Result result;
   void (*in_float32)(const Attempts*);
   void (*in_float64)(const Attempts*);
   double (*draw)(const ElementwiseJob*, int64_t element, int attempt);
+  bool (*may_be_coarse)(const ElementwiseJob*);
+  void (*find_coarse)(const double* const* values, int64_t n, int32_t* states);
 };
 
 template <class Rule>
 RuleInLanes rule_in_lanes() {
-  return {Rule::PARAMETERS,         Rule::NUMBERS,     Rule::RESULT, attempt_in_float32<Rule>,
-          attempt_in_float64<Rule>, draw_element<Rule>};
+  return {
+      Rule::PARAMETERS,         Rule::NUMBERS,      Rule::RESULT,        attempt_in_float32<Rule>,
+      attempt_in_float64<Rule>, draw_element<Rule>, may_be_coarse<Rule>, find_coarse<Rule>};
 }
 
 template <class Rules>

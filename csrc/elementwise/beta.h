@@ -17,6 +17,13 @@ struct BetaRule {
     return is_concentration(p[0].value) & is_concentration(p[1].value);
   }
 
+  // Concentrations under 1 put draws at the ends in any dtype.
+  template <class D>
+  TMX_INLINE static Mask<D> is_coarse(const D* p) {
+    const D a = greatest(p[0], splat<D>(1)), b = greatest(p[1], splat<D>(1)), total = a + b;
+    return is_under_resolution(square_root(b / total / a) * (a / total), a / total);
+  }
+
   template <class Real>
   TMX_INLINE static Outcome<Real> attempt(const Parameter<Real>* p, const Real* variates,
                                           const Format<Lane<Real>>& format) {
@@ -34,6 +41,28 @@ struct BetaRule {
     if constexpr (IS_FLOAT32<Real>) {
       outcome.sure = outcome.sure & (least(p[0].value, p[1].value) <= NARROW_SHAPE);
     }
+    return outcome;
+  }
+};
+
+// log(x / y) for the same draw. Gradients are taken there, since it is never clamped.
+struct BetaLogitRule : BetaRule {
+  static constexpr const char* NAME = "beta_logit";
+
+  template <class Real>
+  TMX_INLINE static Outcome<Real> attempt(const Parameter<Real>* p, const Real* variates,
+                                          const Format<Lane<Real>>& format) {
+    const GammaParts<Real> a = gamma_parts(p[0], variates), b = gamma_parts(p[1], variates + 2);
+    Outcome<Real> outcome = {Real{}, Mask<Real>(a.sure & b.sure),
+                             Mask<Real>(a.accepted & b.accepted)};
+    if constexpr (IS_FLOAT32<Real>) {
+      outcome.value = natural_log(a.cubed() / b.cubed());
+      outcome.sure = outcome.sure & (greatest(p[0].value, p[1].value) < 1e12f);
+    } else {
+      outcome.value = natural_log(a.cubed()) - natural_log(b.cubed());
+    }
+    const Real limit = splat<Real>(format.largest / 2), logit = outcome.value + (b.depth - a.depth);
+    outcome.value = format.round(least(limit, greatest(-limit, logit)));
     return outcome;
   }
 };

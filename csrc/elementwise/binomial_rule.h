@@ -29,6 +29,12 @@ TMX_INLINE double trials_at(const Input& input, int64_t element) {
   return may_round && input.tensor.integer_at(element) & 1 ? double(NAN) : trials;
 }
 
+// Rounding could carry a count past its trials, unless they came in the result's own dtype.
+TMX_INLINE int64_t largest_binomial(const Input& trials, const Samples& out) {
+  const bool holds_trials = trials.tensor.data && trials.tensor.dtype == out.dtype;
+  return holds_trials ? out.largest() : largest_exact(out.dtype);
+}
+
 // All the arithmetic counts the rarer outcome, whose probability is `chance`. If that is failure,
 // the draw is *flipped*: it takes 1 - u, and gives the trials less the count.
 struct BinomialLaw {

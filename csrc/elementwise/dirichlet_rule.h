@@ -4,6 +4,8 @@
 // underflows for a tiny concentration nor loses the bits that vary for a huge one. The rest is in
 // float64: each element's mass is d exp(share - the row's largest share), and the result is the
 // mass times the reciprocal of `dirichlet_total`.
+//
+// A concentration of 0 has the lowest share and the mass -0.0, whose sign keeps its result at 0.
 #pragma once
 
 #include "elementwise/gamma.h"
@@ -18,14 +20,26 @@ struct DirichletRule {
 
   template <class Real>
   TMX_INLINE static Mask<Real> is_valid(const Parameter<Real>* p) {
-    return is_concentration(p[0].value);
+    return is_concentration(p[0].value) | (p[0].value == 0);
+  }
+
+  template <class D>
+  TMX_INLINE static Mask<D> is_coarse(const D* p) {
+    return p[0] > 1 / (FINEST_SPREAD * FINEST_SPREAD);
   }
 
   template <class Real>
   TMX_INLINE static Outcome<Real> attempt(const Parameter<Real>* p, const Real* x,
                                           const Format<Lane<Real>>&) {
     const GammaParts<Real> parts = gamma_parts(p[0], x);
-    return {3 * parts.log1p_t - parts.depth, parts.sure, parts.accepted};
+    const Real share = 3 * parts.log1p_t - parts.depth;
+    if constexpr (IS_FLOAT32<Real>) {  // Which is never sure of a concentration of 0.
+      return {share, parts.sure, parts.accepted};
+    } else {
+      const Mask<Real> is_absent = p[0].value == 0;
+      return {is_absent ? splat<Real>(-DBL_MAX) : share, parts.sure,
+              Mask<Real>(parts.accepted | is_absent)};
+    }
   }
 };
 
@@ -33,7 +47,7 @@ struct DirichletRule {
 template <class D>
 TMX_INLINE D dirichlet_mass(D alpha, D under) {
   const D mass = gamma_offset(Parameter<D>{alpha, D{}}) * natural_exp(under);
-  return under == under ? mass : under;
+  return under == under ? (alpha == 0 ? -D{} : mass) : under;
 }
 
 // A row's total is the sum, in order, of this many partial sums. Mass i goes to number i % 32.
@@ -54,10 +68,11 @@ TMX_INLINE double dirichlet_total(const double* masses, int64_t n) {
   return total;
 }
 
-// From a mass times the reciprocal of the total.
+// From a mass times the reciprocal of the total. That is NaN if all the row's masses are zero.
 template <class D>
 TMX_INLINE D dirichlet_draw(D part, const Format<double>& format) {
-  return greatest(splat<D>(format.floor()), format.round(part));
+  const D draw = greatest(splat<D>(format.floor()), format.round(part));
+  return raw_bits(part) == raw_bits(-D{}) ? D{} : draw;
 }
 
 }  // namespace tmx

@@ -17,6 +17,11 @@ struct ExponentialRule {
     return (p[0].value > 0) & (p[0].value < INFINITY);
   }
 
+  template <class D>
+  TMX_INLINE static Mask<D> is_coarse(const D* p) {
+    return p[0] > 1 / double(FLT_MIN);
+  }
+
   template <class Real>
   TMX_INLINE static Outcome<Real> attempt(const Parameter<Real>* p, const Real* wait,
                                           const Format<Lane<Real>>& format) {

@@ -16,9 +16,9 @@
 
 namespace tmx {
 
-constexpr int MAX_INPUTS = 4, MAX_OUTPUTS = 2;
+constexpr int MAX_INPUTS = 4, MAX_OUTPUTS = 3;
 
-// The bits of `Form::options`. SKIPS_FIRST says that nobody wants the first output.
+// The bits of `Form::options`. `SKIPS_FIRST << i` says that nobody wants output i.
 enum Option : int { FROM_LOGITS = 1, NEGATIVE = 2, SKIPS_FIRST = 4 };
 
 struct FormulaJob {
@@ -34,11 +34,17 @@ template <class T>
 struct Form {
   int options;
   Format<T> format;
+  T largest[MAX_OUTPUTS];  // Of the first inputs' dtypes, in which their gradients will be held.
 };
 
 template <class T>
 TMX_INLINE Form<T> form_of(const FormulaJob& job) {
-  return {job.options, format_of<T>(job.dtype)};
+  Form<T> form = {job.options, format_of<T>(job.dtype), {}};
+  for (int i = 0; i < MAX_OUTPUTS; ++i) {
+    const Strided& input = job.inputs[i].tensor;
+    form.largest[i] = format_of<T>(input.data ? input.dtype : job.dtype).largest;
+  }
+  return form;
 }
 
 template <class Real>
@@ -47,18 +53,31 @@ struct Outputs {
   Mask<Real> sure = Real{} == Real{};
 };
 
-// As in torchmx/_ops/saturation.py, a gradient stops just short of the largest finite number.
 template <class Real>
-TMX_INLINE Real saturated(Real x, const Form<Lane<Real>>& form) {
-  const Real limit = splat<Real>(form.format.largest * (1 - Lane<Real>(0x1p-13)));
-  return least(limit, greatest(-limit, x));
+TMX_INLINE Real capped(Real slope, Lane<Real> largest) {
+  return least(splat<Real>(largest), greatest(splat<Real>(-largest), slope));
 }
 
-// The gradient of an input, from its slope and the gradient of the result. If that is infinite this
-// is NaN, which GradScaler looks for too.
+// The gradient of an input, from its slope and the gradient of the result, the *pull*. If their
+// product is past the range of the input's dtype, a slope that is past it too counts as the largest
+// number. The product itself is never capped, since GradScaler must see it overflow.
 template <class Real>
-TMX_INLINE Real pulled(Real slope, Real pull, const Form<Lane<Real>>& form) {
-  return pull == 0 ? Real{} : saturated(slope * pull, form) + (pull - pull);
+TMX_INLINE Real pulled(Real slope, Real pull, Lane<Real> largest, Real product) {
+  return pull == 0                       ? Real{}
+         : magnitude(product) <= largest ? product
+                                         : capped(slope, largest) * pull;
+}
+
+template <class Real>
+TMX_INLINE Real pulled(Real slope, Real pull, Lane<Real> largest) {
+  return pulled(slope, pull, largest, slope * pull);
+}
+
+// For the slope top / bottom, which may overflow even float64 where its product does not.
+template <class Real>
+TMX_INLINE Real pulled_quotient(Real top, Real bottom, Real pull, Lane<Real> largest) {
+  const Real slope = top / bottom;
+  return pulled(slope, pull, largest, IS_FLOAT32<Real> ? slope * pull : top * pull / bottom);
 }
 
 }  // namespace tmx

@@ -2,14 +2,20 @@
 #pragma once
 
 #include "base/list.h"
+#include "elementwise/density_formulas.h"
+#include "elementwise/entropy_formulas.h"
 #include "elementwise/implicit_slopes.h"
 #include "elementwise/poisson_formulas.h"
 #include "elementwise/trials_formulas.h"
 
 namespace tmx {
 
-using Formulas = List<PoissonLogProb, PoissonLogProbGradient, PoissonDivergence,
-                      PoissonDivergenceGradient, CategoryLogProb, CategoryLogProbGradient,
-                      TrialsLogProb, TrialsLogProbGradient, Exp, GammaSlope, BetaSlopes>;
+using Formulas =
+    List<PoissonLogProb, PoissonLogProbGradient, PoissonDivergence, PoissonDivergenceGradient,
+         CategoryLogProb, CategoryLogProbGradient, TrialsLogProb, TrialsLogProbGradient,
+         GammaLogProb, GammaLogProbGradient, BetaLogProb, BetaLogProbGradient, GammaEntropy,
+         GammaEntropyGradient, GammaDivergence, GammaDivergenceGradient, NormalDivergence,
+         NormalDivergenceGradient, CategoryDivergence, CategoryDivergenceGradient, Exp, GammaSlope,
+         BetaSlopes>;
 
 }  // namespace tmx

@@ -79,6 +79,13 @@ struct GammaRule {
     return (p[0].value > 0) & (p[0].value < INFINITY) & (p[1].value > 0) & (p[1].value < INFINITY);
   }
 
+  // A shape under 1 puts draws at the floor in any dtype, which is what `log` is for.
+  template <class D>
+  TMX_INLINE static Mask<D> is_coarse(const D* p) {
+    const D shape = greatest(p[0], splat<D>(1));
+    return is_under_resolution(square_root(shape) * p[1], shape * p[1]);
+  }
+
   template <class Real>
   TMX_INLINE static Outcome<Real> attempt(const Parameter<Real>* p, const Real* x,
                                           const Format<Lane<Real>>& format) {
@@ -95,6 +102,12 @@ struct GammaRule {
 // The logarithm of the same draw.
 struct LogGammaRule : GammaRule {
   static constexpr const char* NAME = "log_gamma";
+
+  template <class D>
+  TMX_INLINE static Mask<D> is_coarse(const D* p) {
+    const D mean = log_of_any(p[0]) + log_of_any(p[1]);
+    return (p[0] > 1) & is_under_resolution(1 / square_root(p[0]), mean);
+  }
 
   template <class Real>
   TMX_INLINE static Outcome<Real> attempt(const Parameter<Real>* p, const Real* x,

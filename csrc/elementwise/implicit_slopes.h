@@ -103,11 +103,11 @@ struct GammaSlope {
     const D a = x[0], u = natural_exp(x[1]), outside = (u - a) - a * (x[1] - natural_log(a));
     const BetaPoint<D> point = {
         a, D{}, u, splat<D>(1), x[1] - digamma_after(a), D{}, outside, form.format.epsilon / 4};
-    return {{saturated(point.slopes().by_a, form)}};
+    return {{capped(point.slopes().by_a, form.format.largest)}};
   }
 };
 
-// Of a, b and a draw: the slopes of its logit. They are 0 at the ends, where draws are clamped.
+// Of a, b and a draw or, with FROM_LOGITS, its logit: the slopes of that logit.
 struct BetaSlopes {
   static constexpr const char* NAME = "beta_slopes";
   static constexpr int INPUTS = 3, OUTPUTS = 2;
@@ -115,11 +115,12 @@ struct BetaSlopes {
 
   template <class D>
   TMX_INLINE static Outputs<D> apply(const D* in, const Form<double>& form) {
-    const Mask<D> is_inside = (in[2] > form.format.floor()) & (in[2] < 1 - form.format.epsilon / 2);
-    const Mask<D> is_flipped = in[2] > 0.5;
+    const D logit = form.options & FROM_LOGITS ? in[2] : log_of_any(in[2] / (1 - in[2]));
+    const Mask<D> is_flipped = logit > 0;
     const D a = is_flipped ? in[1] : in[0], b = is_flipped ? in[0] : in[1], total = a + b;
-    const D x = is_inside ? least(in[2], 1 - in[2]) : splat<D>(1e-30), c = 1 / total;
-    const D log_x = natural_log(x), log_rest = natural_log1p(-x);
+    const D depth = least(magnitude(logit), splat<D>(1e305)), odds = natural_exp(-depth);
+    const D x = odds / (1 + odds), c = 1 / total;
+    const D log_rest = -natural_log1p(odds), log_x = log_rest - depth;
     const D outside = a * (natural_log(a * c) - log_x) - b * (natural_log1p(a / b) + log_rest);
     const BetaPoint<D> point = {a,
                                 c,
@@ -131,7 +132,7 @@ struct BetaSlopes {
                                 form.format.epsilon / 4};
     const Slopes<D> own = point.slopes();
     const D first = is_flipped ? -own.by_b : own.by_a, second = is_flipped ? -own.by_a : own.by_b;
-    return {{is_inside ? saturated(first, form) : D{}, is_inside ? saturated(second, form) : D{}}};
+    return {{capped(first, form.format.largest), capped(second, form.format.largest)}};
   }
 };
 

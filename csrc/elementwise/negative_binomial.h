@@ -35,6 +35,12 @@ struct NegativeBinomialRule {
     return (p[0].value >= 0) & (p[0].value < INFINITY) & (p[1].value > 0) & (failure >= 0);
   }
 
+  // Never, since it is the count that the dtype must hold.
+  template <class D>
+  TMX_INLINE static Mask<D> is_coarse(const D* p) {
+    return p[0] < p[0];
+  }
+
   template <class Real>
   TMX_INLINE static Outcome<Real> attempt(const Parameter<Real>* p, const Real* x,
                                           const Format<Lane<Real>>&) {

@@ -17,6 +17,11 @@ struct NormalRule {
     return (magnitude(p[0].value) < INFINITY) & (p[1].value >= 0) & (p[1].value < INFINITY);
   }
 
+  template <class D>
+  TMX_INLINE static Mask<D> is_coarse(const D* p) {
+    return is_under_resolution(p[1], p[0]);
+  }
+
   template <class Real>
   TMX_INLINE static Outcome<Real> attempt(const Parameter<Real>* p, const Real* w,
                                           const Format<Lane<Real>>& format) {

@@ -90,8 +90,9 @@ struct PoissonLogProbGradient {
 
   template <class Real>
   TMX_INLINE static Outputs<Real> apply(const Real* x, const Form<Lane<Real>>& form) {
-    const Real rate = x[0], k = x[1];
-    return {{pulled(k == 0 ? splat<Real>(-1) : (k - rate) / rate, x[2], form)},
+    const Real rate = x[0], k = x[1], one = splat<Real>(1);
+    const Real top = k == 0 ? -one : k - rate, bottom = k == 0 ? one : rate;
+    return {{pulled_quotient(top, bottom, x[2], form.largest[0])},
             Mask<Real>((k == 0) | (is_moderate(rate) & (k < NARROW_COUNT)))};
   }
 };
@@ -120,10 +121,11 @@ struct PoissonDivergenceGradient {
   TMX_INLINE static Outputs<Real> apply(const Real* x, const Form<Lane<Real>>& form) {
     const Real a = x[0], b = x[1], one = splat<Real>(1);
     const Real by_a = a == 0 ? -one : -LogRatio<Real>(b, a, 1 / a, b - a).value;
-    const Real by_b = a == 0 ? one : (b - a) / b;
+    const Real top = a == 0 ? one : b - a, bottom = a == 0 ? one : b;
     const Real pull = (b == 0) & (a > 0) ? Real{} : x[2];  // The divergence is infinite.
-    return {{pulled(by_a, pull, form), pulled(by_b, pull, form)},
-            Mask<Real>(is_moderate(a) & is_moderate(b))};
+    return {
+        {pulled(by_a, pull, form.largest[0]), pulled_quotient(top, bottom, pull, form.largest[1])},
+        Mask<Real>(is_moderate(a) & is_moderate(b))};
   }
 };
 
@@ -157,9 +159,11 @@ struct CategoryLogProbGradient {
     const Real total = x[1], k = x[2];
     const bool from_logits = form.options & FROM_LOGITS;
     const Real p = from_logits ? natural_exp(x[0]) : x[0], gap = k - total * p;
-    const Real slope = from_logits ? gap : k == 0 ? -total : gap / p;
+    const Mask<Real> is_linear = (k == 0) | (p == 0);
+    const Real top = from_logits ? gap : is_linear ? -total : gap, one = splat<Real>(1);
+    const Real bottom = from_logits ? one : is_linear ? one : p;
     const Mask<Real> sure = ((k == 0) | is_moderate(p)) & (total * p <= NARROW_VARIANCE);
-    return {{pulled(slope, x[3], form)}, sure};
+    return {{pulled_quotient(top, bottom, x[3], form.largest[0])}, sure};
   }
 };
 

@@ -9,8 +9,9 @@
 //   variate(i)      The distribution to which number i is brought first.
 //   is_valid(p)     Whether the parameters are those of a distribution.
 //   attempt(p, x, format)   The Outcome for those variates, rounded to `format`.
+//   is_coarse(p)    Whether float32 cannot resolve the distribution. It is asked in float64 only.
 //
-// The last two are templates over Real (math/arithmetic.h). They may use only operations that
+// The last three are templates over Real (math/arithmetic.h). They may use only operations that
 // give the same bits everywhere: no `mul_add`, and `exp` and `log` from math/exp_log.h.
 //
 // A draw makes attempts until one is accepted. Unless the result is float64, each is first worked
@@ -134,6 +135,32 @@ TMX_INLINE Real unless_near_end(Real u, Real x) {
 template <class Real>
 TMX_INLINE Real quick_variate(Variate variate, Real u) {
   return unless_near_end(u, variate_of(variate, u));
+}
+
+// A standard deviation under this share of the mean spans fewer than 8 to 16 steps of float32.
+constexpr double FINEST_SPREAD = 0x1p-20;
+
+// For `is_coarse`. A distribution of one point asks for no resolution.
+template <class D>
+TMX_INLINE Mask<D> is_under_resolution(D deviation, D mean) {
+  return (deviation > 0) & ((deviation < magnitude(mean) * FINEST_SPREAD) | (deviation < FLT_MIN));
+}
+
+template <class Rule>
+TMX_INLINE bool is_coarse_at(const ElementwiseJob& job, int64_t element) {
+  double p[Rule::PARAMETERS];
+  for (int i = 0; i < Rule::PARAMETERS; ++i) p[i] = job.inputs[i].at(element);
+  return Rule::is_coarse(p);
+}
+
+// Whether draws must be tested with `is_coarse`. It reads no tensor, so a GPU's host may ask.
+template <class Rule>
+bool may_be_coarse(const ElementwiseJob* job) {
+  if (!job->out.must_resolve || Rule::RESULT == RATE) return false;
+  for (int i = 0; i < Rule::PARAMETERS; ++i) {
+    if (job->inputs[i].tensor.data) return true;
+  }
+  return is_coarse_at<Rule>(*job, 0);
 }
 
 // The rule's outcome, which is sure only for valid parameters and within the format's range.

@@ -11,7 +11,7 @@
 namespace tmx {
 
 using Rules = List<UniformRule, ExponentialRule, NormalRule, GammaRule, LogGammaRule, BetaRule,
-                   NegativeBinomialRule, GeneralizedNegativeBinomialRule>;
+                   BetaLogitRule, NegativeBinomialRule, GeneralizedNegativeBinomialRule>;
 
 // Samplers with kernels of their own go by these numbers in place of a place in the list.
 enum OwnKernel : int { POISSON_KERNEL = -1, BINOMIAL_KERNEL = -2 };
@@ -35,6 +35,12 @@ inline bool are_valid(int rule, const double* values) {
   bool valid = false;
   Rules::with(rule, [&](auto found) { valid = found.is_valid(p); });
   return valid;
+}
+
+inline bool are_coarse(int rule, const double* values) {
+  bool coarse = false;
+  Rules::with(rule, [&](auto found) { coarse = found.is_coarse(values); });
+  return coarse;
 }
 
 }  // namespace tmx

@@ -37,9 +37,9 @@ struct Trials {
       : k(x[2]), m(options & NEGATIVE ? x[0] : x[0] - x[2]), p(x[1]), q(1 - x[1]) {
     if (options & FROM_LOGITS) {
       const Real rarer = x[1] > 0 ? m : k, size = magnitude(x[1]);
-      const Real capped = rarer == 0 ? size : least(splat<Real>(-LOWEST_LOGIT), size);
-      const Chances<Real> chances = chances_of_logit(x[1] > 0 ? capped : -capped);
-      p = chances.p, q = chances.q, beyond = counted(rarer, capped - size);
+      const Real limited = rarer == 0 ? size : least(splat<Real>(-LOWEST_LOGIT), size);
+      const Chances<Real> chances = chances_of_logit(x[1] > 0 ? limited : -limited);
+      p = chances.p, q = chances.q, beyond = counted(rarer, limited - size);
     }
     is_valid = (x[1] == x[1]) & (x[0] >= 0) & (p >= 0) & (q >= 0);
     sure = is_moderate(least(p, q)) & (k + m < NARROW_COUNT) & is_moderate(m == 0 ? m + 1 : m) &
@@ -66,7 +66,7 @@ struct TrialsLogProb {
     const LogRatio<Real> of_k(p * all, zk, wk, is_edge ? -q : gap);
     const LogRatio<Real> of_m(q * all, zm, wm, is_edge ? -p : -gap);
 
-    Real factor = square_root(all * wk * wm * Lane<Real>(0.15915494309189535)) * (all / (n + 1));
+    Real factor = square_root(all * wk * wm * Lane<Real>(ONE_OVER_TWO_PI)) * (all / (n + 1));
     Mask<Real> is_impossible = (k < 0) | (m < 0);
     if (form.options & NEGATIVE) {
       factor *= m / n;
@@ -91,15 +91,23 @@ struct TrialsLogProbGradient {
     const Trials<Real> own(x, form.options);
     const Real k = own.k, m = own.m, p = own.p, q = own.q;
     const bool from_logits = form.options & FROM_LOGITS;
-    const Real pull = (k < 0) | (m < 0) ? Real{} : x[3];
-    const Real slope = from_logits ? k * q - m * p : counted(k, 1 / p) - counted(m, 1 / q);
-    Outputs<Real> values = {{Real{}, own.if_valid(pulled(slope, pull, form))}, own.sure};
+    // An impossible count has no gradient, unless it has a finite one in a logit.
+    Mask<Real> is_impossible = (k < 0) | (m < 0);
+    if (!from_logits) is_impossible = is_impossible | ((p == 0) & (k > 0)) | ((q == 0) & (m > 0));
+    const Real pull = is_impossible ? Real{} : x[3];
+    // In a probability it is k / p - m / q. A term that is 0 is left out, as its divisor may be
+    // too.
+    const Real one = splat<Real>(1), by_logit = k * q - m * p;
+    const Real top = from_logits ? by_logit : k == 0 ? -m : m == 0 ? k : by_logit;
+    const Real bottom = from_logits ? one : (k == 0 ? one : p) * (m == 0 ? one : q);
+    const Real by_parameter = pulled_quotient(top, bottom, pull, form.largest[1]);
+    Outputs<Real> values = {{Real{}, own.if_valid(by_parameter)}, own.sure};
     if (form.options & SKIPS_FIRST) return values;
-    const Real one = splat<Real>(1), start = form.options & NEGATIVE ? m : m + 1;
+    const Real start = form.options & NEGATIVE ? m : m + 1;
     Real log_q = LogRatio<Real>(q, one, one, -p).value;
     if (from_logits) log_q = x[1] > Lane<Real>(-LOWEST_LOGIT) ? -x[1] : log_q;
     const Real by_total = (k == 0 ? Real{} : digamma_rise(start, k)) + log_q;
-    values.at[0] = own.if_valid(pulled(by_total, pull, form));
+    values.at[0] = own.if_valid(pulled(by_total, pull, form.largest[0]));
     return values;
   }
 };

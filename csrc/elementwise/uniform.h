@@ -17,6 +17,11 @@ struct UniformRule {
     return (-INFINITY < p[0].value) & (p[0].value <= p[1].value) & (p[1].value < INFINITY);
   }
 
+  template <class D>
+  TMX_INLINE static Mask<D> is_coarse(const D* p) {
+    return is_under_resolution((p[1] - p[0]) * 0.28867513459481287, p[0]);  // Over sqrt(12).
+  }
+
   template <class Real>
   TMX_INLINE static Outcome<Real> attempt(const Parameter<Real>* p, const Real* u,
                                           const Format<Lane<Real>>& format) {

@@ -207,7 +207,7 @@ TMX_INLINE bool is_pulled(const GradientJob& job, int64_t row, int64_t draw,
 template <class T>
 struct Slope {
   Cooling<T> cool;
-  T largest, mean, inverse_total, all_pulls, by_entropy, limit;
+  T largest, mean, inverse_total, all_pulls, by_entropy;
   bool is_good;  // A bad row's gradient is 0, and this does not give it.
 
   TMX_INLINE void open(const GradientJob& job, int64_t row, double pulls) {
@@ -217,17 +217,14 @@ struct Slope {
     largest = T(summary.largest), mean = T(summary.mean), all_pulls = T(pulls);
     inverse_total = T(summary.inverse_total);
     by_entropy = job.by_entropy ? static_cast<const T*>(job.by_entropy)[row] : 0;
-    // As in torchmx/_ops/saturation.py.
-    limit = format_of<T>(job.out.dtype).largest * T(1 - 0x1p-13);
   }
 
-  // `logit` is -inf outside the kept set. It saturates, but what the loss made infinite is NaN.
+  // `logit` is -inf outside the kept set.
   template <class Real>
   TMX_INLINE Real operator()(Real logit, Real pull) const {
     const Real gap = limited_gap(cool(logit - largest));
     const Real share = weight_at_gap(gap) * inverse_total * (all_pulls + by_entropy * (gap - mean));
-    const Real slope = (logit > -T(INFINITY) ? pull : Real{}) - share;
-    return greatest(least(cool(slope), splat<Real>(limit)), splat<Real>(-limit)) + (slope - slope);
+    return cool((logit > -T(INFINITY) ? pull : Real{}) - share);
   }
 };
 

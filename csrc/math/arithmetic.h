@@ -81,6 +81,29 @@ TMX_INLINE Real magnitude(Real x) {
   return bit_cast<Real>(raw_bits(x) & ~typename Layout<Real>::Word{} >> 1);
 }
 
+// A result as its rounded value, and what the rounding left out.
+template <class Real>
+struct Rounded {
+  Real value, error;
+};
+
+// Dekker's product (1971): halves of the digits multiply exactly. Not every path can fuse.
+template <class Real>
+TMX_INLINE Rounded<Real> exact_product(Real a, Real b) {
+  constexpr auto UPPER = ~typename Layout<Real>::Word{} << (Layout<Real>::FRACTION_BITS + 2) / 2;
+  const Real a1 = bit_cast<Real>(raw_bits(a) & UPPER), a2 = a - a1;
+  const Real b1 = bit_cast<Real>(raw_bits(b) & UPPER), b2 = b - b1, product = a * b;
+  const Real error = ((a1 * b1 - product) + a1 * b2 + a2 * b1) + a2 * b2;
+  return {product, magnitude(product) < INFINITY ? error : Real{}};
+}
+
+// Knuth's sum, for numbers of any size and sign.
+template <class Real>
+TMX_INLINE Rounded<Real> exact_sum(Real a, Real b) {
+  const Real sum = a + b, of_b = sum - a;
+  return {sum, (a - (sum - of_b)) + (b - of_b)};
+}
+
 // c0 + c1 x + c2 x^2 + ..., with every product rounded, so that it has the same bits everywhere.
 // The build forbids the compiler to fuse them.
 template <class Real, class First, class... Rest>

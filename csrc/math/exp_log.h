@@ -97,6 +97,17 @@ TMX_INLINE Real nearest_whole(Real x) {
   return (x + LARGE) - LARGE;
 }
 
+// (e^r - 1 - r) / r^2, by Taylor's series, for |r| <= log(2) / 2.
+template <class Real>
+TMX_INLINE Real exp_curve(Real r) {
+  if constexpr (IS_FLOAT32<Real>) {
+    return polynomial(r, 1.f / 2, 1.f / 6, 1.f / 24, 1.f / 120, 1.f / 720, 1.f / 5040);
+  } else {
+    return polynomial(r, 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720, 1. / 5040, 1. / 40320,
+                      1. / 362880, 1. / 3628800, 1. / 39916800, 1. / 479001600, 1. / 6227020800);
+  }
+}
+
 // For any x but NaN, to EXP_ULPS. It is 2^n e^r, where |r| <= log(2) / 2.
 template <class Real>
 TMX_INLINE Real natural_exp(Real x) {
@@ -107,16 +118,9 @@ TMX_INLINE Real natural_exp(Real x) {
   constexpr T LOG_2_REST = IS_FLOAT32<Real> ? 1.4286068203094173e-6 : 1.9082149292705877e-10;
   x = least(greatest(x, splat<Real>(-LIMIT)), splat<Real>(LIMIT));
   const Real n = nearest_whole(x * T(1.4426950408889634)), r = (x - n * LOG_2) - n * LOG_2_REST;
-  Real curve;  // (e^r - 1 - r) / r^2, by Taylor's series.
-  if constexpr (IS_FLOAT32<Real>) {
-    curve = polynomial(r, 1.f / 2, 1.f / 6, 1.f / 24, 1.f / 120, 1.f / 720, 1.f / 5040);
-  } else {
-    curve = polynomial(r, 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720, 1. / 5040, 1. / 40320,
-                       1. / 362880, 1. / 3628800, 1. / 39916800, 1. / 479001600, 1. / 6227020800);
-  }
   // In two steps, since 2^n itself may be out of range.
   const Real half = nearest_whole(n * T(0.5));
-  return (1 + (r + r * r * curve)) * power_of_two(half) * power_of_two(n - half);
+  return (1 + (r + r * r * exp_curve(r))) * power_of_two(half) * power_of_two(n - half);
 }
 
 }  // namespace tmx

@@ -57,14 +57,15 @@ TMX_INLINE Format<T> format_of(int dtype) {
   return {FLT_EPSILON, FLT_MIN, FLT_MAX, !IS_FLOAT32<T>};
 }
 
-// The nearest number of a float type, for NaN or a number within that type's range.
+// The nearest number of a float type, or infinity past its range.
 template <class Real>
 TMX_INLINE Real encode_nearest(Real x, Real) {
   return x;
 }
 
 TMX_INLINE Half encode_nearest(float x, Half type) {
-  return encode_exact(format_of<float>(F16).round(x), type);
+  const uint16_t finite = encode_exact(format_of<float>(F16).round(x), type).bits;
+  return {uint16_t(x >= 65520 ? 0x7c00 : x <= -65520 ? 0xfc00 : finite)};
 }
 
 TMX_INLINE BFloat16 encode_nearest(float x, BFloat16) {

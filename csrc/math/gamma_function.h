@@ -7,6 +7,8 @@
 
 namespace tmx {
 
+constexpr double ONE_OVER_TWO_PI = 0.15915494309189535;
+
 // log Gamma(z) - ((z - 1/2) log(z) - z + log(2 pi) / 2), from w = 1 / z, for z >= 1.
 template <class Real>
 TMX_INLINE Real stirling_error(Real w) {
@@ -57,6 +59,48 @@ TMX_INLINE Real digamma_rise(Real x, Real step) {
   // digamma(x) is digamma(x + 1) - 1 / x.
   return natural_log1p(step * first) + (digamma_gap(first) - digamma_gap(last)) +
          step / (x + step) / x;
+}
+
+// A positive shape. The polynomials above need z >= 1, so a smaller one is lifted by 1.
+template <class Real>
+struct Shape {
+  Real a;
+  Mask<Real> is_lifted;
+  Real z, w;
+
+  TMX_INLINE Shape(Real a) : a(a), is_lifted(a < 1), z(is_lifted ? a + 1 : a), w(1 / z) {}
+
+  TMX_INLINE Real over_lifted() const { return is_lifted ? a * w : splat<Real>(1); }
+};
+
+// `stirling_error` and `digamma_gap` for any positive number, in float64.
+template <class D>
+struct Remainders {
+  D of_log_gamma, of_digamma;
+
+  TMX_INLINE Remainders(D a) {
+    const Shape<D> shape(a);
+    const D log = log_of_any(shape.over_lifted());
+    of_log_gamma = stirling_error(shape.w) - (shape.is_lifted ? (a + 0.5) * log + 1 : D{});
+    of_digamma = digamma_gap(shape.w) + (shape.is_lifted ? log + 1 / a : D{});
+  }
+};
+
+// a trigamma(a) - 1 for any positive number, in float64.
+template <class D>
+TMX_INLINE D scaled_trigamma_gap(D a) {
+  const Shape<D> shape(a);
+  const D w = shape.w;
+  const D gap =
+      w *
+      (0.5 + w * polynomial(w, 0.16666666666665599, 8.7134472815725927e-12, -0.033333334609835384,
+                            7.8860342504849093e-8, 0.023806837052727904, 0.000057388189985247461,
+                            -0.034160600461114235, 0.0084308383399993552, 0.013210702263598452,
+                            0.34294746850195488, -1.6421697225433717, 4.0565502109457748,
+                            -6.7664113953911786, 8.2368044336056683, -7.4878023870647956,
+                            5.0632059417135359, -2.4819404195234769, 0.83537241384319635,
+                            -0.17290264956702744, 0.01660159601689117));
+  return shape.is_lifted ? (1 + gap) * a * w + (1 - a) / a : gap;
 }
 
 }  // namespace tmx

@@ -14,9 +14,7 @@ TMX_INLINE T plus(T total, T value) {
 TMX_INLINE float plus(float total, float value) { return total + value; }
 TMX_INLINE double plus(double total, double value) { return total + value; }
 TMX_INLINE Half plus(Half total, Half value) {
-  float sum = value_of(total) + value_of(value);
-  if (fabsf(sum) >= 65520) return {uint16_t(sum < 0 ? 0xfc00 : 0x7c00)};  // Infinity.
-  return encode_nearest(sum, total);
+  return encode_nearest(value_of(total) + value_of(value), total);
 }
 TMX_INLINE BFloat16 plus(BFloat16 total, BFloat16 value) {
   return encode_nearest(value_of(total) + value_of(value), total);

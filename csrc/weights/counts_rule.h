@@ -10,6 +10,8 @@
 //
 // The binomial draw is the count of the lighter half, or of the right one if they are equal. So a
 // light category keeps all the precision of its probability.
+//
+// A row must sum to its total, so a count that the result's dtype could round is bad.
 #pragma once
 
 #include "elementwise/binomial_rule.h"

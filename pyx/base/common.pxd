@@ -76,12 +76,14 @@ cdef extern from "base/tensors.h" namespace "tmx" nogil:
     cppclass Samples:
         void* data
         int dtype
+        bint must_resolve
         int64_t count
+        int64_t largest()
         Samples part(int64_t start, int64_t n)
         void store(int64_t index, int64_t sample)
 
     bint fits_float(int dtype)
-    int64_t largest_sample(int dtype)
+    int64_t largest_exact(int dtype)
     int64_t ceil_div(int64_t a, int64_t b)
     float to_float32 "tmx::to_real<float>"(double x)
 

@@ -36,7 +36,9 @@ cdef extern from "cpu/convert.h" namespace "tmx" nogil:
     void write_at(
         const Samples* out, int64_t start, const int32_t* places, int64_t n, const int64_t* samples
     )
-    int64_t write_counts(const Samples* out, int64_t start, int64_t n, const double* counts)
+    int64_t write_counts(
+        const Samples* out, int64_t start, int64_t n, const double* counts, int64_t limit
+    )
     void write_exact[T](const Samples* out, int64_t start, int64_t n, const T* values)
     void prepare_output(const Samples* out)
 

@@ -1,5 +1,5 @@
 """The constants of csrc/ that Python needs too. No Python file repeats one."""
-from libc.stdint cimport uint64_t
+from libc.stdint cimport int64_t, uint64_t
 
 cimport base.common as common
 cimport elementwise.jobs as elementwise
@@ -15,6 +15,11 @@ cdef extern from "elementwise/rules.h" namespace "tmx":
 cdef extern from "elementwise/formulas.h" namespace "tmx":
     const int FORMULA_COUNT "tmx::Formulas::COUNT"
     const char** FORMULA_NAMES "tmx::Formulas::NAMES"
+
+
+cdef extern from "base/philox.h" namespace "tmx":
+    const uint64_t stream_step "tmx::STREAM_STEP"
+    const int gamma_stream "tmx::GAMMA"
 
 
 cdef extern from "weights/counts_rule.h" namespace "tmx":
@@ -43,6 +48,8 @@ RULES |= {"poisson": elementwise.POISSON_KERNEL, "binomial": elementwise.BINOMIA
 FORMULAS = {FORMULA_NAMES[i].decode(): i for i in range(FORMULA_COUNT)}
 FROM_LOGITS, NEGATIVE = elementwise.FROM_LOGITS, elementwise.NEGATIVE
 SKIPS_FIRST = elementwise.SKIPS_FIRST
+# Added to the second word of a key, this gives the gamma sampler the Dirichlet's random numbers.
+GAMMA_TO_DIRICHLET = <int64_t>((<int>common.DIRICHLET - gamma_stream) * stream_step)
 MAX_TRIALS, MAX_COUNTED_LOG2 = int(elementwise.MAX_TRIALS), max_counted_log2
 
 SHARE_BITS, SUM_TOLERANCE = share_bits, sum_tolerance

@@ -146,6 +146,7 @@ cdef object new_samples(Call* call, dtype, key, int stream, Keys* keys, Samples*
         memcpy(call.key, drawn.words, sizeof(call.key))
         spare_key_tensors.append(drawn)
     out.data, out.dtype, out.count = view.data, call.dtype, call.rows * call.draws
+    out.must_resolve = False
     keys.data, keys.words, keys.stream, keys.skipped = call.key, 2, stream, 0
     keys.draws_per_row, keys.draws_per_key = call.draws, out.count
     return samples
@@ -185,7 +186,9 @@ cdef bint broadcast(Call* call, const View* views, int count) noexcept:
     return True
 
 
-cdef object draw_elements(int rule, tuple parameters, shape, dtype, key, bint check, explain):
+cdef object draw_elements(int rule, tuple parameters, shape, given, key, bint check, explain):
+    """A `given` dtype of None is float32, which must resolve the draws."""
+    dtype = float32 if given is None else given
     cdef ElementwiseJob job
     cdef PoissonJob poisson
     cdef View views[MAX_PARAMETERS]
@@ -216,12 +219,14 @@ cdef object draw_elements(int rule, tuple parameters, shape, dtype, key, bint ch
         if poisson.rates.dtype < 0:
             point_at(&poisson.rates, &job.inputs[0].constant, F64, 1)
         draws = new_samples(&call, dtype, key, stream, &poisson.keys, &poisson.out)
+        poisson.out.must_resolve = given is None
         bad = run(&call, &poisson, 0, check)
     else:
         draws = new_samples(&call, dtype, key, stream, &job.keys, &job.out)
+        job.out.must_resolve = given is None
         bad = run(&call, &job, 0, check)
     if bad != ALL_GOOD:
-        raise explain(parameters, draws, bad, len(shape))
+        raise explain(parameters, draws, bad, len(shape), given)
     return draws
 
 

@@ -28,7 +28,7 @@ cdef int set_samples(Samples* out, tensor, list held) except -1:
     """The same holds of the tensor as in `output`."""
     cdef View view
     describe(exchange, tensor, &view)
-    out.data, out.dtype = view.data, codes[tensor.dtype]
+    out.data, out.dtype, out.must_resolve = view.data, codes[tensor.dtype], False
     out.count = product(view.sizes, 0, view.dims)
     held.append(tensor)
     return 0

@@ -5,6 +5,7 @@ worked in float32, and again in float64 if many need that. The few that are stil
 definition, one by one.
 """
 from cython cimport floating
+from libc.math cimport NAN
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memset
 
@@ -46,6 +47,8 @@ cdef extern from "cpu/rule_lanes.h" namespace "tmx" nogil:
         void in_float32(const Attempts* attempts)
         void in_float64(const Attempts* attempts)
         double draw(const ElementwiseJob* job, int64_t element, int attempt)
+        bint may_be_coarse(const ElementwiseJob* job)
+        void find_coarse(const double** values, int64_t n, int32_t* states)
 
     Precision precision_of(Result result, int dtype)
     int stream_of_word(int stream, int numbers, int attempt, int number, int word)
@@ -60,6 +63,7 @@ cdef struct Tile:
     const ElementwiseJob* job
     RuleInLanes rule
     Precision precision
+    bint may_be_coarse
     int64_t start, n
     Column columns[MAX_PARAMETERS]
     # The parameters of the whole tile. Those in float64 are null until a round needs them.
@@ -81,7 +85,7 @@ cdef struct Tile:
 cdef inline void open_tiles(Tile* tile, const ElementwiseJob* job, RuleInLanes rule) noexcept nogil:
     cdef int i
     tile.job, tile.rule, tile.precision = job, rule, precision_of(rule.result, job.out.dtype)
-    tile.attempts.dtype = tile.precision.dtype
+    tile.attempts.dtype, tile.may_be_coarse = tile.precision.dtype, rule.may_be_coarse(job)
     for i in range(rule.parameters):
         open_column(&tile.columns[i], &job.inputs[i])
     for i in range(rule.numbers):
@@ -130,11 +134,17 @@ cdef inline void attempt_in_float32(Tile* tile, float* results) noexcept nogil:
     tile.rule.in_float32(&tile.attempts)
 
 
-cdef inline void attempt_in_float64(Tile* tile, double* results, int32_t* states) noexcept nogil:
+cdef inline void read_in_float64(Tile* tile) noexcept nogil:
     cdef int i
     for i in range(tile.rule.parameters):
         if tile.wide[i] == NULL:
             tile.wide[i] = read_wide(&tile.columns[i], tile.start, tile.n)
+
+
+cdef inline void attempt_in_float64(Tile* tile, double* results, int32_t* states) noexcept nogil:
+    cdef int i
+    read_in_float64(tile)
+    for i in range(tile.rule.parameters):
         tile.attempts.values[i] = in_round[double](tile, tile.wide[i], tile.packed[i])
     fill_words(tile, 1)
     tile.attempts.results, tile.attempts.states = results, states
@@ -173,6 +183,17 @@ cdef inline int64_t play_round(Tile* tile, floating* results) noexcept nogil:
     return list_negative(tile.states, n, tile.pending)
 
 
+cdef inline int64_t mark_coarse(Tile* tile, floating* results) noexcept nogil:
+    """Write NaN where float32 cannot resolve the distribution, and return the first such place."""
+    cdef int64_t i, count
+    read_in_float64(tile)
+    tile.rule.find_coarse(tile.wide, tile.n, tile.states)
+    count = list_negative(tile.states, tile.n, tile.pending)
+    for i in range(count):
+        results[tile.pending[i]] = NAN
+    return tile.start + tile.pending[0] if count else ALL_GOOD
+
+
 cdef inline int64_t settle(Tile* tile, int64_t start, int64_t n, floating* results) noexcept nogil:
     """Write the rule's values, or NaN, and return the first bad element of the job.
 
@@ -201,4 +222,4 @@ cdef inline int64_t settle(Tile* tile, int64_t start, int64_t n, floating* resul
             if results[place] != results[place]:
                 first_bad = min(first_bad, start + place)
         tile.attempt += 1
-    return first_bad
+    return min(first_bad, mark_coarse(tile, results)) if tile.may_be_coarse else first_bad

@@ -7,7 +7,7 @@ from base.runtime cimport (Verdict, deliver, exported, may_stop, open_verdict, p
                            prepare_output, report, write_counts)
 from elementwise.binomial_tile cimport Binomials, draw_binomials
 from elementwise.columns cimport Column, open_column, read_wide
-from elementwise.jobs cimport MAX_TRIALS, ElementwiseJob, trials_at
+from elementwise.jobs cimport MAX_TRIALS, ElementwiseJob, largest_binomial, trials_at
 
 
 cdef enum:
@@ -38,6 +38,7 @@ cdef void draw_range(int64_t start, int64_t end, void* context) noexcept nogil:
     cdef int32_t heads[PADDED_TILE]
     cdef double successes[TILE]
     cdef Binomials tile
+    cdef int64_t limit = largest_binomial(run.job.inputs[0], run.job.out)
     tile.heads, tile.keys = heads, &run.job.keys
     tile.places = NULL
     open_column(&trials, &run.job.inputs[0])
@@ -48,7 +49,7 @@ cdef void draw_range(int64_t start, int64_t end, void* context) noexcept nogil:
         fill_heads(tile.keys, start, tile.n, heads)
         draw_binomials(&tile, successes)
         refuse_rounded_trials(run.job, &tile, successes)
-        report(&run.verdict.first_bad, write_counts(&run.job.out, start, tile.n, successes))
+        report(&run.verdict.first_bad, write_counts(&run.job.out, start, tile.n, successes, limit))
         start += TILE
 
 

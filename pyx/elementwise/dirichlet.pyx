@@ -68,6 +68,8 @@ cdef int64_t draw_rows(Tile* tile, int64_t start, int64_t count, double* values)
             store(values + at + i, dirichlet_mass(load_wide(alpha + i), load_wide(values + at + i)))
     for at from 0 <= at < count by categories:
         reciprocal = 1 / dirichlet_total(values + at, categories)
+        if reciprocal == INFINITY:
+            first_bad = min(first_bad, start + at)
         for i in range(at, at + categories):
             values[i] *= reciprocal
     for i from 0 <= i < count by WIDE_LANES:

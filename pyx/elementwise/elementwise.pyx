@@ -2,7 +2,7 @@
 from cython cimport floating
 from libc.stdint cimport int64_t
 
-from base.common cimport ALL_GOOD, F32, F64, Launch, largest_sample
+from base.common cimport ALL_GOOD, F32, F64, Launch
 from base.heads cimport PADDED_TILE, TILE
 from base.lanes cimport LANES
 from base.runtime cimport (Verdict, deliver, exported, may_stop, open_verdict, parallel_for,
@@ -45,7 +45,7 @@ cdef int64_t write_poisson_counts(
     run.job.keys, run.job.out, run.job.draws = tile.job.keys, tile.job.out.part(start, n), 1
     run.job.keys.stream += 1
     run.job.keys.skipped += start
-    run.largest, run.verdict = largest_sample(run.job.out.dtype), Verdict(ALL_GOOD, False)
+    run.largest, run.verdict = run.job.out.largest(), Verdict(ALL_GOOD, False)
     draw_tile(&run, 0, n)
     return ALL_GOOD if run.verdict.first_bad == ALL_GOOD else start + run.verdict.first_bad
 

@@ -77,7 +77,9 @@ cdef void in_float64(
                 packed[j][i] = whole[places[i]]
             memset(&packed[j][count], 0, 8 * LANES)
             tile.inputs[j] = packed[j]
-    tile.outputs[0], tile.outputs[1], tile.n = work.results[0], work.results[1], count
+    for j in range(MAX_OUTPUTS):
+        tile.outputs[j] = work.results[j]
+    tile.n = count
     work.formula.in_float64(work.job, &tile)
     for j in range(work.formula.outputs):
         if work.job.outputs[j] == NULL:

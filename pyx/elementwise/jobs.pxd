@@ -18,6 +18,7 @@ cdef extern from "elementwise/binomial_rule.h" namespace "tmx" nogil:
     const double MAX_TRIALS
 
     bint is_valid_binomial(double trials, double p)
+    int64_t largest_binomial(const Input& trials, const Samples& out)
     double trials_at(const Input& trials, int64_t element)
 
 
@@ -37,6 +38,7 @@ cdef extern from "elementwise/rules.h" namespace "tmx" nogil:
 
     int stream_of_rule(int rule)
     bint gives_counts(int rule)
+    bint are_coarse(int rule, const double* values)
     bint are_valid(int rule, const double* values)
 
 

@@ -6,7 +6,7 @@ count of csrc/elementwise/poisson_rule.h.
 from libc.math cimport sqrt
 from libc.stdint cimport int32_t, int64_t
 
-from base.common cimport Launch, largest_sample
+from base.common cimport Launch
 from base.guide cimport (CELL_GROUP, Guide, draw_guided, fill_cells, place_guide, plan_guide,
                          seal_thresholds, store_thresholds)
 from base.heads cimport PADDED_TILE, TILE, fill_heads
@@ -102,7 +102,7 @@ cdef const char* sample(const void* job, const Launch* launch) noexcept nogil:
     """It reports the first bad element of the result."""
     cdef PoissonRun run
     run.job, run.verdict = (<PoissonJob*>job)[0], open_verdict(launch)
-    run.largest = largest_sample(run.job.out.dtype)
+    run.largest = run.job.out.largest()
     prepare_output(&run.job.out)
     parallel_for(run.job.out.count, GRAIN, draw_range, &run)
     return deliver(run.verdict.first_bad, launch)

@@ -6,7 +6,7 @@ Going down, the count of each node takes the place of its sum. Nodes of count 0 
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memmove, memset
 
-from base.common cimport Launch, ceil_div
+from base.common cimport Launch, ceil_div, largest_exact
 from base.heads cimport PADDED_TILE, TILE, fill_heads, list_negative
 from base.runtime cimport (OUT_OF_MEMORY, Arena, Verdict, deliver, exported, may_stop, open_verdict,
                            parallel_for, prepare_output, read_into, report, write_counts)
@@ -137,7 +137,9 @@ cdef int64_t draw_rows(Trees* trees) noexcept nogil:
             memmove(leaves + row * categories, leaves + row * width, 8 * categories)
         for at in range(categories if trees.totals[row] < 0 else 0):
             leaves[row * categories + at] = -1
-    return write_counts(&job.out, trees.first * categories, count, leaves)
+    return write_counts(
+        &job.out, trees.first * categories, count, leaves, largest_exact(job.out.dtype)
+    )
 
 
 cdef void draw_range(int64_t row, int64_t end, void* context) noexcept nogil:

@@ -72,6 +72,7 @@ def paired_counts(name, count, draws, given, dtype, row_keys, device):
 def rows_of(name, rows, categories, draws, dtype, row_keys, device):
     values = (10 ** (uniform(rows, categories) * 7 - 4)).to(dtype)
     values[1::5, categories // 3] = -1
+    values[2::5, ::3] = values[3::50] = 0
     options = {"key": split(key(2, device), rows) if row_keys else key(2, device), "check": False}
     if name == "dirichlet":
         return torchmx.sample_dirichlet(values.to(device), draws, dtype, **options)
@@ -337,7 +338,7 @@ CASES = {
             (300, 9, 4, torch.int16), (3, 64, 64, torch.double), (35, 65, 2, torch.half),
             (3, 5000, 129, torch.float), (3, 1025, 1025, torch.float),
         ],
-        formulas: [("count_models",), ("slopes",)],
+        formulas: [("count_models",), ("slopes",), ("densities",), ("resolution",)],
         log_probs: [(300, 18), (5, 3001)],
         alias: [(1, 1), (1000, 9001)],
         mutable: [(1, ()), (9001, ()), (1500, (3,))],

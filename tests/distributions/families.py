@@ -35,8 +35,6 @@ class Family:
     accuracy: float = 0  # The error allowed in float64, if that is more than rounding.
     fixed: dict = field(default_factory=dict)  # The constructor's other arguments.
     lacks: tuple = ()  # Of "assignment", "writes" and "divergence", what torch's class lacks.
-    # False where only the draws are ours, since torch's formulas are poor in half precision.
-    has_own_formulas: bool = True
 
 
 def subnormal(info):
@@ -215,7 +213,9 @@ class ExactMultinomial(theirs.Multinomial):
         return (k.sum(-1) + 1).lgamma() + terms.sum(-1)
 
     def outcomes(self, random):
-        return torch.randint(4, (2, *self.probs.shape), generator=random).double()
+        counts = torch.randint(4, (2, *self.probs.shape), generator=random).double()
+        counts[..., -1] += self.total_count - counts.sum(-1)
+        return counts
 
 
 class Continuous:
@@ -279,9 +279,10 @@ def trials(*logits):
 
 
 def continuous(exact, name, event=(), lacks=(), **fixed):
+    """torch's trigamma, in the twins' derivatives, is right to only about 1e-9."""
     kind, members = exact.__bases__[-1], ("mean", "variance", "entropy")
     classes = getattr(ours, kind.__name__), kind, exact
-    return Family(*classes, {name: POSITIVE}, event, members, 0, fixed, lacks, False)
+    return Family(*classes, {name: POSITIVE}, event, members, 1e-9, fixed, lacks)
 
 
 FAMILIES = {

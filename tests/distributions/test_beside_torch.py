@@ -1,10 +1,12 @@
 """Seeded random programs, each run with our class, with torch's and with an exact twin.
 
 Our results must be the twin's, in the shapes and dtypes of torch's. So we agree with torch wherever
-it is right. Our derivatives must also be finite wherever torch's are.
+it is right. Our derivatives must also be finite wherever torch's are, unless the exact one is past
+the range of the dtype: GradScaler must see that overflow.
 """
 
 import copy
+import itertools
 import math
 import pickle
 import random
@@ -28,14 +30,7 @@ NEEDS = {
 PROGRAMS = 50  # For each test, class and dtype.
 
 each_family_and_dtype = pytest.mark.parametrize(
-    ("family", "dtype"),
-    [
-        (name, dtype)
-        for name, family in FAMILIES.items()
-        for dtype in FLOATS
-        if family.has_own_formulas or dtype.itemsize > 2
-    ],
-    ids=str,
+    ("family", "dtype"), list(itertools.product(FAMILIES, FLOATS)), ids=str
 )
 
 
@@ -451,11 +446,20 @@ def test_derivatives_are_right_and_are_finite_wherever_torchs_are(family, dtype)
         excused = tiny.any() or huge or (dtype is torch.float16 and not is_tame)
         # torch's logsumexp has no derivative where every part of a mixture is impossible.
         is_void = "mixed" in program.log and result.isneginf().any() and right.isnan().any()
-        if not is_void and (mode in FIRST_ORDER or not (program.extreme and excused)):
+        # Only a plain backward pass caps a slope that is past the range, as 1 / p may be.
+        least = wide.tiny ** (1 if mode in FIRST_ORDER else 0.5)
+        is_steep = (~masked & (values != 0) & (values.abs() < least)).any()
+        overflows = (right.abs() > torch.finfo(dtype).max / 16).any()
+        overflows |= is_steep and mode is not backward
+        if not (is_void or overflows) and (
+            mode in FIRST_ORDER or not (program.extreme and excused)
+        ):
             assert (ours.isfinite() | ~theirs.isfinite()).all(), message
         # At a mask the derivative is a matter of convention, and for a rate it may be infinite.
         judged = ~masked & ~tiny & (ours.isfinite() | ~masked.any())
         tame = result.abs().max() < 1e4 and right.abs().max() < torch.finfo(dtype).max / 1e3
+        # A mixture subtracts scores that were rounded to half precision.
+        tame &= not ("mixed" in program.log and dtype.itemsize == 2 and result.abs().max() > 30)
         if program.extreme and not (tame and mode in FIRST_ORDER):
             continue
         if judged.any():

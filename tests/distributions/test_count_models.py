@@ -10,7 +10,7 @@ from torch import distributions as theirs
 
 from tests.elementwise.test_count_samplers import pvalue
 from tests.oracles import FALSE_ALARM
-from tests.support import FLOATS, assert_same
+from tests.support import assert_same
 from torchmx import distributions as ours
 from torchmx.random import key
 
@@ -71,7 +71,7 @@ def test_log_probabilities_and_gradients_at_any_count(kind, name, dtype, device)
 def test_multinomial_log_probabilities_at_any_total(total, dtype, device):
     probs = torch.tensor([0.5, 0, 0.125, 2**-20, 0.375 - 2**-20], dtype=dtype, device=device)
     model = ours.Multinomial(total, probs)
-    counts = model.sample((9,), key=key(1))
+    counts = ours.Multinomial(total, probs.double()).sample((9,), key=key(1)).long()
     with mpmath.workdps(60):
         for row, score in zip(counts.tolist(), model.log_prob(counts).tolist(), strict=True):
             pairs = [(mpmath.mpf(k), p) for k, p in zip(row, probs.tolist(), strict=True) if p]
@@ -125,12 +125,20 @@ def test_a_large_logit_keeps_its_rare_failures():
     assert pvalue(failures, scipy.stats.poisson(2**52 * math.exp(-37.5))) > FALSE_ALARM
 
 
-@pytest.mark.parametrize("dtype", FLOATS)
-def test_rounded_draws_stay_inside_the_support(dtype):
-    logits = (torch.randn(99, 3) * 5).to(dtype)
-    total = 2**40 if dtype.itemsize > 2 else 30001
-    for model in (ours.Binomial(total, logits=logits), ours.Multinomial(total, logits=logits)):
-        assert not model.log_prob(model.sample((20,))).isnan().any()
+def test_counts_that_miss_the_total_are_impossible():
+    probs, counts = torch.tensor([0.25, 0.75]), torch.tensor([[4.0, 6], [4, 8], [4, 9]])
+    scores = ours.Multinomial(12, probs, validate_args=False).log_prob(counts)
+    assert scores.isneginf().tolist() == [True, False, True]
+    with pytest.raises(ValueError, match=r"sum to total_count, 12, .* leave total_count out"):
+        ours.Multinomial(12, probs).log_prob(counts[:2])
+
+
+def test_with_no_total_a_multinomial_scores_any_counts():
+    probs, counts = torch.tensor([0.25, 0.75]), torch.tensor([[4.0, 6], [4, 8]])
+    expected = [scipy.stats.binom(n, 0.25).logpmf(4) for n in (10, 12)]
+    model = ours.Multinomial(probs=probs)
+    assert model.expand((2,)).log_prob(counts).tolist() == pytest.approx(expected)
+    assert model.total_count == model.sample().sum() == 1
 
 
 def test_a_number_is_not_truncated_beside_integers():

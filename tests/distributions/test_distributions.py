@@ -167,3 +167,58 @@ def test_a_divergence_is_not_misled_by_torchs_clamped_logits(first, second, shap
 def test_the_divergence_of_close_large_rates(modules):
     p, q = modules[0].Poisson(1e7), modules[1].Poisson(1e7 + 1000)
     assert theirs.kl_divergence(p, q).item() == pytest.approx(1000 - 1e7 * math.log1p(1e-4))
+
+
+def test_a_number_beside_integers_is_not_truncated():
+    whole = torch.tensor([3, 8])
+    assert ours.Normal(whole, 2.5).stddev.tolist() == [2.5, 2.5]
+    assert ours.Gamma(whole, 0.5).mean.tolist() == [6, 16]
+    assert ours.Beta(0.5, whole).mean.tolist() == pytest.approx([1 / 7, 1 / 17])
+    for build in (ours.Normal, ours.Gamma, ours.Beta, lambda x, _: ours.Dirichlet(x)):
+        model, twin = build(whole, whole), build(whole.float(), whole.float())
+        draws = model.sample((3,), key=key(1))
+        assert torch.equal(draws, twin.sample((3,), key=key(1)))
+        assert torch.equal(model.log_prob(draws), twin.log_prob(draws))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(
+    "alpha", [[2.0] * 3, [0.01] * 3, [0.5] * 3000], ids=["dense", "sparse", "long"]
+)
+def test_a_dirichlet_scores_its_own_draws_and_refuses_others(alpha, dtype, real_device):
+    alpha = torch.tensor(alpha, device=real_device)
+    draws = ours.Dirichlet(alpha.to(dtype)).sample((600,), key=key(2))
+    for concentration in (alpha, alpha.to(dtype)):
+        model = ours.Dirichlet(concentration, validate_args=True)
+        assert model.log_prob(draws).isfinite().all()
+        with pytest.raises(ValueError, match="within the support"):
+            model.log_prob(draws * 0.98)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (
+            lambda: ours.Beta(1, -2, False).sample(),
+            r"^Beta: concentration1 and concentration0 must",
+        ),
+        (lambda: ours.Normal(0, -1, False).sample(), r"^Normal: loc and scale .* scale is -1"),
+        (lambda: ours.Gamma(-1, 1, False).rsample(), r"^Gamma: .* but concentration is -1"),
+        (lambda: ours.Poisson(-1, False).sample(), r"^Poisson: a rate must .* but rate is -1"),
+        (
+            lambda: ours.Dirichlet(-torch.ones(2), False).sample(),
+            r"^Dirichlet: a concentration must .* but concentration\[0\] is -1",
+        ),
+        (
+            lambda: ours.Binomial(3, 2, None, False).sample(),
+            r"^Binomial: total_count .* probs is 2",
+        ),
+        (
+            lambda: ours.Categorical(torch.zeros(2), validate_args=False).sample(),
+            r"^Categorical: probs has no positive weight",
+        ),
+    ],
+)
+def test_draws_are_checked_without_validation_and_errors_use_the_names_given(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()

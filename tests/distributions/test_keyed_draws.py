@@ -70,11 +70,11 @@ def test_only_rsample_has_a_gradient(name):
 def test_a_bad_parameter_is_named_or_marked(name):
     x = torch.tensor([[0.5, 0.5], [0.5, -1]])
     model = BUILDS[name](x, validate_args=False)
-    assert model.sample((3,)).isnan()[:, :, 1].tolist() == [[False, True]] * 3
+    assert model.sample((3,), check=False).isnan()[:, :, 1].tolist() == [[False, True]] * 3
     with pytest.raises(
         ValueError, match=rf"^{name}: .*(scale|concentration1?|probs|mean)\[1, 1\] is -"
     ):
-        model.sample((3,), check=True)
+        model.sample((3,))
 
 
 @each_class

@@ -118,7 +118,7 @@ def test_a_range_of_a_few_numbers_gives_those_and_no_others(dtype, centre, under
 
 def test_bounds_finer_than_float32_keep_each_numbers_share(device):
     low, high, step = 2**20 + 0.05, 2**20 + 0.95, 0.125
-    drawn = sample_uniform(low, high, 2**18, key=key(5, device)).cpu().double()
+    drawn = sample_uniform(low, high, 2**18, "float32", key=key(5, device)).cpu().double()
     observed = ((drawn - 2**20) / step).long().bincount()[1:].numpy()
     edges = np.array([0.05, *(np.arange(1.5, 7) * step), 0.95])
     assert oracles.chi_square_pvalue(observed, np.diff(edges) / 0.9) > oracles.FALSE_ALARM

@@ -119,6 +119,20 @@ def test_draws_stay_inside_the_support(alpha, dtype, device):
     assert (sample_dirichlet(torch.full((4,), alpha, device=device), 99, dtype) > 0).all()
 
 
+@pytest.mark.parametrize("categories", [3, 40])
+@pytest.mark.parametrize("dtype", WIDE)
+def test_a_concentration_of_zero_has_a_share_of_zero(categories, dtype, device):
+    alpha = torch.tensor([4, 0, 7] + [0] * (categories - 3), dtype=dtype, device=device)
+    leaves = alpha.repeat(4000, 1).requires_grad_()
+    shares = sample_dirichlet(leaves, (), dtype, key=key(15))
+    assert torch.equal(shares == 0, leaves == 0) and not shares.signbit().any()
+    assert pvalue(shares[:, 0].detach(), scipy.stats.beta(4, 7)) > FALSE_ALARM
+    (slopes,) = torch.autograd.grad(torch.xlogy(alpha > 0, shares)[:, :2].sum(), leaves)
+    assert not slopes[:, 1].any()
+    expected = scipy.special.polygamma(1, [4, 11]) @ [1, -1]
+    assert slopes[:, 0].mean().item() == pytest.approx(expected, rel=0.05)
+
+
 # The streams, as docs/internals/streams.md defines them.
 
 COUNT = 2**18

@@ -23,7 +23,9 @@ def test_every_finite_half_is_read_right(device):
         lam = torch.arange(-(2**15), 2**15, device=device).short().view(dtype)
         lam = torch.stack([lam, lam], 1)[:, 0]
         counts = sample_poisson(lam, key=key(1, device), check=False)
-        assert_same(counts, sample_poisson(lam.double(), key=key(1, device), check=False))
+        assert_same(
+            counts, sample_poisson(lam.double(), (), "float32", key=key(1, device), check=False)
+        )
 
 
 @pytest.mark.parametrize("dtype", FLOATS + SIGNED + UNSIGNED)

@@ -71,12 +71,15 @@ def arguments_like(name, argument, device):
         **plausible_for_logits(device),
         "lam": torch.linspace(0.1, 90, 9, device=device),
         **dict.fromkeys(
-            ["mu", "alpha", "a", "k", "rate", "first"],
+            ["mu", "alpha", "a", "k", "rate", "first", "concentration", "concentration1"],
             torch.linspace(0.1, 90, 18, device=device).view(2, 9),
         ),
         **dict.fromkeys(
             ["sigma", "beta", "b", "p", "second", "parameter", "draw", "log_draw", "by_result"],
             torch.linspace(0.01, 0.99, 9, device=device),
+        ),
+        **dict.fromkeys(
+            ["concentration0", "ratio", "apart"], torch.linspace(0.5, 3, 9, device=device)
         ),
         **dict.fromkeys(["n", "value", "total_count"], torch.arange(9, device=device) ** 4),
         "total": torch.tensor([5000], device=device),
@@ -101,7 +104,7 @@ def arguments_like(name, argument, device):
         "int": st.sampled_from([1, 1, 2, 5, 5, 0, -1] if is_size else [0, 0, 1, 2, -1, -3, 5]),
         "List[int]": st.lists(st.sampled_from([-1, 0, 1, 3, 40, 2**62]), max_size=2),
         "ScalarType": DTYPES,
-        "str": DTYPES.map(str) | st.just("real"),
+        "str": DTYPES.map(str) | st.sampled_from(["real", "default"]),
         "Generator": st.none(),
     }[kind.removeprefix("Optional[").removesuffix("]") if "Optional" in kind else kind]
     return st.none() | values if "Optional" in kind else values

@@ -119,27 +119,25 @@ def test_strides_and_the_dtype_of_samples_change_nothing(width, device):
 
 @pytest.mark.parametrize("width", [4, 2000])
 @pytest.mark.parametrize("temperature", [5e-324, 1e-40, 1e-3, 1e38, 1e300])
-def test_at_extreme_temperatures_results_are_right_and_gradients_finite(temperature, width, device):
+def test_at_extreme_temperatures_results_are_right_and_gradients_not_nan(
+    temperature, width, device
+):
     logits = torch.full((width,), -INF, device=device)
     logits[[0, 1, -1]] = torch.tensor([-1e38, 1e38, 1e38], device=device)
     logits.requires_grad_()
     found = categorical_log_softmax(logits, temperature=temperature)[[0, 1, -1]]
     gap = max(-2e38 / temperature, torch.finfo().min)
     assert_close(found.cpu(), torch.tensor([gap, 0, 0]) - math.log(2 + math.exp(gap)))
-    assert torch.autograd.grad(found.sum(), logits)[0].isfinite().all()
+    (slopes,) = torch.autograd.grad(found.sum(), logits)
+    assert not slopes.isnan().any() and slopes.isfinite().all() == (temperature > 1e-38)
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-def test_a_gradient_saturates_but_an_infinite_one_from_the_loss_stays_loud(dtype, device):
+def test_a_gradient_past_the_range_of_its_dtype_is_infinite(dtype, device):
     logits = torch.zeros(3, dtype=dtype, device=device, requires_grad=True)
     score = categorical_log_prob(logits, torch.tensor(1, device=device), temperature=1e-308)
     (slope,) = torch.autograd.grad(score * 9, logits, retain_graph=True)
-    assert_close(
-        slope.cpu() / torch.finfo(dtype).max,
-        torch.tensor([-1, 1, -1], dtype=dtype),
-        rtol=1e-3,
-        atol=0,
-    )
+    assert slope.tolist() == [-INF, INF, -INF]
     assert not torch.autograd.grad(score * INF, logits)[0].isfinite().any()
 
 

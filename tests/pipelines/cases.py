@@ -12,6 +12,7 @@ from torch.distributions import kl_divergence
 
 import torchmx as mx
 from torchmx import random
+from torchmx._core.dtypes import widened
 from torchmx.strings import strings_of
 
 ops = torch.ops.torchmx
@@ -156,6 +157,24 @@ def reparametrized(probs, keys):
     return loc + kinds.Gamma(3.0, probs + 1, validate_args=False).rsample(key=keys)
 
 
+def from_densities(probs):
+    kinds, options = mx.distributions, {"validate_args": False}
+    probs = widened(probs)  # Under autocast, torch's Beta cannot stack the other half precision.
+    shares, shapes = probs / probs.sum(-1, keepdim=True), probs * 9 + 0.5
+    gamma, beta = kinds.Gamma(shapes, probs + 1, **options), kinds.Beta(shapes, 2.0, **options)
+    normals = [kinds.Normal(x, x + 1, **options) for x in (probs, shapes)]
+    policies = [kinds.Categorical(logits=x, **options) for x in (probs, shapes)]
+    each = (
+        gamma.log_prob(shares) + beta.log_prob(shares) + gamma.entropy() + kl_divergence(*normals)
+    )
+    each = each + kl_divergence(gamma, kinds.Gamma(probs + 2, 3.0, **options))
+    return (
+        each.sum(-1)
+        + kinds.Dirichlet(shapes, **options).log_prob(shares)
+        + kl_divergence(*policies)
+    )
+
+
 def implicitly_differentiable(rates, key):
     options = {"dtype": rates.dtype, "key": key}
     shares = mx.sample_beta(rates, 0.5, **options) + mx.sample_dirichlet(rates, **options)
@@ -203,6 +222,7 @@ CASES = {
         )
     ),
     "count_models": Case(from_count_models, differentiable=True),
+    "densities": Case(from_densities, differentiable=True),
     "reparametrized": Case(reparametrized, differentiable=True),
     "multinomial": Case(lambda rates, key: mx.sample_multinomial(rates, key=key)),
     "multinomial_by_row": Case(

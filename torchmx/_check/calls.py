@@ -141,6 +141,52 @@ def slopes(device: torch.device) -> Results:
         )
 
 
+def densities(device: torch.device) -> Results:
+    """Whether members of the continuous classes, and their gradients, are close to torch's."""
+
+    def members(kinds: Any, x: Tensor) -> list[Tensor]:
+        divergence, y = torch.distributions.kl_divergence, x.flip(0)
+        gamma, shares = kinds.Gamma(x, y), y / (x + y)
+        results = [gamma.log_prob(shares), kinds.Beta(x, y).log_prob(shares), gamma.entropy()]
+        results.append(divergence(gamma, kinds.Gamma(y, x + 1)))
+        results.append(divergence(kinds.Normal(x, y), kinds.Normal(y, x)))
+        results.append(divergence(kinds.Categorical(logits=x), kinds.Categorical(logits=y)))
+        return results + [torch.autograd.grad(z.sum(), x, retain_graph=True)[0] for z in results]
+
+    for dtype in (torch.float32, torch.float64):
+        with torch.inference_mode(False), torch.enable_grad():
+            given = ramp(301, 7) * 4 + 0.5
+            ours = members(
+                torchmx.distributions, given.to(device, dtype, copy=True).requires_grad_()
+            )
+            theirs = members(torch.distributions, given.double().requires_grad_())
+        errors = [
+            ((x.cpu() - y) / (1 + y.abs())).abs().max() for x, y in zip(ours, theirs, strict=True)
+        ]
+        yield f"densities in {dtype_name(dtype)}", torch.stack(errors) < 1e-4
+
+
+def resolution(device: torch.device) -> Results:
+    """Which draws are refused, since the default float32 cannot resolve them."""
+    options: dict[str, Any] = {"key": key(SEED, device), "check": False}
+    sizes = torch.tensor([1.5 * 2.0**power for power in range(-9, 80)]).double().to(device)
+    draws = [
+        torchmx.sample_uniform(sizes, sizes + 1, **options),
+        torchmx.sample_normal(sizes, 1, **options),
+        torchmx.sample_exponential(sizes * sizes, **options),
+        torchmx.sample_gamma(sizes, 1, **options),
+        torchmx.sample_gamma(sizes, 1, log=True, **options),
+        torchmx.sample_beta(sizes, 1, **options),
+        torchmx.sample_dirichlet(sizes[:, None], **options)[:, 0],
+        torchmx.sample_poisson(sizes, **options),
+    ]
+    yield "draws that float32 cannot resolve", torch.stack(draws).isnan()
+
+
+def noise(device: torch.device) -> Results:
+    yield "photon noise", torchmx.nn.PoissonNoise(30)(ramp(9001).to(device), key(SEED, device))
+
+
 def multinomial(device: torch.device) -> Results:
     root = key(SEED, device)
 
@@ -293,6 +339,7 @@ KERNELS: dict[str, Callable[[torch.device], Results]] = {
     function.__name__: function
     for function in (
         *(keys, poisson, continuous, gammas, counts, count_models, slopes),
+        *(densities, resolution, noise),
         *(multinomial, categorical, without_replacement, alias),
         *(filters, log_probs, table_lookup, table_change, strings, fingerprints),
         *(unique, table_sums, embedding_rows),

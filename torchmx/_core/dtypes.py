@@ -18,11 +18,20 @@ LARGEST_EXACT = {dtype: round(2 / torch.finfo(dtype).eps) for dtype in FLOATS} |
     dtype: torch.iinfo(dtype).max for dtype in INTEGERS
 }
 
+WIDER_THAN_FLOAT32 = frozenset(dtype for dtype in NUMERIC if LARGEST_EXACT[dtype] > 2**24)
+
 BY_NAME = {name: value for name, value in vars(torch).items() if isinstance(value, torch.dtype)}
 
 
 def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
+
+
+def exact_range(dtype: torch.dtype) -> str:
+    """For the words of an error."""
+    if not dtype.is_floating_point:
+        return f"the range of {dtype}"
+    return f"the range in which {dtype} holds every count, which ends at {LARGEST_EXACT[dtype]}"
 
 
 def widened(tensor: torch.Tensor) -> torch.Tensor:

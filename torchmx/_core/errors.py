@@ -4,8 +4,6 @@ Each is a `ValueError` or a `TypeError`, as all our errors are. It is also of th
 raises for the same mistake, so that a handler written for torch's version still catches it.
 """
 
-import re
-
 from torch import Tensor
 
 
@@ -31,16 +29,9 @@ BadValueError.__name__ = BadDataError.__name__ = "ValueError"
 BadTypeError.__name__ = NotATensorError.__name__ = "TypeError"
 
 
-def renamed(error: Exception, call: str, old: str, new: str) -> Exception:
-    """An op's error in the words of a call that wraps it, whose argument `new` became `old`."""
-    message = re.sub(rf"\b{old}\b", new, str(error).partition(": ")[2] or str(error))
-    return type(error)(f"{call}: {message}")
-
-
-def like_torchs(error: Exception, call: str, old: str, new: str) -> Exception:
-    """An op's error as that of the replacement `call`, whose argument `new` became `old`."""
-    kind = BadValueError if isinstance(error, ValueError) else BadTypeError
-    return kind(str(renamed(error, call, old, new)))
+def as_torchs(error: Exception) -> Exception:
+    """The same error, of the kind that a replacement raises."""
+    return (BadValueError if isinstance(error, ValueError) else BadTypeError)(str(error))
 
 
 def require_parameter(call: str, name: str, value: object) -> None:

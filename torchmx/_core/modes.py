@@ -25,7 +25,12 @@ def is_transformed() -> bool:
 
 
 def is_differentiated(x: Tensor) -> bool:
-    return (x.requires_grad and torch.is_grad_enabled()) or is_transformed()
+    """A trace is made once, and then runs with gradients and without."""
+    return (x.requires_grad and torch.is_grad_enabled()) or is_transformed() or in_jit_trace()
+
+
+def in_jit_trace() -> bool:
+    return not is_compiling() and compat.in_jit_trace()
 
 
 def needs_derivative(x: Tensor) -> bool:
@@ -33,7 +38,7 @@ def needs_derivative(x: Tensor) -> bool:
     if x.requires_grad and torch.is_grad_enabled():
         return True
     if not (is_transformed() and x.is_floating_point()):
-        return False
+        return in_jit_trace()
     if compat.in_forward_mode() or is_compiling() or compat.in_compiler():
         return True
     return any(level.requires_grad for level in levels_of(x))
@@ -49,6 +54,11 @@ def can_look(x: Tensor) -> bool:
         or compat.in_jit_trace()
         or (x.is_cuda and torch.cuda.is_current_stream_capturing())
     )
+
+
+def is_cheap_to_read(x: Tensor) -> bool:
+    """Whether a shortcut may branch on a reduction of `x`, with no wait for a device."""
+    return x.is_cpu and can_look(x) and not is_transformed() and x.numel() > 0
 
 
 def levels_of(x: Tensor) -> list[Tensor]:

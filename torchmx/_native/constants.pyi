@@ -4,6 +4,7 @@ FORMULAS: dict[str, int]
 FROM_LOGITS: int
 NEGATIVE: int
 SKIPS_FIRST: int
+GAMMA_TO_DIRICHLET: int
 MAX_TRIALS: int
 MAX_COUNTED_LOG2: int
 SETTING_PLACES: dict[str, int]

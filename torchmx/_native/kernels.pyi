@@ -20,6 +20,7 @@ def elementwise(
     out: Tensor,
     draw_dims: int,
     check: bool,
+    must_resolve: bool,
 ) -> int | None: ...
 def rows(
     kernel: str,
@@ -28,10 +29,12 @@ def rows(
     out: Tensor,
     draw_dims: int,
     check: bool,
+    must_resolve: bool,
 ) -> int | None: ...
 def formula(
     place: int, inputs: Sequence[Tensor | float], options: int, outputs: Sequence[Tensor | None]
 ) -> None: ...
+def parameters_are_coarse(rule: int, values: Sequence[float]) -> bool: ...
 def parameters_are_valid(rule: int, values: Sequence[float]) -> bool: ...
 
 # Weights and logits. The index is that of a row.

@@ -11,7 +11,7 @@ def elementwise(
     general: Function,
     rule: int,
     needs_gradient: Callable[[Any], bool] | None,
-    explain: Callable[[Any, Tensor, int, int], Exception],
+    explain: Callable[[Any, Tensor, int, int, Any], Exception],
 ) -> Function: ...
 def weights(
     general: Function,

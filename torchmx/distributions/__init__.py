@@ -1,9 +1,11 @@
-"""Subclasses of torch's distributions, with our samplers and accurate log-probabilities."""
+"""Subclasses of torch's distributions, with our samplers and accurate members."""
 
 from torchmx.distributions._binomials import Binomial, NegativeBinomial
 from torchmx.distributions._categorical import Categorical
-from torchmx.distributions._continuous import Beta, Dirichlet, Gamma, Normal
+from torchmx.distributions._dirichlet import Beta, Dirichlet
+from torchmx.distributions._gamma import Gamma
 from torchmx.distributions._multinomial import Multinomial
+from torchmx.distributions._normal import Normal
 from torchmx.distributions._poisson import Poisson
 
 __all__ = [

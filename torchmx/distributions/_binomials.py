@@ -8,25 +8,58 @@ import torch
 from torch import Tensor, distributions
 
 from torchmx._core import compat
+from torchmx._core.dtypes import LARGEST_EXACT, exact_range
+from torchmx._core.errors import BadValueError
+from torchmx._core.modes import is_cheap_to_read
 from torchmx._native.constants import FROM_LOGITS, NEGATIVE
-from torchmx._ops import saturation
 from torchmx._ops.elementwise import BINOMIAL, GENERALIZED_NEGATIVE_BINOMIAL, log_probs
-from torchmx.distributions._drawing import blank, draw
+from torchmx._ops.logarithm import log
+from torchmx.distributions._arguments import as_count, as_real, result_dtype
+from torchmx.distributions._divergences import divergence_of
+from torchmx.distributions._drawing import blank
 from torchmx.distributions._trials import Trials
 
-
-def every_count(total: Tensor, x: Tensor, is_logits: bool) -> tuple[Tensor, Tensor]:
-    """Counts to the largest total along a new first dimension, and their log-probabilities."""
-    largest = int(total.max()) if total.numel() else 0
-    counts = torch.arange(largest + 1, dtype=torch.float64, device=x.device)
-    counts = counts.view(-1, *[1] * max(total.dim(), x.dim()))
-    return counts, log_probs.trials(total, x, counts, FROM_LOGITS if is_logits else 0)
+_BINOMIAL = BINOMIAL.called("Binomial", "total_count", "probs")
+_NEGATIVE = GENERALIZED_NEGATIVE_BINOMIAL.called("NegativeBinomial", "mean", "(1 / total_count)")
+_REACH = 48  # The steps of `weighted_counts` on each side of the mean.
 
 
-def expectation(scores: Tensor, values: Tensor) -> Tensor:
-    """Over the first dimension, with the probabilities `exp(scores)`."""
-    chances = scores.exp()
-    return (chances * values.masked_fill(chances == 0, 0)).sum(0)
+def weighted_counts(total: Tensor, x: Tensor, is_logits: bool) -> tuple[Tensor, Tensor, Tensor]:
+    """For the mean of a smooth function of a binomial count: counts along a new first dimension,
+    their log-probabilities, and their weights. The inputs are float64.
+
+    The counts are up to half a standard deviation apart, and each stands for those between. By
+    Poisson's summation formula that is right to 1e-14, so the work does not grow with the total.
+    """
+    n, p = total.detach(), x.detach().sigmoid() if is_logits else x.detach()
+    step = ((n * p * (1 - p)).sqrt() / 2).floor().clamp(min=1)
+    first, points = ((n * p).floor() - _REACH * step).clamp(min=0), 2 * _REACH + 1
+    if is_cheap_to_read(n) and n.amax() < points:
+        points = int(n.amax()) + 1
+    steps = torch.arange(points, dtype=torch.float64, device=x.device)
+    counts = first + step * steps.view(-1, *[1] * first.dim())
+    scores = log_probs.trials(total, x, counts, FROM_LOGITS if is_logits else 0)
+    return counts, scores, scores.exp() * step
+
+
+def expectation(weights: Tensor, values: Tensor) -> Tensor:
+    return (weights * values.masked_fill(weights == 0, 0)).sum(0)
+
+
+def _inexact(what: str, dtype: torch.dtype) -> ValueError:
+    return BadValueError(
+        f"Binomial: {what} is past {exact_range(dtype)}. Pass parameters of a wider dtype, such as "
+        "torch.float64."
+    )
+
+
+def _narrowed_counts(counts: Tensor, dtype: torch.dtype, check: bool) -> Tensor:
+    """As draws of certain successes, so that the kernel refuses one that it would round."""
+    key = torch.zeros(2, dtype=torch.int64, device=counts.device)
+    try:
+        return _BINOMIAL.sample((counts, 1.0), [], dtype, key, None, check)
+    except ValueError:
+        raise _inexact("a count", dtype) from None
 
 
 class Binomial(Trials, distributions.Binomial):
@@ -55,23 +88,40 @@ class Binomial(Trials, distributions.Binomial):
         self._expand_into(new, batch_shape)
         return new
 
-    @property
-    def mean(self) -> Tensor:
-        return self._rounded(self._total() * self._chances()[0])
+    def _as_total(self, total_count: Any, param: Tensor) -> Tensor:
+        return as_count("Binomial", "total_count", total_count, param)
+
+    def _chances(self) -> tuple[Tensor, Tensor]:
+        """The probabilities of success and of failure, in float64."""
+        x, is_logits = self._current()
+        x = x.double()
+        return (x.sigmoid(), (-x).sigmoid()) if is_logits else (x, 1 - x)
 
     @property
-    def variance(self) -> Tensor:
-        p, q = self._chances()
-        return self._rounded(self._total() * p * q)
+    def mean(self) -> Tensor:
+        return self._rounded(self._total().double() * self._chances()[0])
 
     @property
     def mode(self) -> Tensor:
-        total, p = self._total().double(), self._chances()[0]
-        return self._rounded(((total + 1) * p).floor().clamp(max=total))
+        total = self._total().detach().double()
+        mode = self._rounded(((total + 1) * self._chances()[0].detach()).floor().clamp(max=total))
+        return mode.nextafter(torch.zeros_like(mode)).where(mode.double() > total, mode)
 
-    def entropy(self) -> Tensor:
-        scores = every_count(self._total(), *self._current())[1]
-        return self._rounded(expectation(scores, -scores))
+    def _variance(self) -> Tensor:
+        p, q = self._chances()
+        return self._total().double() * p * q
+
+    def _entropy(self) -> Tensor:
+        x, is_logits = self._current()
+        _, scores, weights = weighted_counts(self._total().double(), x.double(), is_logits)
+        return expectation(weights, -scores)
+
+    def enumerate_support(self, expand: bool = True) -> Tensor:
+        total, dtype = self._total(), self._dtype()
+        if total.numel() and total.max().item() > LARGEST_EXACT[dtype]:
+            raise _inexact("total_count", dtype)
+        values: Tensor = super().enumerate_support(expand)
+        return values
 
     def sample(
         self,
@@ -79,20 +129,20 @@ class Binomial(Trials, distributions.Binomial):
         *,
         key: Tensor | None = None,
         generator: torch.Generator | None = None,
-        check: bool | None = None,
+        check: bool = True,
     ) -> Tensor:
-        """``key`` may have leading dimensions equal to those of ``batch_shape``.
-
-        By default ``check`` is ``validate_args``.
-        """
+        """``key`` may have leading dimensions equal to those of ``batch_shape``."""
         x, is_logits = self._current()
-        total, chance, dtype = self._total().detach(), x.detach(), self._param.dtype
-        if is_logits:  # The rarer outcome is counted, as a probability near 1 has lost its digits.
-            odds = log_probs.exact_exp(-chance.abs())
-            chance = odds / (1 + odds)
-        named = {"total_count": total, "probs": chance}
-        counts = draw(self, BINOMIAL, named, dtype, sample_shape, key, generator, check)
-        return (total - counts).to(dtype).where(x > 0, counts) if is_logits else counts
+        total, dtype = self._total().detach(), self._param.dtype
+        options = sample_shape, key, generator, check
+        if not is_logits:
+            return self._draw(_BINOMIAL, (total, x.detach()), dtype, *options)
+        # The rarer outcome is counted, as a probability near 1 has lost its digits.
+        odds = log_probs.exact_exp(-x.abs())
+        wide = dtype if total.dtype is dtype else torch.float64
+        rarer = self._draw(_BINOMIAL, (total, odds / (1 + odds)), wide, *options)
+        counts = (total.to(wide) - rarer).where(x > 0, rarer)
+        return counts if wide is dtype else _narrowed_counts(counts, dtype, check)
 
 
 def _log_chances(distribution: distributions.Binomial) -> tuple[Tensor, Tensor]:
@@ -103,28 +153,25 @@ def _log_chances(distribution: distributions.Binomial) -> tuple[Tensor, Tensor]:
         x = distribution._param
         is_logits = x is not distribution.__dict__.get("probs")
         x = distribution.logits if is_logits else x
-    x = saturation.cast(x, torch.float64)
+    x = x.double()
     if is_logits:
         return torch.nn.functional.logsigmoid(x), torch.nn.functional.logsigmoid(-x)
     certain = x == 1
-    return saturation.log(x), (-x.masked_fill(certain, 0)).log1p().masked_fill(certain, -math.inf)
+    return log(x), (-x.masked_fill(certain, 0)).log1p().masked_fill(certain, -math.inf)
 
 
-@distributions.register_kl(Binomial, Binomial)
-@distributions.register_kl(Binomial, distributions.Binomial)
-@distributions.register_kl(distributions.Binomial, Binomial)
+@divergence_of(Binomial, Binomial)
 def _kl_binomial(p: distributions.Binomial, q: distributions.Binomial) -> Tensor:
     """torch's formula would give NaN at a probability of 0 or 1, as our logits are not clamped."""
-    if not compat.is_all_true(p.total_count >= q.total_count):
+    first, second = p.total_count.double(), q.total_count.double()
+    if not compat.is_all_true(first >= second):
         raise NotImplementedError("Binomial: KL divergence from a larger total is not implemented.")
-    terms, is_infinite = [], p.total_count > q.total_count
-    for first, second in zip(_log_chances(p), _log_chances(q), strict=True):
-        chance = first.exp()
-        impossible = second.isneginf() & (chance > 0)
-        terms.append(chance * (first - second).masked_fill((chance == 0) | impossible, 0))
-        is_infinite = is_infinite | (impossible & (p.total_count > 0))
-    divergence = (p.total_count * (terms[0] + terms[1])).masked_fill(is_infinite, math.inf)
-    return saturation.narrowed(divergence, torch.promote_types(p._param.dtype, q._param.dtype))
+    pairs = zip(_log_chances(p), _log_chances(q), strict=True)
+    success, failure = (log_probs.category_divergence(*pair, 0) for pair in pairs)
+    each = success + failure
+    is_infinite = (first > second) | (each.isinf() & (first > 0))
+    divergence = (first * each.masked_fill(each.isinf(), 0)).masked_fill(is_infinite, math.inf)
+    return divergence.to(result_dtype(p._param, q._param))
 
 
 class NegativeBinomial(Trials, distributions.NegativeBinomial):
@@ -155,19 +202,22 @@ class NegativeBinomial(Trials, distributions.NegativeBinomial):
         self._expand_into(new, batch_shape)
         return new
 
+    def _as_total(self, total_count: Any, param: Tensor) -> Tensor:
+        """It is a shape and not a count, so it is rounded as in torch."""
+        return as_real("NegativeBinomial", "total_count", total_count, param).to(param)
+
     def _odds(self) -> Tensor:
         x, is_logits = self._current()
-        x = saturation.cast(x, torch.promote_types(x.dtype, torch.float32))
+        x = x.double()
         return x.exp() if is_logits else x / (1 - x)
 
     @property
     def mean(self) -> Tensor:
-        return self._rounded(self._total() * self._odds())
+        return self._rounded(self._total().double() * self._odds())
 
-    @property
-    def variance(self) -> Tensor:
+    def _variance(self) -> Tensor:
         odds = self._odds()
-        return self._rounded(self._total() * odds * (1 + odds))
+        return self._total().double() * odds * (1 + odds)
 
     @property
     def mode(self) -> Tensor:
@@ -179,16 +229,13 @@ class NegativeBinomial(Trials, distributions.NegativeBinomial):
         *,
         key: Tensor | None = None,
         generator: torch.Generator | None = None,
-        check: bool | None = None,
+        check: bool = True,
     ) -> Tensor:
-        """``key`` may have leading dimensions equal to those of ``batch_shape``.
-
-        By default ``check`` is ``validate_args``.
-        """
+        """``key`` may have leading dimensions equal to those of ``batch_shape``."""
         x, is_logits = self._current()
         total, x = self._total().detach().double(), x.detach()
         # By its mean, since 1 - probs would lose a small one.
         odds = log_probs.exact_exp(x) if is_logits else x / (1 - x.double())
-        named = {"mean": total * odds, "(1 / total_count)": total.reciprocal().clamp(max=1e300)}
-        sampler, dtype = GENERALIZED_NEGATIVE_BINOMIAL, self._param.dtype
-        return draw(self, sampler, named, dtype, sample_shape, key, generator, check)
+        parameters = total * odds, total.reciprocal().clamp(max=1e300)
+        dtype = self._param.dtype
+        return self._draw(_NEGATIVE, parameters, dtype, sample_shape, key, generator, check)

@@ -1,6 +1,5 @@
 """`Categorical`, and its KL divergence."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,13 +10,18 @@ from torch.distributions.utils import probs_to_logits
 
 from torchmx._core.arguments import require_tensors
 from torchmx._core.dtypes import widened
-from torchmx._core.errors import like_torchs
-from torchmx._ops import saturation
+from torchmx._core.errors import as_torchs
+from torchmx._ops.elementwise.log_probs import category_divergence
+from torchmx._ops.logarithm import log
 from torchmx._ops.logits import categorical, log_probs
 from torchmx._ops.logits.filters import NO_FILTERS
 from torchmx._ops.weights import multinomial
+from torchmx.distributions._divergences import divergence_of
 from torchmx.distributions._drawing import blank, flat, samples_first
 from torchmx.distributions._probs_or_logits import ProbsOrLogits, as_logits
+
+_FROM_LOGITS = categorical.sampler("Categorical")
+_FROM_PROBS = multinomial.sampler("Categorical", "probs")
 
 
 class Categorical(ProbsOrLogits):
@@ -54,17 +58,17 @@ class Categorical(ProbsOrLogits):
     ) -> Tensor:
         """``key`` may have leading dimensions equal to those of ``batch_shape``."""
         weights, is_logits = self._weights(may_wait=check)
-        sampler = categorical.sample if is_logits else multinomial.sample
+        sampler = _FROM_LOGITS if is_logits else _FROM_PROBS
         try:
             require_tensors("Categorical", "its parameter", weights, key)
             shape = tuple(sample_shape)
             drawn = sampler(weights, flat(shape), False, torch.int64, key, generator, check)
         except (ValueError, TypeError) as error:
-            raise like_torchs(error, "Categorical", "data", "probs") from None
+            raise as_torchs(error) from None
         return samples_first(drawn[0], shape)
 
     def _score_raw(self, logits: Tensor, samples: Tensor, get_entropy: bool) -> Tensor | None:
-        """By the kernel, in the parameter's dtype. None if it finds bad input, so that the general
+        """By the kernel, in float32 at least. None if it finds bad input, so that the general
         code gives torch's error or result."""
         check = logits.is_cpu or self._validate_args
         try:
@@ -74,7 +78,7 @@ class Categorical(ProbsOrLogits):
         except (ValueError, TypeError):
             return None
         result: Tensor = scores[-1]
-        return result if result.dtype is logits.dtype else result.to(logits.dtype)
+        return result
 
     def _raw_log_prob(self, value: Tensor) -> Tensor | None:
         logits, batch = self._raw_logits(value), self._batch_shape
@@ -94,26 +98,37 @@ class Categorical(ProbsOrLogits):
 
     def log_prob(self, value: Tensor) -> Tensor:
         if (scores := self._raw_log_prob(value)) is not None:
-            return scores
-        table, is_logits = self._current()
+            return scores if scores.dtype is self._param.dtype else scores.to(self._param.dtype)
+        weights = self._narrow_weights()
+        table, is_logits = self._current() if weights is None else (weights.float(), False)
         if self._validate_args:
             self._validate_sample(value)
-        indices = value.long().unsqueeze(-1)
+        indices, spread = value.long().unsqueeze(-1), table
         # Comparing symbolic sizes would narrow their range, which export forbids.
         if is_compiling() or value.shape != table.shape[:-1]:
-            indices, table = torch.broadcast_tensors(indices, table)
+            indices, spread = torch.broadcast_tensors(indices, table)
             indices = indices[..., :1]
-        chosen = table.gather(-1, indices).squeeze(-1)
-        return saturation.narrowed(as_logits(chosen, is_logits), self._param.dtype)
+        chosen = spread.gather(-1, indices).squeeze(-1)
+        if weights is None:
+            return as_logits(chosen, is_logits).to(self._param.dtype)
+        # Normalizing comes last, so that a capped slope changes no other gradient in its row.
+        return (log(chosen, weights.dtype) - table.sum(-1).log()).to(weights.dtype)
 
-    def entropy(self) -> Tensor:
+    def _entropy(self) -> Tensor:
+        """In float32 at least."""
         if (raw := self._raw_logits()) is not None:
             no_samples = raw.new_empty(size=(*self._batch_shape, 0), dtype=torch.int64)
             if (entropy := self._score_raw(raw, no_samples, True)) is not None:
                 return entropy
-        probs, logits = _probs_and_logits(self)
-        entropy = -(probs * logits.masked_fill(probs == 0, 0)).sum(-1)
-        return saturation.narrowed(entropy, self._param.dtype)
+        table, is_logits = self._current()
+        probs = table.exp() if is_logits else table
+        return -(probs * as_logits(table, is_logits).masked_fill(probs == 0, 0)).sum(-1)
+
+    def entropy(self) -> Tensor:
+        return self._entropy().to(self._param.dtype)
+
+    def perplexity(self) -> Tensor:
+        return self._entropy().exp().to(self._param.dtype)
 
 
 def _torchs_logits(theirs: distributions.Categorical) -> Tensor:
@@ -122,7 +137,7 @@ def _torchs_logits(theirs: distributions.Categorical) -> Tensor:
     if "probs" in theirs.__dict__:
         # It does not say which it was built from. Above the clamp either will do.
         floor = probs_to_logits(theirs.probs.new_zeros(()))
-        logits = saturation.log(widened(theirs.probs)).where(logits > floor - 1, logits)
+        logits = log(widened(theirs.probs)).where(logits > floor - 1, logits)
     return logits.log_softmax(-1)
 
 
@@ -132,23 +147,8 @@ def _logits(distribution: distributions.Categorical) -> Tensor:
     return _torchs_logits(distribution)
 
 
-def _probs_and_logits(distribution: distributions.Categorical) -> tuple[Tensor, Tensor]:
-    if not isinstance(distribution, Categorical):
-        table, is_logits = _torchs_logits(distribution), True
-    else:
-        table, is_logits = distribution._current()
-    return table.exp() if is_logits else table, as_logits(table, is_logits)
-
-
-@distributions.register_kl(Categorical, Categorical)
-@distributions.register_kl(Categorical, distributions.Categorical)
-@distributions.register_kl(distributions.Categorical, Categorical)
+@divergence_of(Categorical, Categorical)
 def _kl_categorical(p: distributions.Categorical, q: distributions.Categorical) -> Tensor:
     """torch's formula would give NaN gradients, as our logits are not clamped."""
-    (probs, first), second = _probs_and_logits(p), _logits(q)
-    # Where q is masked with the lowest finite number, the gradient of probs is that large.
-    probs = saturation.cast(probs, probs.dtype)
-    impossible = second.isneginf() & (probs > 0)
-    terms = probs * (first - second).masked_fill((probs == 0) | impossible, 0)
-    dtype = torch.promote_types(p._param.dtype, q._param.dtype)
-    return saturation.narrowed(terms.masked_fill(impossible, math.inf).sum(-1), dtype)
+    divergence = category_divergence(_logits(p), _logits(q), 0).sum(-1)
+    return divergence.to(torch.promote_types(p._param.dtype, q._param.dtype))

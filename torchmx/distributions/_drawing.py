@@ -1,4 +1,4 @@
-"""From a sampler's layout, batch first, to a distribution's, `sample_shape` first."""
+"""Drawing by a sampler, and going from its layout to a distribution's, `sample_shape` first."""
 
 import math
 from collections.abc import Sequence
@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
-from torchmx._core.arguments import as_int, as_shape, require_tensor
-from torchmx._core.errors import like_torchs, require_parameter
+from torchmx._core.arguments import as_int, as_shape, require_flag, require_tensor
+from torchmx._core.errors import as_torchs, require_parameter
 from torchmx._ops.elementwise.sampler import Sampler
+from torchmx.distributions._arguments import as_real, float_dtype
 
 Own = TypeVar("Own", bound=Distribution)
 
@@ -28,61 +29,75 @@ def samples_first(samples: Tensor, sample_shape: tuple[int, ...]) -> Tensor:
     return samples.movedim(-1, 0).contiguous().view((*sample_shape, *samples.shape[:-1]))
 
 
-def should_check(distribution: Distribution, check: bool | None) -> bool:
-    return bool(distribution._validate_args if check is None else check)
+class Drawn(Distribution):
+    # Whether it was given no float tensor, so that its dtype is torch's default and not a choice.
+    _has_default_dtype = False
 
+    def _as_parameters(self, call: str, **given: Any) -> list[Any]:
+        """With no float tensor among them, torch would truncate a number to go with integers."""
+        tensors = [x for x in given.values() if isinstance(x, Tensor)]
+        if any(x.is_floating_point() for x in tensors):
+            return list(given.values())
+        self._has_default_dtype = True
+        beside = tensors[0] if tensors else None
+        reals = [as_real(call, name, x, beside) for name, x in given.items()]
+        return [x.to(float_dtype(x)) for x in reals]
 
-def draw(
-    distribution: Distribution,
-    sampler: Sampler,
-    named: dict[str, Tensor],
-    dtype: torch.dtype,
-    sample_shape: Sequence[int],
-    key: Tensor | None,
-    generator: torch.Generator | None,
-    check: bool | None,
-) -> Tensor:
-    """`named` holds the sampler's parameters in its order, under the names that errors give them.
+    def _for_sampler(
+        self, parameters: tuple[Tensor, ...], dtype: torch.dtype
+    ) -> tuple[tuple[Tensor, ...], torch.dtype | None]:
+        """A default float32 must resolve the draws, as a sampler's does for wide parameters."""
+        if self._has_default_dtype and dtype is torch.float32:
+            return tuple(x.double() for x in parameters), None
+        return parameters, dtype
 
-    The draws of a key follow one another as they do in the result, so nothing is transposed unless
-    there are several keys.
-    """
-    call, batch = type(distribution).__name__, tuple(distribution._batch_shape)
-    check, shape = should_check(distribution, check), tuple(as_shape(call, tuple(sample_shape)))
-    for name, x in named.items():
-        require_parameter(call, name, x)
-    keyed = 0
-    if key is not None:
-        require_tensor(call, "key", key)
-        batch = batch or tuple(key.shape[:-1])
-        keyed = min(max(key.dim() - 1, 0), len(batch))
+    def _draw(
+        self,
+        sampler: Sampler,
+        parameters: tuple[Tensor, ...],
+        dtype: torch.dtype,
+        sample_shape: Sequence[int],
+        key: Tensor | None,
+        generator: torch.Generator | None,
+        check: bool,
+    ) -> Tensor:
+        """The draws of a key follow one another as they do in the result, so nothing is transposed
+        unless there are several keys."""
+        call, batch = sampler.call, tuple(self._batch_shape)
+        shape = tuple(as_shape(call, tuple(sample_shape)))
+        require_flag(call, "check", check)
+        for name, x in zip(sampler.names, parameters, strict=True):
+            require_parameter(call, name, x)
+        parameters, wanted = self._for_sampler(parameters, dtype)
+        keyed = 0
+        if key is not None:
+            require_tensor(call, "key", key)
+            batch = batch or tuple(key.shape[:-1])
+            keyed = min(max(key.dim() - 1, 0), len(batch))
 
-    def run(shape: tuple[int, ...]) -> Tensor:
-        parameters = list(named.values())
-        for i, x in enumerate(parameters):
-            row = x.shape[-1:] if sampler.row_dims and i == len(named) - 1 else ()
-            x = x.expand((*batch, *row))
-            if shape:
-                x = x[(*[slice(None)] * keyed, *[None] * len(shape))] if keyed else x
-                x = x.expand((*batch[:keyed], *shape, *batch[keyed:], *row))
-            parameters[i] = x
-        return sampler.sample(tuple(parameters), [], dtype, key, generator, check)
+        def run(shape: tuple[int, ...]) -> Tensor:
+            spread = list(parameters)
+            for i, x in enumerate(parameters):
+                row = x.shape[-1:] if sampler.row_dims and i == len(parameters) - 1 else ()
+                x = x.expand((*batch, *row))
+                if shape:
+                    x = x[(*[slice(None)] * keyed, *[None] * len(shape))] if keyed else x
+                    x = x.expand((*batch[:keyed], *shape, *batch[keyed:], *row))
+                spread[i] = x
+            return sampler.sample(tuple(spread), [], wanted, key, generator, check)
 
-    try:
         try:
-            draws = run(shape)
-        except ValueError:
-            run(())  # A bad parameter is then named by its place in the batch.
-            raise
-    except (ValueError, TypeError) as error:
-        reworded: Exception = error
-        for old, new in zip(sampler.names, named, strict=True):
-            reworded = like_torchs(reworded, call, old, new)
-        raise reworded from None
-    if not (keyed and shape):
-        return draws
-    moved = tuple(range(len(shape)))
-    return draws.movedim(tuple(keyed + dim for dim in moved), moved).contiguous()
+            try:
+                draws = run(shape)
+            except ValueError:
+                run(())  # A bad parameter is then named by its place in the batch.
+                raise
+        except (ValueError, TypeError) as error:
+            raise as_torchs(error) from None
+        if not (keyed and shape):
+            return draws
+        moved = tuple(range(len(shape)))
+        return draws.movedim(tuple(keyed + dim for dim in moved), moved).contiguous()
 
 
 def blank(distribution: Own, owner: type, instance: Any) -> Own:
@@ -91,4 +106,6 @@ def blank(distribution: Own, owner: type, instance: Any) -> Own:
         # Dynamo in torch 2.11 cannot trace the way that torch makes one.
         instance = object.__new__(owner)
     new: Own = distribution._get_checked_instance(owner, instance)
+    if isinstance(distribution, Drawn) and isinstance(new, Drawn):
+        new._has_default_dtype = distribution._has_default_dtype
     return new

@@ -1,5 +1,6 @@
 """`Multinomial`."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,33 +9,37 @@ from torch import Tensor, distributions
 from torch.distributions import constraints
 
 from torchmx._core import compat
-from torchmx._core.errors import BadValueError, like_torchs
+from torchmx._core.errors import BadValueError
+from torchmx._core.modes import is_cheap_to_read
 from torchmx._native.constants import FROM_LOGITS
-from torchmx._ops import saturation
+from torchmx._ops.categories import sum_of_others
 from torchmx._ops.elementwise import log_probs
 from torchmx._ops.weights.counts import COUNTS
-from torchmx.distributions._binomials import every_count, expectation
+from torchmx.distributions._arguments import as_real
+from torchmx.distributions._binomials import expectation, weighted_counts
 from torchmx.distributions._categorical import Categorical
-from torchmx.distributions._counts import as_real
-from torchmx.distributions._drawing import blank, draw
+from torchmx.distributions._drawing import Drawn, blank
+from torchmx.distributions._members import WideMembers
+from torchmx.distributions._probs_or_logits import chosen_parameter, normalized
 
 CALL = "Multinomial"
+_SAMPLER = COUNTS.called(CALL, "total_count", "probs")
 
 
 class _WithinTotal(constraints.multinomial):
-    """Counts that were rounded to their dtype may add up to a little more than the total."""
+    """torch's sums the counts in their own dtype, which may round them past the total."""
 
     def check(self, x: Tensor) -> Tensor:
-        slack = 1 + torch.finfo(x.dtype).eps if x.is_floating_point() else 1
-        is_within: Tensor = x.sum(-1, dtype=torch.float64) / slack <= self.upper_bound
+        is_within: Tensor = x.sum(-1, dtype=torch.float64) <= self.upper_bound
         return (x.amin(-1) >= 0) & is_within
 
 
-class Multinomial(distributions.Multinomial):
+class Multinomial(Drawn, WideMembers, distributions.Multinomial):
     """:class:`torch.distributions.Multinomial`, with a total for each row if you wish.
 
     A draw takes a time that does not grow with the total, and log-probabilities are right at any
     count. ``probs`` and ``logits`` may be changed in place, as those of :class:`Categorical` may.
+    Without ``total_count``, a draw has a total of 1, and ``log_prob`` takes that of its counts.
 
     Example:
         >>> import torch
@@ -44,23 +49,21 @@ class Multinomial(distributions.Multinomial):
 
     total_count: Any
     _categorical: Categorical
+    _scores_any_total = True  # Older pickles do not say whether a total of 1 was given.
 
     def __init__(
         self,
-        total_count: Tensor | int = 1,
+        total_count: Tensor | int | None = None,
         probs: Tensor | None = None,
         logits: Tensor | None = None,
         validate_args: bool | None = None,
     ) -> None:
         if validate_args is not None:
             self._validate_args = validate_args
-        try:
-            categorical = Categorical(probs, logits, self._validate_args)
-        except (ValueError, TypeError) as error:
-            if not str(error).startswith("Categorical"):
-                raise
-            raise like_torchs(error, CALL, "Categorical", CALL) from None
-        self.total_count, self._categorical = total_count, categorical
+        chosen_parameter(CALL, probs, logits)  # So that an error names this class.
+        categorical = Categorical(probs, logits, self._validate_args)
+        self.total_count = 1 if total_count is None else total_count
+        self._categorical, self._scores_any_total = categorical, total_count is None
         total, batch = self._total(), categorical.batch_shape
         if total.dim():
             batch = torch.broadcast_shapes(total.shape, batch)
@@ -74,34 +77,48 @@ class Multinomial(distributions.Multinomial):
         new.total_count = total.expand(batch_shape) if isinstance(total, Tensor) else total
         new._categorical = self._categorical.expand(batch_shape)
         new._batch_shape, new._event_shape = torch.Size(batch_shape), self._event_shape
-        new._validate_args = self._validate_args
+        new._validate_args, new._scores_any_total = self._validate_args, self._scores_any_total
         return new
 
     def _total(self) -> Tensor:
         like = self._categorical._param.new_empty(size=(), dtype=torch.float64)
         return as_real(CALL, "total_count", self.total_count, like).to(like.device)
 
-    def _rounded(self, x: Tensor) -> Tensor:
-        return saturation.narrowed(x, self._categorical._param.dtype)
+    def _has_total(self) -> bool:
+        """One may have been assigned."""
+        return not (
+            self._scores_any_total and type(self.total_count) is int and self.total_count == 1
+        )
+
+    def _dtype(self) -> torch.dtype:
+        return self._categorical._param.dtype
 
     @constraints.dependent_property(is_discrete=True, event_dim=1)
     def support(self) -> constraints.Constraint:
-        return _WithinTotal(self.total_count)
+        return _WithinTotal(self.total_count if self._has_total() else math.inf)
 
-    def _means(self) -> tuple[Tensor, Tensor]:
-        """And the probabilities."""
+    def _in_float64(self) -> tuple[Tensor, bool]:
+        """The categories, normalized again from the values as given, and if they are logits."""
         x, is_logits = self._categorical._current()
-        probs = x.exp() if is_logits else x
-        return self._total().to(x.dtype).unsqueeze(-1) * probs, probs
+        if x.dtype is torch.float64:
+            return x, is_logits
+        weights, from_logits = self._categorical._weights(may_wait=False)
+        exact = normalized(weights.detach().double(), from_logits)
+        if from_logits != is_logits:
+            exact = exact.log() if is_logits else exact.exp()
+        return exact + (x - x.detach()).nan_to_num(0).double(), is_logits
+
+    def _probs(self) -> Tensor:
+        x, is_logits = self._in_float64()
+        return x.exp() if is_logits else x
 
     @property
     def mean(self) -> Tensor:
-        return self._rounded(self._means()[0])
+        return self._rounded(self._total().double().unsqueeze(-1) * self._probs())
 
-    @property
-    def variance(self) -> Tensor:
-        means, probs = self._means()
-        return self._rounded(means * (1 - probs))
+    def _variance(self) -> Tensor:
+        probs = self._probs()
+        return self._total().double().unsqueeze(-1) * probs * sum_of_others(probs)
 
     def sample(
         self,
@@ -109,41 +126,51 @@ class Multinomial(distributions.Multinomial):
         *,
         key: Tensor | None = None,
         generator: torch.Generator | None = None,
-        check: bool | None = None,
+        check: bool = True,
     ) -> Tensor:
-        """``key`` may have leading dimensions equal to those of ``batch_shape``.
-
-        By default ``check`` is ``validate_args``.
-        """
+        """``key`` may have leading dimensions equal to those of ``batch_shape``."""
         weights, is_logits = self._categorical._weights(may_wait=False)
         dtype = self._categorical._param.dtype
         if is_logits:
             weights = log_probs.exact_exp(weights.double() - weights.amax(-1, keepdim=True))
-        named = {"total_count": self._total().detach(), "probs": weights}
-        return draw(self, COUNTS, named, dtype, sample_shape, key, generator, check)
+        parameters = self._total().detach(), weights
+        return self._draw(_SAMPLER, parameters, dtype, sample_shape, key, generator, check)
+
+    def _needs_float64(self, sums: Tensor) -> bool:
+        """Rounding the probabilities to float32 moves a score by about 3e-7 sqrt(total), and the
+        size of a score grows with the number of categories."""
+        limit = 100 * self._event_shape[0] ** 2
+        if self._has_total() and not isinstance(self.total_count, Tensor):
+            return bool(self.total_count > limit)
+        return not is_cheap_to_read(sums) or bool(sums.amax() > limit)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        """As in torch, the total is that of ``value``."""
-        if self._validate_args:
-            self._validate_sample(value)
-        x, is_logits = self._categorical._current()
-        counts, dtype = as_real(CALL, "value", value, x), self._categorical._param.dtype
+        counts, dtype = as_real(CALL, "value", value, self._categorical._param), self._dtype()
         if counts.is_floating_point():
             dtype = torch.promote_types(dtype, counts.dtype)
+        sums = counts.sum(-1, dtype=torch.float64)
+        is_possible = sums == self._total() if self._has_total() else None
+        if self._validate_args:
+            if is_possible is not None and not compat.is_all_true(is_possible):
+                raise BadValueError(
+                    f"{CALL}: a value must be within the support, and so sum to total_count, "
+                    f"{self.total_count}, but the sums are {sums}. Give each row its own total, "
+                    "or leave total_count out."
+                )
+            self._validate_sample(counts)
+        x, is_logits = (
+            self._in_float64() if self._needs_float64(sums) else self._categorical._current()
+        )
         # Independent Poisson counts, given their sum, are multinomial. Any total rate would do, and
         # one near the sum keeps each term small.
-        exact = counts.sum(-1, dtype=torch.float64)
-        total = exact.detach().to(torch.promote_types(dtype, torch.float32))
-        each = log_probs.category(x, total.unsqueeze(-1), counts, FROM_LOGITS if is_logits else 0)
-        scores = each.sum(-1) - log_probs.poisson(total, exact, 0)
-        if isinstance(self.total_count, Tensor):
-            scores = torch.broadcast_tensors(scores, self.total_count)[0]
-        return saturation.narrowed(scores, dtype)
+        rate = sums.detach().to(torch.promote_types(dtype, x.dtype))
+        each = log_probs.category(x, rate.unsqueeze(-1), counts, FROM_LOGITS if is_logits else 0)
+        scores = each.sum(-1) - log_probs.poisson(rate, sums, 0)
+        return (scores if is_possible is None else scores.where(is_possible, -math.inf)).to(dtype)
 
-    def entropy(self) -> Tensor:
-        x, is_logits = self._categorical._current()
-        x, total = saturation.cast(x, torch.float64), self._total().double()
-        probs, totals = x.exp() if is_logits else x, total.unsqueeze(-1)
-        counts, scores = every_count(totals, probs, False)  # Each category's count is binomial.
-        each = expectation(scores, log_probs.category(probs, totals, counts, 0))
-        return self._rounded(log_probs.poisson(total, total, 0) - each.sum(-1))
+    def _entropy(self) -> Tensor:
+        probs, total = self._probs(), self._total().double()
+        totals = total.unsqueeze(-1)
+        counts, _, weights = weighted_counts(totals, probs, False)  # Each count is binomial.
+        each = expectation(weights, log_probs.category(probs, totals, counts, 0))
+        return log_probs.poisson(total, total, 0) - each.sum(-1)

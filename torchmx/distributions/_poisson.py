@@ -1,19 +1,22 @@
 """`Poisson`, and its KL divergence."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, distributions
 
 from torchmx._core.arguments import require_tensors
-from torchmx._core.errors import like_torchs, require_parameter
-from torchmx._ops import saturation
+from torchmx._core.errors import as_torchs, require_parameter
 from torchmx._ops.elementwise import POISSON, log_probs
-from torchmx.distributions._counts import as_real, float_dtype, validate_counts
-from torchmx.distributions._drawing import flat, samples_first
+from torchmx.distributions._arguments import as_real, as_value, float_dtype, result_dtype
+from torchmx.distributions._divergences import divergence_of
+from torchmx.distributions._drawing import Drawn, blank, flat, samples_first
+
+_SAMPLER = POISSON.called("Poisson", "rate")
 
 
-class Poisson(distributions.Poisson):
+class Poisson(Drawn, distributions.Poisson):
     """:class:`torch.distributions.Poisson`, with a log-probability that is accurate at any rate.
 
     Example:
@@ -21,6 +24,14 @@ class Poisson(distributions.Poisson):
         >>> Poisson(torch.tensor(1e7)).log_prob(torch.tensor(1e7))
         tensor(-8.9780)
     """
+
+    def __init__(self, rate: Tensor | float, validate_args: bool | None = None) -> None:
+        self._has_default_dtype = not isinstance(rate, Tensor)
+        super().__init__(rate, validate_args)
+
+    def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> "Poisson":
+        new: Poisson = super().expand(batch_shape, blank(self, Poisson, _instance))
+        return new
 
     def sample(
         self,
@@ -35,9 +46,10 @@ class Poisson(distributions.Poisson):
         try:
             require_tensors("Poisson", "rate", rate, key)
             shape = tuple(sample_shape)
-            counts = POISSON.sample((rate,), flat(shape), rate.dtype, key, generator, check)
+            rates, dtype = self._for_sampler((rate,), rate.dtype)
+            counts = _SAMPLER.sample(rates, flat(shape), dtype, key, generator, check)
         except (ValueError, TypeError) as error:
-            raise like_torchs(error, "Poisson", "lam", "rate") from None
+            raise as_torchs(error) from None
         return samples_first(counts, shape)
 
     def _rate_of_batch(self) -> Tensor:
@@ -50,20 +62,15 @@ class Poisson(distributions.Poisson):
         return rate.expand(batch) if all(own in (1, size) for own, size in pairs) else rate
 
     def log_prob(self, value: Tensor) -> Tensor:
-        validate_counts(self, value)
         rate = as_real("Poisson", "rate", self.rate, value)
-        count = as_real("Poisson", "value", value, rate)
-        dtype = torch.promote_types(rate.dtype, float_dtype(count))
-        return saturation.narrowed(log_probs.poisson(rate, count, 0), dtype)
+        count = as_value("Poisson", self, value, rate)
+        return log_probs.poisson(rate, count, 0).to(
+            torch.promote_types(rate.dtype, float_dtype(count))
+        )
 
 
-@distributions.register_kl(Poisson, Poisson)
-@distributions.register_kl(Poisson, distributions.Poisson)
-@distributions.register_kl(distributions.Poisson, Poisson)
+@divergence_of(Poisson, Poisson)
 def _kl_poisson(p: distributions.Poisson, q: distributions.Poisson) -> Tensor:
     """torch's log(a) - log(b) loses every digit if the rates are close."""
     a, b = as_real("Poisson", "rate", p.rate, q.rate), as_real("Poisson", "rate", q.rate, p.rate)
-    # As in arithmetic, a 0-dim tensor does not widen the result.
-    dtypes = [float_dtype(x) for x in (a, b) if x.dim() or a.dim() == b.dim()]
-    divergence = log_probs.poisson_divergence(a, b, 0)
-    return saturation.narrowed(divergence, torch.promote_types(dtypes[0], dtypes[-1]))
+    return log_probs.poisson_divergence(a, b, 0).to(result_dtype(a, b))

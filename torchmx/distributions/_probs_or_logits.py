@@ -23,9 +23,9 @@ from torchmx._core import compat
 from torchmx._core.dtypes import widened
 from torchmx._core.errors import BadTypeError, BadValueError, require_parameter
 from torchmx._core.modes import can_look, is_differentiated, is_eager, is_transformed
-from torchmx._ops import saturation
+from torchmx._ops.logarithm import log
 from torchmx._ops.logits.drawn import COPIED_LOGITS
-from torchmx.distributions._counts import validate_parameter
+from torchmx.distributions._arguments import validate_parameter
 from torchmx.distributions._snapshots import (
     Followed,
     Snapshot,
@@ -47,15 +47,15 @@ def _where_changed(x: Tensor, then: Tensor, changed: Tensor, unchanged: Tensor) 
     return unchanged.where(same_values(x, then).all(-1, keepdim=True), changed)
 
 
-def _normalized(x: Tensor, is_logits: bool) -> Tensor:
+def normalized(x: Tensor, is_logits: bool) -> Tensor:
     """In float32 at least."""
-    if is_logits:
-        return saturation.widened_logits(x).log_softmax(-1)
-    wide = saturation.cast(x, torch.promote_types(x.dtype, torch.float32))
-    probs = wide / wide.sum(-1, keepdim=True)
-    if x.dtype is torch.float16 or not is_differentiated(x):
-        return probs  # No gradient of a float16 probability overflows float32.
-    return saturation.saturating(probs, probs.dtype)
+    wide = widened(x)
+    return wide.log_softmax(-1) if is_logits else wide / wide.sum(-1, keepdim=True)
+
+
+def _is_narrow(x: Tensor) -> bool:
+    """Whether the slope 1 / p of an ordinary probability can overflow its dtype."""
+    return x.dtype is torch.float16
 
 
 def _may_stay_raw(logits: Tensor) -> bool:
@@ -73,8 +73,8 @@ def _are_surely_valid(logits: Tensor) -> bool:
     )
 
 
-def as_logits(normalized: Tensor, is_logits: bool) -> Tensor:
-    return normalized if is_logits else saturation.log(normalized)
+def as_logits(x: Tensor, is_logits: bool) -> Tensor:
+    return x if is_logits else log(x)
 
 
 def _converted(weights: Tensor, is_logits: bool, to_logits: bool) -> Tensor:
@@ -109,20 +109,18 @@ class ProbsOrLogits(distributions.Categorical):
         logits: Tensor | None = None,
         validate_args: bool | None = None,
     ) -> None:
-        name, given = ("logits", logits) if probs is None else ("probs", probs)
-        if given is None or (probs is not None and logits is not None):
-            raise BadValueError(f"{CALL}: pass either probs or logits, but not both.")
-        require_parameter(CALL, name, given)
-        if not (given.is_floating_point() or given.is_complex()):
-            given = given.to(torch.get_default_dtype())
-        _check_parameter(name, given)
+        name, given = chosen_parameter(CALL, probs, logits)
         self._from_logits = probs is None
         self._is_raw = probs is None and _may_stay_raw(given)
         if self._is_raw:
             self._param, self._wide = given.clone(), None
             self._given = self._param.detach() if given.requires_grad else self._param
         else:
-            wide, self._given = self._set_normalized(given), given.detach().clone()
+            wide, is_scored = (
+                self._set_normalized(given),
+                not self._from_logits and _is_narrow(given),
+            )
+            self._given = (given if is_scored else given.detach()).clone()
         self._param_seen = self._derived = None
         self._swapped = False
         self._num_events = given.shape[-1]
@@ -135,7 +133,7 @@ class ProbsOrLogits(distributions.Categorical):
 
     def _set_normalized(self, given: Tensor) -> Tensor:
         """Returns the parameter before it is rounded to half precision."""
-        wide = _normalized(given, self._from_logits)
+        wide = normalized(given, self._from_logits)
         if wide.dtype is not given.dtype:
             self._param = wide.to(given.dtype)
         elif self._from_logits and is_differentiated(given):
@@ -182,7 +180,7 @@ class ProbsOrLogits(distributions.Categorical):
 
     def _assign(self, name: str, param: Tensor) -> None:
         require_parameter(CALL, name, param)
-        _check_parameter(name, param)
+        _check_parameter(CALL, name, param)
         self._adopt(param, name == "logits")
         self._derived = self._derived_seen = None
         self._swapped = False
@@ -235,7 +233,7 @@ class ProbsOrLogits(distributions.Categorical):
 
     def _own_normalized(self, looked: bool) -> Tensor:
         if self._is_raw and self._raw_logits() is None:  # A traced result must not be kept.
-            return _normalized(self._param, True)
+            return normalized(self._param, True)
         self._normalize_raw()
         param, seen = self._param, self._param_seen
         # Old pickles have `_wide` in any dtype.
@@ -243,11 +241,11 @@ class ProbsOrLogits(distributions.Categorical):
         if not self._is_held() or (looked and is_unchanged(param, seen)):
             return param if wide is None else wide
         if wide is None or seen is None:
-            return _normalized(param, self._from_logits)
+            return normalized(param, self._from_logits)
         # Unchanged rows keep their float32 values, but the gradient goes to the parameter.
-        live = saturation.cast(param, torch.float32)
+        live = param.float()
         values = _where_changed(param, seen[0], live, wide).detach()
-        return _normalized(values + (live - live.detach()).nan_to_num(0), self._from_logits)
+        return normalized(values + (live - live.detach()).nan_to_num(0), self._from_logits)
 
     def _current(self) -> tuple[Tensor, bool]:
         """The distribution as it is now, normalized in float32 at least, and if that is logits."""
@@ -258,7 +256,7 @@ class ProbsOrLogits(distributions.Categorical):
         if looked or derived is None or seen is None:
             return own, self._from_logits
         is_logits = not self._from_logits
-        other = _normalized(self._masked_derived(derived, seen[0]), is_logits)
+        other = normalized(self._masked_derived(derived, seen[0]), is_logits)
         pair = as_logits(other, is_logits), as_logits(own, self._from_logits)
         return _where_changed(derived, seen[0], *pair), True
 
@@ -281,6 +279,13 @@ class ProbsOrLogits(distributions.Categorical):
         other = _converted(other, not self._from_logits, to_logits)
         return _where_changed(derived, seen[0], other, weights), to_logits
 
+    def _narrow_weights(self) -> Tensor | None:
+        """The probabilities as given, in autograd's graph, if they are float16 and unchanged."""
+        if self._from_logits or not _is_narrow(self._param):
+            return None
+        weights = self._weights()[0]
+        return weights if weights is self._given else None
+
     def _read(self, is_logits: bool) -> Tensor:
         looked = self._look()
         if is_logits == self._from_logits:
@@ -293,8 +298,8 @@ class ProbsOrLogits(distributions.Categorical):
         # It is kept for later calls, which may want a gradient even if this one does not.
         with torch.enable_grad():
             own = self._own_normalized(looked)
-            wide = saturation.log(own) if is_logits else own.exp().clone()
-            derived = saturation.narrowed(wide, param.dtype)
+            wide = log(own) if is_logits else own.exp().clone()
+            derived = wide.to(param.dtype)
             values, mark = snapshot(derived)
             if not looked and old is not None and seen is not None:
                 # Rows that were changed must stay so, and must go on looking changed.
@@ -332,8 +337,6 @@ class ProbsOrLogits(distributions.Categorical):
         self._look()
         shape = (*batch_shape, self._num_events)
         param = self._hand_out()
-        if self._given is None and not is_compiling():  # Compiled, the cast would be a copy.
-            param = saturation.cast(param, param.dtype)  # Saturated gradients add up to infinity.
         new._adopt(param.expand(shape), self._from_logits)
         new._given, new._wide, new._derived = (
             None if x is None else x.expand(shape) for x in (self._given, self._wide, self._derived)
@@ -346,8 +349,20 @@ class ProbsOrLogits(distributions.Categorical):
         new._validate_args = self._validate_args
 
 
-def _check_parameter(name: str, param: Tensor) -> None:
+def chosen_parameter(call: str, probs: Tensor | None, logits: Tensor | None) -> tuple[str, Tensor]:
+    """The name of the one that was given, and that one as floats."""
+    name, given = ("logits", logits) if probs is None else ("probs", probs)
+    if given is None or (probs is not None and logits is not None):
+        raise BadValueError(f"{call}: pass either probs or logits, but not both.")
+    require_parameter(call, name, given)
+    if not (given.is_floating_point() or given.is_complex()):
+        given = given.to(torch.get_default_dtype())
+    _check_parameter(call, name, given)
+    return name, given
+
+
+def _check_parameter(call: str, name: str, param: Tensor) -> None:
     if param.dim() == 0:
-        raise BadValueError(f"{CALL}: {name} must have a dimension of categories.")
+        raise BadValueError(f"{call}: {name} must have a dimension of categories.")
     if not param.is_floating_point():
-        raise BadTypeError(f"{CALL}: {name} must hold floats, not {param.dtype}.")
+        raise BadTypeError(f"{call}: {name} must hold floats, not {param.dtype}.")

@@ -8,16 +8,24 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, distributions
+from torch import Tensor
 from torch.compiler import is_compiling, is_dynamo_compiling
 
 from torchmx._core.errors import BadValueError
 from torchmx._core.modes import can_look
 from torchmx._native.constants import FROM_LOGITS
-from torchmx._ops import saturation
 from torchmx._ops.elementwise import log_probs
+from torchmx._ops.logarithm import log
 from torchmx._ops.shards import replicated_beside
-from torchmx.distributions._counts import as_real, float_dtype, validate_counts, validate_parameter
+from torchmx.distributions._arguments import (
+    as_real,
+    as_value,
+    float_dtype,
+    result_dtype,
+    validate_parameter,
+)
+from torchmx.distributions._drawing import Drawn
+from torchmx.distributions._members import WideMembers
 from torchmx.distributions._snapshots import (
     Followed,
     Snapshot,
@@ -32,11 +40,11 @@ from torchmx.distributions._snapshots import (
 
 def converted(x: Tensor, is_logits: bool) -> Tensor:
     """Logits as probabilities, or the reverse, in float64. Nothing is clamped."""
-    x = saturation.cast(x, torch.float64)
-    return x.sigmoid() if is_logits else saturation.log(x) - saturation.log(1 - x)
+    wide = x.double()
+    return wide.sigmoid() if is_logits else log(wide, x.dtype) - log(1 - wide, x.dtype)
 
 
-class Trials(distributions.Distribution):
+class Trials(Drawn, WideMembers):
     _OPTIONS = 0  # Those of the kernel, in csrc/elementwise/trials_formulas.h.
 
     total_count: Tensor
@@ -51,9 +59,12 @@ class Trials(distributions.Distribution):
         if (probs is None) == (logits is None):
             raise BadValueError(f"{call}: pass either probs or logits, but not both.")
         name, given = ("logits", logits) if probs is None else ("probs", probs)
+        self._has_default_dtype = not any(
+            isinstance(x, Tensor) and x.is_floating_point() for x in (given, total_count)
+        )
         given = as_real(call, name, given, total_count)
         given = given.to(float_dtype(given))
-        total = as_real(call, "total_count", total_count, given).to(given)
+        total = self._as_total(total_count, given)
         self.total_count, param = torch.broadcast_tensors(replicated_beside(total, given), given)
         self._set(param, probs is None)
         self._batch_shape, self._event_shape = param.shape, torch.Size()
@@ -62,6 +73,9 @@ class Trials(distributions.Distribution):
         if self._validate_args:
             validate_parameter(self, "total_count", total)
             validate_parameter(self, name, given)
+
+    def _as_total(self, total_count: Any, param: Tensor) -> Tensor:
+        raise NotImplementedError
 
     def _set(self, param: Tensor, is_logits: bool) -> None:
         self._param, self._from_logits = param, is_logits
@@ -99,7 +113,7 @@ class Trials(distributions.Distribution):
             return derived, not self._from_logits
         is_same = same_values(derived, seen[0]).all()
         other = converted(derived.masked_fill(is_same, 0.5), not self._from_logits)
-        return saturation.cast(self._param, torch.float64).where(is_same, other), self._from_logits
+        return self._param.double().where(is_same, other), self._from_logits
 
     def _read(self, is_logits: bool) -> Tensor:
         looked = self._look()
@@ -111,7 +125,7 @@ class Trials(distributions.Distribution):
         # It is kept for later calls, which may want a gradient even if this one does not.
         with torch.enable_grad():
             # The gradient of a sigmoid needs its result unchanged.
-            derived = saturation.narrowed(converted(param, self._from_logits), param.dtype).clone()
+            derived = converted(param, self._from_logits).to(param.dtype).clone()
             values, mark = snapshot(derived)
             if not looked and old is not None and seen is not None:
                 # One that was changed must stay so, and must go on looking changed.
@@ -142,8 +156,6 @@ class Trials(distributions.Distribution):
         """`new` gets views, and so follows changes in place, as torch's does."""
         self._look()
         shape, param = torch.Size(batch_shape), self._param
-        if not is_compiling():  # Compiled, the cast would be a copy.
-            param = saturation.cast(param, param.dtype)  # Saturated gradients add up to infinity.
         new.total_count = self._total().expand(shape)
         new._set(param.expand(shape), self._from_logits)
         if self._derived is not None:
@@ -155,23 +167,15 @@ class Trials(distributions.Distribution):
 
     def _total(self) -> Tensor:
         """A number may have been assigned."""
-        return as_real(type(self).__name__, "total_count", self.total_count, self._param)
+        total = self.total_count
+        return total if isinstance(total, Tensor) else self._as_total(total, self._param)
 
-    def _chances(self) -> tuple[Tensor, Tensor]:
-        """The probabilities of success and of failure, in float32 at least."""
-        x, is_logits = self._current()
-        x = saturation.cast(x, torch.promote_types(x.dtype, torch.float32))
-        return (x.sigmoid(), (-x).sigmoid()) if is_logits else (x, 1 - x)
-
-    def _rounded(self, x: Tensor) -> Tensor:
-        return saturation.narrowed(x, self._param.dtype)
+    def _dtype(self) -> torch.dtype:
+        return self._param.dtype
 
     def log_prob(self, value: Tensor) -> Tensor:
-        validate_counts(self, value)
         x, is_logits = self._current()
-        count = as_real(type(self).__name__, "value", value, x)
+        count = as_value(type(self).__name__, self, value, self._param)
         options = self._OPTIONS | (FROM_LOGITS if is_logits else 0)
         scores = log_probs.trials(self._total(), x, count, options)
-        if not count.is_floating_point() or (x.dim() and not count.dim()):
-            return self._rounded(scores)
-        return saturation.narrowed(scores, torch.promote_types(self._param.dtype, count.dtype))
+        return scores.to(result_dtype(self._param, count))

@@ -10,12 +10,12 @@ from torch import Tensor, nn
 from torchmx._core.arguments import require_flag, require_tensors
 from torchmx._core.checks import check_numeric, place_of, subscript
 from torchmx._core.dtypes import widened
-from torchmx._core.errors import renamed
 from torchmx._core.modes import can_look, is_eager, is_transformed
 from torchmx._ops.draws import key_for
 from torchmx._ops.elementwise import POISSON
 
 CALL = "PoissonNoise"
+_SAMPLER = POISSON.called(CALL, "(x * peak)")
 # A larger input is worked in slabs of this many elements, so that only the result takes memory.
 # Each slab on a GPU costs a wait.
 _CPU_SLAB, _GPU_SLAB = 2**19, 2**25
@@ -67,9 +67,9 @@ def _noisy(
     """In float32 at least."""
     rates = (widened(x) if x.is_floating_point() else x.float()) * peak
     if is_slab:
-        counts = POISSON.kernel((rates,), key, [], rates.dtype, True)
+        counts = _SAMPLER.kernel((rates,), key, [], rates.dtype, True)
     else:
-        counts = POISSON.sample((rates,), [], rates.dtype, key, None, True)
+        counts = _SAMPLER.sample((rates,), [], rates.dtype, key, None, True)
     noisy = _divided(counts, peak)
     return noisy.clamp(max=1) if clamp else noisy
 
@@ -109,11 +109,10 @@ def add_noise(x: Tensor, peak: Tensor | float, clamp: bool, key: Tensor | None) 
     try:
         noisy = _noisy(x.detach(), peak, clamp, key, False)
     except ValueError as error:
-        reworded = renamed(error, CALL, "lam", "(x * peak)")
-        if " is -" in str(reworded):
-            advice = "Add noise before normalizing, and clamp after a bicubic resize."
-            reworded = type(reworded)(f"{reworded} {advice}")
-        raise reworded from None
+        if not (can_look(x) and not is_transformed() and (x < 0).any()):
+            raise
+        advice = "Add noise before normalizing, and clamp after a bicubic resize."
+        raise type(error)(f"{error} {advice}") from None
     # The first term is zero. It brings the gradient and the memory format.
     return (x - x.detach()) + noisy.to(dtype)
 

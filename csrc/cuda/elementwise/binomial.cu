@@ -10,14 +10,15 @@ static __device__ __noinline__ void binomial_by_rule(const ElementwiseJob* job, 
   const int64_t count =
       binomial_count(trials_at(job->inputs[0], element), job->inputs[1].at(element),
                      job->keys.complete(element, head));
-  const bool is_good = count >= 0 && count <= largest_sample(job->out.dtype);
+  const bool is_good = count >= 0 && count <= largest_binomial(job->inputs[0], job->out);
   store_sample(&job->out, element, is_good ? count : -1);
   if (!is_good) report_bad(first_bad, element);
 }
 
 __global__ void __launch_bounds__(THREADS)
     draw_binomials(TMX_ARGUMENT ElementwiseJob job, int64_t quads, int64_t* first_bad) {
-  const double largest = double(least(largest_sample(job.out.dtype), int64_t(MAX_TRIALS)));
+  const double largest =
+      double(least(largest_binomial(job.inputs[0], job.out), int64_t(MAX_TRIALS)));
   for (int64_t quad = thread_index(); quad < quads; quad += thread_total()) {
     const FourDraws own(job.keys, quad, quads);
     const auto trials = parameters_of<double>(job.inputs[0], {job.inputs[0].constant}, own);

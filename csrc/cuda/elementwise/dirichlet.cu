@@ -13,14 +13,17 @@ struct Shares {
 __global__ void __launch_bounds__(THREADS)
     draw_shares(TMX_ARGUMENT ElementwiseJob job, Shares shares, int64_t* first_bad) {
   for (int64_t i = thread_index(); i < shares.rows * job.categories; i += thread_total()) {
-    const double share = shares.values[i] = draw_element<DirichletRule>(&job, shares.first + i, 0);
-    if (share != share) report_bad(first_bad, shares.first + i);
+    const int64_t element = shares.first + i;
+    const bool is_coarse = job.out.must_resolve && is_coarse_at<DirichletRule>(job, element);
+    const double share = is_coarse ? double(NAN) : draw_element<DirichletRule>(&job, element, 0);
+    shares.values[i] = share;
+    if (share != share) report_bad(first_bad, element);
   }
 }
 
 template <class Team>
 __global__ void __launch_bounds__(THREADS)
-    normalize_shares(TMX_ARGUMENT ElementwiseJob job, Shares shares) {
+    normalize_shares(TMX_ARGUMENT ElementwiseJob job, Shares shares, int64_t* first_bad) {
   static_assert(PARTIAL_SUMS == WARP);
   constexpr bool IS_WARP = std::is_same_v<Team, Warp>;
   const int64_t n = job.categories;
@@ -38,6 +41,7 @@ __global__ void __launch_bounds__(THREADS)
     }
     double total = IS_WARP ? 0 : partial;
     for (int lane = 0; IS_WARP && lane < WARP; ++lane) total += from_lane(partial, lane);
+    if (total == 0) report_bad(first_bad, first);
     const double reciprocal = 1 / total;
     for (int64_t i = Team::rank(); i < n; i += Team::size()) {
       const double draw = dirichlet_draw(values[i] * reciprocal, format);
@@ -64,9 +68,9 @@ TMX_EXPORT const char* tmx_dirichlet(const ElementwiseJob* job, const Launch* la
                            least(batch, rows - row)};
     queue.run(draw_shares, shares.rows * n, *job, shares, launch->first_bad);
     if (n <= PARTIAL_SUMS) {
-      queue.run(normalize_shares<Alone>, shares.rows, *job, shares);
+      queue.run(normalize_shares<Alone>, shares.rows, *job, shares, launch->first_bad);
     } else {
-      queue.run(normalize_shares<Warp>, shares.rows * WARP, *job, shares);
+      queue.run(normalize_shares<Warp>, shares.rows * WARP, *job, shares, launch->first_bad);
     }
   }
   return queue.error();

@@ -71,8 +71,8 @@ static __device__ __noinline__ void count_by_rule(const ElementwiseJob* job, int
                                                   double rate, int64_t* first_bad) {
   Keys keys = job->keys;
   ++keys.stream;
-  const int64_t count = poisson_count(rate, keys.complete(element, keys.head(element)),
-                                      largest_sample(job->out.dtype));
+  const int64_t count =
+      poisson_count(rate, keys.complete(element, keys.head(element)), job->out.largest());
   store_sample(&job->out, element, count);
   if (count < 0) report_bad(first_bad, element);
 }
@@ -90,7 +90,7 @@ __global__ void __launch_bounds__(THREADS)
       store_quad(job.out, own.first, own.count, counts);
 #pragma unroll
       for (int j = 0; j < 4; ++j) {
-        if (j < own.count && (counts.at[j] < 0 || counts.at[j] > largest_sample(job.out.dtype))) {
+        if (j < own.count && (counts.at[j] < 0 || counts.at[j] > job.out.largest())) {
           count_by_rule(&job, own.first + j, rates.at[j], first_bad);
         }
       }
@@ -116,6 +116,17 @@ void queue_elements(Queue& queue, const ElementwiseJob& job, const Launch& launc
   queue.run(draw_elements<Rule, Real>, quads, job, constants, quads, launch.first_bad);
 }
 
+// In a launch of its own, so that the usual call pays no float64 instruction for it.
+template <class Rule>
+__global__ void __launch_bounds__(THREADS)
+    mark_coarse(TMX_ARGUMENT ElementwiseJob job, int64_t* first_bad) {
+  for (int64_t i = thread_index(); i < job.out.count; i += thread_total()) {
+    if (!is_coarse_at<Rule>(job, i)) continue;
+    store_sample(&job.out, i, -1);
+    report_bad(first_bad, i);
+  }
+}
+
 TMX_EXPORT const char* tmx_elementwise(const ElementwiseJob* job, const Launch* launch) {
   Queue queue(launch);
   Rules::with(job->rule, [&](auto rule) {
@@ -124,6 +135,10 @@ TMX_EXPORT const char* tmx_elementwise(const ElementwiseJob* job, const Launch* 
       if (job->out.dtype == F64) return queue_elements<Rule, double>(queue, *job, *launch);
     }
     queue_elements<Rule, float>(queue, *job, *launch);
+    if constexpr (Rule::RESULT == DRAW && !std::is_same_v<Rule, BetaLogitRule>) {
+      if (!may_be_coarse<Rule>(job)) return;
+      queue.run(mark_coarse<Rule>, job->out.count, *job, launch->first_bad);
+    }
   });
   return queue.error();
 }

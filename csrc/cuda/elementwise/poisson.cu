@@ -8,9 +8,8 @@ namespace tmx {
 
 static __device__ __noinline__ void draw_by_rule(const PoissonJob* job, int64_t draw, uint32_t head,
                                                  int64_t* first_bad) {
-  const int64_t count =
-      poisson_count(element_of(&job->rates, draw / job->draws), job->keys.complete(draw, head),
-                    largest_sample(job->out.dtype));
+  const int64_t count = poisson_count(element_of(&job->rates, draw / job->draws),
+                                      job->keys.complete(draw, head), job->out.largest());
   store_sample(&job->out, draw, count);
   if (count < 0) report_bad(first_bad, draw);
 }
@@ -69,7 +68,7 @@ __device__ __forceinline__ Quad<Real> rates_of(const PoissonJob& job, int64_t dr
 template <class Real>
 __global__ void __launch_bounds__(THREADS)
     draw_poisson(TMX_ARGUMENT PoissonJob job, int64_t quads, Backlog backlog, int64_t* first_bad) {
-  const uint32_t largest = uint32_t(least(largest_sample(job.out.dtype), int64_t(INT32_MAX)));
+  const uint32_t largest = uint32_t(least(job.out.largest(), int64_t(INT32_MAX)));
   for (int64_t quad = thread_index(); quad < quads; quad += thread_total()) {
     const FourDraws own(job.keys, quad, quads);
     const int64_t draw = own.first;

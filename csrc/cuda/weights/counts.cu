@@ -60,8 +60,10 @@ __global__ void __launch_bounds__(THREADS)
     const int64_t own = i & ((int64_t(1) << trees.levels) - 1);
     if (own >= job.categories) continue;
     const int64_t element = (trees.first + (i >> trees.levels)) * job.categories + own;
-    job.out.store(element, int64_t(trees.nodes[i]));
-    if (own == 0 && trees.nodes[i] < 0) report_bad(first_bad, element);
+    const int64_t count = int64_t(trees.nodes[i]);
+    const bool is_exact = count <= largest_exact(job.out.dtype);
+    job.out.store(element, is_exact ? count : -1);
+    if (!is_exact || (own == 0 && count < 0)) report_bad(first_bad, element);
   }
 }
 

@@ -1,6 +1,6 @@
 """Samplers that make each draw from its own parameters, and their log-probabilities."""
 
-from torchmx._ops.elementwise import log_probs
+from torchmx._ops.elementwise import densities, log_probs
 from torchmx._ops.elementwise.beta import BETA
 from torchmx._ops.elementwise.counts import (
     BINOMIAL,
@@ -26,5 +26,6 @@ __all__ = [
     "NORMAL",
     "POISSON",
     "UNIFORM",
+    "densities",
     "log_probs",
 ]

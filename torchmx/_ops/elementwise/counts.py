@@ -4,31 +4,39 @@ import torch
 
 from torchmx._ops.elementwise.sampler import Sampler
 
-_WIDER = "Use a wider dtype, such as torch.int64."
-_MIXED = "a count drawn from them is past the range of {dtype}, or its mean is past 1e18."
+WIDER = "Use a wider dtype, such as torch.int64."
+_MIXED = "a count drawn from them is past {limit}, or its mean is past 1e18."
 
 POISSON = Sampler(
     "poisson",
     ("lam",),
     requirement="a rate must be between 0 and 1e18",
-    unfit=f"a count drawn from it is past the range of {{dtype}}. {_WIDER}",
+    unfit="a count drawn from it is past {limit}.",
+    advice=WIDER,
+    gives_counts=True,
 )
 BINOMIAL = Sampler(
     "binomial",
     ("n", "p"),
-    requirement="n must be a whole number from 0 to 2^53, and p must be from 0 to 1",
-    unfit=f"a count drawn from them is past the range of {{dtype}}. {_WIDER}",
+    requirement="{0} must be a whole number from 0 to 2^53, and {1} must be from 0 to 1",
+    unfit="a count drawn from them is past {exact_limit}.",
+    advice=WIDER,
+    gives_counts=True,
     default_dtype=torch.int64,
 )
 NEGATIVE_BINOMIAL = Sampler(
     "negative_binomial",
     ("k", "p"),
-    requirement="k must be finite and not negative, and p must be above 0 and at most 1",
+    requirement="{0} must be finite and not negative, and {1} must be above 0 and at most 1",
     unfit=_MIXED,
+    advice=WIDER,
+    gives_counts=True,
 )
 GENERALIZED_NEGATIVE_BINOMIAL = Sampler(
     "generalized_negative_binomial",
     ("mu", "alpha"),
-    requirement="mu and alpha must be finite and not negative",
+    requirement="{0} and {1} must be finite and not negative",
     unfit=_MIXED,
+    advice=WIDER,
+    gives_counts=True,
 )

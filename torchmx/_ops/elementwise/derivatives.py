@@ -8,9 +8,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
-Slopes = Sequence[Tensor | float | None]
+
+class Slopes(NamedTuple):
+    """A draw's slope in a parameter is the shared `factor` times that parameter's own."""
+
+    each: Sequence[Tensor | float | None]  # A tensor, the number 1, or None if it is not wanted.
+    factor: Tensor | None = None
 
 
 class Point(NamedTuple):
@@ -18,10 +24,15 @@ class Point(NamedTuple):
 
     parameters: Sequence[Tensor]
     wanted: Sequence[bool]  # For each parameter.
-    # `redraw(sampler=None, **numbers)` gives the draws in that dtype, with these numbers in place
-    # of some parameters. Another sampler must use the same stream.
+    # `redraw(sampler=None, dtype=None, numbers=())` gives the draws in that dtype, after rounding
+    # them to `dtype`. Each of the numbers that is not None takes the place of a parameter. Another
+    # sampler must use the same stream.
     redraw: Callable[..., Tensor]
     may_mark: bool
+    key: Tensor
+    size: Sequence[int]  # Of the draws.
+    row_size: int  # How many of them each element of the batch has.
+    dtype: torch.dtype  # The one in which they were stored.
 
     def finite(self, slope: Tensor) -> Tensor:
         """A marked draw must not put NaN into a gradient that it shares with others."""
@@ -52,27 +63,30 @@ class Derivative(ABC):
 
 
 class BySlopes(Derivative):
-    """From each draw's slope in each parameter: a tensor, the number 1, or None if not wanted."""
-
     def __init__(self, slopes: Callable[[Point], Slopes], is_linear: bool = False) -> None:
         self._slopes, self.is_linear = slopes, is_linear
 
     def _finite_slopes(self, point: Point) -> Slopes:
-        slopes = self._slopes(point)
-        if self.is_linear:
+        each, factor = slopes = self._slopes(point)
+        if self.is_linear or not point.may_mark:
             return slopes
-        return [point.finite(x) if isinstance(x, Tensor) else x for x in slopes]
+        each = [point.finite(x) if isinstance(x, Tensor) else x for x in each]
+        return Slopes(each, None if factor is None else point.finite(factor))
 
     def pull(self, by_draws: Tensor, point: Point) -> Sequence[Tensor | None]:
+        each, factor = self._finite_slopes(point)
+        # The factor goes first: at a tiny draw it cancels the huge gradient of a logarithm.
+        by_draws = by_draws if factor is None else by_draws * factor
         return [
             None if slope is None else by_draws * slope if isinstance(slope, Tensor) else by_draws
-            for slope in self._finite_slopes(point)
+            for slope in each
         ]
 
     def follow(self, draws: Tensor, point: Point) -> Tensor:
         fixed = point._replace(parameters=[x.detach() for x in point.parameters])
-        for x, slope in zip(point.parameters, self._finite_slopes(fixed), strict=True):
+        each, factor = self._finite_slopes(fixed)
+        for x, slope in zip(point.parameters, each, strict=True):
             if slope is not None:
-                draws = draws + slope * change_of(x)
+                draws = draws + (slope if factor is None else factor * slope) * change_of(x)
                 draws = draws if self.is_linear else draws + first_order_only(x)
         return draws

@@ -8,7 +8,7 @@ from torchmx._ops.elementwise.sampler import Sampler
 
 def _slopes(point: Point) -> Slopes:
     (lam,) = point.parameters
-    return [point.redraw(lam=1.0) / lam / -lam]
+    return Slopes([-1 / lam], point.redraw(numbers=[1.0]) / lam)
 
 
 class _Reciprocal(BySlopes):
@@ -22,6 +22,7 @@ EXPONENTIAL = Sampler(
     "exponential",
     ("lam",),
     requirement="a rate must be positive and finite",
-    unfit="a draw at that rate is past the range of {dtype}. Use a wider dtype, or a larger rate.",
+    unfit="a draw at that rate is past the range of {dtype}.",
+    advice="Use a wider dtype, or a larger rate.",
     derivative=_Reciprocal(_slopes),
 )

@@ -29,8 +29,8 @@ class Formula:
     """Defines the op `_name(*inputs, options)`. Calling this gives its outputs, as a tuple.
 
     Inputs broadcast. Outputs are float64 if `is_wide` or if any input is, and else float32. With
-    the option SKIPS_FIRST, the first of two is empty. Differentiating them is an error unless there
-    is a `gradient`, which is that of `define_kernel`.
+    the option `SKIPS_FIRST << i`, output i of several is empty. Differentiating them is an error
+    unless there is a `gradient`, which is that of `define_kernel`.
     """
 
     def __init__(
@@ -44,7 +44,7 @@ class Formula:
     ) -> None:
         self._name, self._names, self._outputs, self._is_wide = name, inputs, outputs, is_wide
         tensors = ", ".join(f"Tensor {x}" for x in inputs)
-        results = "Tensor" if outputs == 1 else "(Tensor, Tensor)"
+        results = "Tensor" if outputs == 1 else f"({', '.join(['Tensor'] * outputs)})"
         define_kernel(
             f"_{name}({tensors}, int options) -> {results}",
             self.run,
@@ -72,21 +72,26 @@ class Formula:
         named = list(zip(self._names, inputs, strict=True))
         size = given.broadcast(self._name, named, [x.shape for x in inputs])
         is_wide = self._is_wide or any(x.dtype is torch.float64 for x in inputs)
-        last = inputs[0].new_empty(size=size, dtype=torch.float64 if is_wide else torch.float32)
+        dtype = torch.float64 if is_wide else torch.float32
         if self._outputs == 1:
-            return last
-        return last.new_empty(size=(0,) if options & SKIPS_FIRST else size), last
+            return inputs[0].new_empty(size=size, dtype=dtype)
+        sizes = [(0,) if is_skipped else size for is_skipped in self._skipped(options)]
+        return tuple(inputs[0].new_empty(size=own, dtype=dtype) for own in sizes)
+
+    def _skipped(self, options: int) -> list[bool]:
+        return [bool(options & SKIPS_FIRST << i) for i in range(self._outputs)]
 
     def run(self, *arguments: Any) -> Any:
         """The kernel itself."""
         results = self._allocate(*arguments)
         outputs = [results] if self._outputs == 1 else results
-        if outputs[-1].numel():
-            wanted = [x if x.numel() else None for x in outputs]
+        wanted = [x if x.numel() else None for x in outputs]
+        if any(x is not None for x in wanted):
             kernels.formula(FORMULAS[self._name], arguments[:-1], arguments[-1], wanted)
         return results
 
     def _vmap(self, info: Any, dims: Sequence[int | None], *arguments: Any) -> tuple[Any, Any]:
         *inputs, options = arguments
         results = self.op(*given.mapped_first(inputs, dims, info.batch_size), options)
-        return results, 0 if self._outputs == 1 else (None if options & SKIPS_FIRST else 0, 0)
+        mapped = tuple(None if is_skipped else 0 for is_skipped in self._skipped(options))
+        return results, 0 if self._outputs == 1 else mapped

@@ -8,7 +8,6 @@ from torch import Tensor
 
 from torchmx._core.modes import is_transformed, needs_derivative
 from torchmx._native.constants import SKIPS_FIRST
-from torchmx._ops import saturation
 from torchmx._ops.elementwise import parameters as given
 from torchmx._ops.elementwise.formula import Formula
 from torchmx._ops.routing import route
@@ -39,22 +38,30 @@ class Fused:
         pulled: How many of them, from the first, have their gradient in that formula.
         smooth: Takes the inputs in float64 and the options. It gives a finite tensor with the same
             derivatives as the result, made by torch's ops.
+        is_wide: As for `Formula`.
     """
 
     def __init__(
-        self, name: str, inputs: tuple[str, ...], pulled: int, smooth: Callable[..., Tensor]
+        self,
+        name: str,
+        inputs: tuple[str, ...],
+        pulled: int,
+        smooth: Callable[..., Tensor],
+        *,
+        is_wide: bool = False,
     ) -> None:
         self._name, self._pulled, self._smooth = name, pulled, smooth
-        self.formula = Formula(name, inputs, gradient=(self.save, self.backward))
-        self._gradient = Formula(f"{name}_gradient", (*inputs, "by_result"), pulled)
+        self.formula = Formula(name, inputs, is_wide=is_wide, gradient=(self.save, self.backward))
+        self._gradient = Formula(
+            f"{name}_gradient", (*inputs, "by_result"), pulled, is_wide=is_wide
+        )
         self._routed = route(self._directly, self._through_op)
 
     def __call__(self, *arguments: Any) -> Tensor:
         return self._routed(*given.on_one_device(arguments))
 
     def _composed(self, inputs: Sequence[Tensor], options: int) -> Tensor:
-        # The gradients of a broadcast tensor are added up before they saturate.
-        return self._smooth(*(saturation.cast(x, torch.float64) for x in inputs), options)
+        return self._smooth(*(x.double() for x in inputs), options)
 
     def _directly(self, *arguments: Any) -> Tensor:
         if is_transformed():
@@ -76,7 +83,7 @@ class Fused:
         if not any(needs_derivative(x) for x in inputs):
             return result
         smooth = self._composed(inputs, options)
-        return result + saturation.narrowed(smooth - smooth.detach(), result.dtype)
+        return result + (smooth - smooth.detach()).to(result.dtype)
 
     def save(self, ctx: Any, inputs: Sequence[Any], output: Tensor | None) -> None:
         ctx.options = inputs[-1]
@@ -91,11 +98,10 @@ class Fused:
             views = [x.view_as(x) if own else x for x, own in zip(inputs, wanted, strict=True)]
             smooth = self._composed(views, options).expand(pull.shape)
         chosen = [x for x, own in zip(views, wanted, strict=True) if own]
-        wide = pull.double().view_as(pull)
-        if again:  # The caller may have rounded the result to the dtype of the inputs.
-            wide = saturation.saturating(wide, chosen[0].dtype)
         found = iter(
-            torch.autograd.grad(smooth, chosen, wide, create_graph=again, allow_unused=True)
+            torch.autograd.grad(
+                smooth, chosen, pull.double(), create_graph=again, allow_unused=True
+            )
         )
         return [next(found) if own else None for own in wanted]
 
@@ -104,11 +110,11 @@ class Fused:
         wanted = ctx.needs_input_grad[-1 - len(inputs) : -1]
         if torch.is_grad_enabled() or is_transformed() or any(wanted[self._pulled :]):
             return *self._composed_gradients(inputs, wanted, ctx.options, pull), None
-        options = ctx.options | (0 if wanted[0] else SKIPS_FIRST)
+        skipped = sum(SKIPS_FIRST << i for i in range(self._pulled) if not wanted[i])
         # Never directly: `is_grads_batched` passes tensors that only the dispatcher can tell apart.
-        pulls = self._gradient.op(*inputs, pull, options)
+        pulls = self._gradient.op(*inputs, pull, ctx.options | skipped)
         gradients: list[Tensor | None] = [None] * (len(inputs) + 1)
         for i, each in enumerate([pulls] if self._pulled == 1 else pulls):
             if wanted[i]:
-                gradients[i] = saturation.summed_to(each, inputs[i])
+                gradients[i] = each  # Autograd sums it to the input's shape, and then rounds it.
         return tuple(gradients)

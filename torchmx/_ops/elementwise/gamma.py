@@ -18,12 +18,12 @@ _slope_of_log = Formula("gamma_slope", ("alpha", "log_draw"))
 
 def _by_alpha(point: Point, alpha: Tensor) -> Tensor:
     """The slope of the logarithm, which is the same at any scale."""
-    return _slope_of_log(alpha, point.redraw(LOG_GAMMA, beta=1.0))[0]
+    return _slope_of_log(alpha, point.redraw(LOG_GAMMA, numbers=[None, 1.0]))[0]
 
 
 def _log_slopes(point: Point) -> Slopes:
     (alpha, beta), wanted = point.parameters, point.wanted
-    return [_by_alpha(point, alpha) if wanted[0] else None, 1 / beta if wanted[1] else None]
+    return Slopes([_by_alpha(point, alpha) if wanted[0] else None, 1 / beta if wanted[1] else None])
 
 
 def _change_of_log(point: Point) -> Tensor:
@@ -37,11 +37,11 @@ def _change_of_log(point: Point) -> Tensor:
 
 
 def _slopes(point: Point) -> Slopes:
-    """A draw that underflowed was clamped. The gradient of its logarithm still comes out exact."""
-    draws = point.redraw()
+    """A draw moves from where it was clamped, so that its logarithm has the exact gradient."""
+    draws = point.redraw(dtype=point.dtype)
     if torch.is_grad_enabled():  # For a second derivative.
         draws = draws * _change_of_log(point).exp()
-    return [None if slope is None else draws * slope for slope in _log_slopes(point)]
+    return Slopes(_log_slopes(point).each, draws)
 
 
 class _OfTheLog(BySlopes):
@@ -54,12 +54,12 @@ class _OfTheDraw(BySlopes):
         return draws * _change_of_log(point).exp()
 
 
-_REQUIREMENT = "alpha and beta must be positive and finite"
+_REQUIREMENT = "{0} and {1} must be positive and finite"
 LOG_GAMMA = Sampler(
     "log_gamma",
     ("alpha", "beta"),
     requirement=_REQUIREMENT,
-    unfit="the logarithm of a draw is past the range of {dtype}. Use a wider dtype.",
+    unfit="the logarithm of a draw is past the range of {dtype}.",
     derivative=_OfTheLog(_log_slopes),
     call="sample_gamma",
 )
@@ -67,7 +67,8 @@ GAMMA = Sampler(
     "gamma",
     ("alpha", "beta"),
     requirement=_REQUIREMENT,
-    unfit="a draw is past the range of {dtype}. Use a wider dtype, or log=True.",
+    unfit="a draw is past the range of {dtype}.",
+    advice="Use a wider dtype, or log=True.",
     derivative=_OfTheDraw(_slopes),
     with_log=LOG_GAMMA,
 )

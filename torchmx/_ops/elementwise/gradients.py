@@ -1,6 +1,8 @@
 """Joins a sampler's `Derivative` to autograd, to forward mode and to torch.func."""
 
+import math
 from collections.abc import Callable, Sequence
+from itertools import zip_longest
 from typing import Any, Protocol
 
 import torch
@@ -10,13 +12,11 @@ from torchmx._core.modes import needs_derivative
 from torchmx._ops.draws import may_mark
 from torchmx._ops.elementwise import parameters as given
 from torchmx._ops.elementwise.derivatives import Derivative, Point
-from torchmx._ops.saturation import saturated
 
 
 class Drawing(Protocol):
     """What this needs of a `Sampler`."""
 
-    names: tuple[str, ...]
     row_dims: int
     kernel: Callable[..., Tensor]
 
@@ -61,25 +61,27 @@ class Gradients:
         parameters: Sequence[Tensor],
         wanted: Sequence[bool],
         key: Tensor,
-        size: Sequence[int],
+        draws: Tensor,
         shape: Sequence[int],
         work: torch.dtype,
         marks: bool,
     ) -> Point:
-        """`size` is that of the draws."""
-        own, fixed = self.sampler, [x.detach() for x in parameters]
+        """Only the shape and dtype of `draws` count."""
+        own, fixed, size = self.sampler, [x.detach() for x in parameters], draws.shape
         batch = len(size) - len(shape) - own.row_dims
 
-        def redraw(sampler: Drawing = own, **numbers: float) -> Tensor:
-            values: dict[str, Any] = {**dict(zip(own.names, fixed, strict=False)), **numbers}
-            first, *others = (values[name] for name in own.names)
+        def redraw(
+            sampler: Drawing = own, dtype: torch.dtype = work, numbers: Sequence[float | None] = ()
+        ) -> Tensor:
+            first, *others = (x if y is None else y for x, y in zip_longest(fixed, numbers))
             if not isinstance(first, Tensor):
                 first = key.new_full((), first, dtype=work)
             spread = first.expand((*size[:batch], *size[batch + len(shape) :]))
-            return sampler.kernel((spread, *others), key, shape, work, False)
+            return sampler.kernel((spread, *others), key, shape, dtype, False).to(work)
 
         aligned = [x.to(work).view(self._aligned(x.shape, len(shape))) for x in parameters]
-        return Point(aligned, wanted, redraw, marks)
+        row_size = math.prod(size[batch:])
+        return Point(aligned, wanted, redraw, marks, key, size, row_size, draws.dtype)
 
     def save(self, ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
         *parameters, key, shape, _, check = inputs
@@ -92,14 +94,14 @@ class Gradients:
         key, *parameters = ctx.saved_tensors
         wanted = ctx.needs_input_grad[-4 - len(ctx.kinds) : -4]
         work = _work_dtype(by_draws.dtype, *(kind[1] for kind in ctx.kinds if kind))
-        point = self._point(parameters, wanted, key, by_draws.shape, ctx.shape, work, ctx.marks)
+        point = self._point(parameters, wanted, key, by_draws, ctx.shape, work, ctx.marks)
         pulls = self._derivative.pull(by_draws.to(work), point)
         gradients: list[Tensor | None] = [None] * (len(pulls) + 4)
         for i, pull in enumerate(pulls):
             if pull is not None and wanted[i]:
                 size, dtype = ctx.kinds[i]
                 total = pull.sum_to_size(self._aligned(size, len(ctx.shape))).reshape(size)
-                gradients[i] = total if dtype is work else saturated(total, dtype).to(dtype)
+                gradients[i] = total if dtype is work else total.to(dtype)
         return tuple(gradients)
 
     def follow(
@@ -112,7 +114,7 @@ class Gradients:
     ) -> Tensor:
         work = _work_dtype(draws.dtype, *(x.dtype for x in parameters))
         wanted, marks = [needs_derivative(x) for x in parameters], may_mark(draws, check)
-        point = self._point(parameters, wanted, key, draws.shape, shape, work, marks)
+        point = self._point(parameters, wanted, key, draws, shape, work, marks)
         if not marks:
             return self._derivative.follow(draws.to(work), point).to(draws.dtype)
         bad = draws.isnan()

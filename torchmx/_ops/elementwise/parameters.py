@@ -28,17 +28,22 @@ def broadcast(call: str, named: Sequence[tuple[str, Tensor]], shapes: Shapes) ->
     shapes = [shape for shape in shapes if len(shape)]
     if len(shapes) < 2:
         return shapes[0] if shapes else ()
-    if all(type(size) is int for shape in shapes for size in shape) and len(set(shapes)) == 1:
+    is_static = all(type(size) is int for shape in shapes for size in shape)
+    if is_static and len(set(shapes)) == 1:
         return shapes[0]
-    for back in range(1, max(map(len, shapes)) + 1):
-        sizes = [shape[-back] for shape in shapes if back <= len(shape)]
-        if len({size for size in sizes if type(size) is int} - {1}) > 1:
+    batch = []
+    for back in range(max(map(len, shapes)), 0, -1):
+        sizes = {
+            shape[-back] for shape in shapes if back <= len(shape) and type(shape[-back]) is int
+        }
+        if len(sizes - {1}) > 1:
             found = " and ".join(f"{name} has shape {tuple(x.shape)}" for name, x in named)
             has_rows = any(x.shape not in shapes for _, x in named if x.dim())
             what = "parameters, less the categories," if has_rows else "parameters"
             raise BadValueError(f"{call}: the {what} must broadcast, but {found}.")
-    batch: Sequence[int] = torch.broadcast_shapes(*shapes)
-    return batch
+        batch.append(min(sizes - {1}, default=1))
+    # torch's function takes longer than a small call, but only it follows symbolic sizes.
+    return tuple(batch) if is_static else tuple(torch.broadcast_shapes(*shapes))
 
 
 def batch_shape(

@@ -35,9 +35,9 @@ class RowSampler(Sampler):
         return rows[own], own
 
     def _launch(
-        self, parameters: Parameters, key: Tensor, draws: Tensor, draw_dims: int, check: bool
+        self, parameters: Parameters, key: Tensor, draws: Tensor, *options: Any
     ) -> int | None:
-        return kernels.rows(self._name, parameters, key, draws, draw_dims, check)
+        return kernels.rows(self._name, parameters, key, draws, *options)
 
     def _place_of(self, bad: int, shape: Sequence[int], draw_dims: int) -> Sequence[int]:
         place = place_of(bad, shape)

@@ -1,6 +1,7 @@
 """The public op of `sample_categorical`, which adds log-probabilities to the kernel's draws."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -35,9 +36,9 @@ def _through_kernel_op(
     return Drawn(*op(logits.detach(), key, *settings, shape, *wanted, bitmask))
 
 
-def _check(logits: Tensor, dtype: torch.dtype, check: bool) -> None:
-    check_sample_dtype(CALL, dtype, check)
-    check_logits(CALL, logits, dtype)
+def _check(call: str, logits: Tensor, dtype: torch.dtype, check: bool) -> None:
+    check_sample_dtype(call, dtype, check)
+    check_logits(call, logits, dtype)
 
 
 def _can_fuse(logits: Tensor, replacement: bool) -> bool:
@@ -89,7 +90,7 @@ def _sample_categorical(
     bitmask: Tensor | None = None,
 ) -> list[Tensor]:
     options = (shape, get_prob, dtype or torch.int64, replacement, check)
-    _check(logits, options[2], check)
+    _check(CALL, logits, options[2], check)
     filters = beside((temperature, top_k, top_p, min_p, bitmask), logits)
     check_filters(CALL, filters, logits)
 
@@ -101,6 +102,7 @@ def _sample_categorical(
 
 
 def _sample_directly(
+    call: str,
     logits: Tensor,
     shape: Sequence[int],
     get_prob: bool,
@@ -112,9 +114,11 @@ def _sample_directly(
     replacement: bool = True,
 ) -> list[Tensor]:
     """Settings that are numbers must be in range."""
-    _check(logits, dtype, check)
-    key, filters = key_for(CALL, logits, key, generator), beside(filters, logits)
-    return _results(draw, logits, key, filters, shape, get_prob, dtype, replacement, check)
+    _check(call, logits, dtype, check)
+    key, filters = key_for(call, logits, key, generator), beside(filters, logits)
+    return _results(
+        partial(draw, call), logits, key, filters, shape, get_prob, dtype, replacement, check
+    )
 
 
 def _sample_through_op(
@@ -133,7 +137,15 @@ def _sample_through_op(
     return _op(logits, shape, get_prob, dtype, **options)
 
 
-sample = route(plain.logits(_sample_directly, is_differentiated, explain), _sample_through_op)
+def sampler(call: str) -> Callable[..., list[Tensor]]:
+    """Its errors have this name, unless they come from inside an op."""
+    directly = plain.logits(
+        partial(_sample_directly, call), is_differentiated, partial(explain, call)
+    )
+    return route(directly, _sample_through_op)
+
+
+sample = sampler(CALL)
 _op = define_composite(
     "sample_categorical(Tensor logits, SymInt[] shape=[], bool get_prob=False, "
     "ScalarType? dtype=None, *, Tensor? temperature=None, Tensor? top_k=None, Tensor? top_p=None, "

@@ -6,7 +6,7 @@ It serves forward mode, torch.func and second derivatives, and takes several cop
 import torch
 from torch import Tensor
 
-from torchmx._ops import saturation
+from torchmx._core.dtypes import widened
 from torchmx._ops.categories import by_row
 from torchmx._ops.logits.filters import unpacked
 
@@ -46,12 +46,7 @@ def composed_softmax(
 ) -> tuple[Tensor, Tensor]:
     """Log-probabilities and entropies. One that has no gradient is any finite number."""
     dropped = _dropped(logits, bitmask, cuts) | is_bad.unsqueeze(-1)
-    if temperature is None:
-        wide = saturation.widened_logits(logits)
-    else:
-        # A low temperature multiplies the gradient, which may then overflow any dtype.
-        wide = saturation.cast(logits, torch.promote_types(logits.dtype, torch.float32))
-        temperature = saturation.cast(temperature, torch.float64)
+    wide = widened(logits)
     top = wide.detach().masked_fill(dropped, -torch.inf).amax(-1, keepdim=True)
     gaps = (wide - top).masked_fill(dropped, -torch.inf)
     near = cooled(gaps, temperature)

@@ -5,7 +5,6 @@ from torch import Tensor
 
 from torchmx._core.modes import is_differentiated, is_eager
 from torchmx._native.constants import WORD_BITS
-from torchmx._ops import saturation
 from torchmx._ops.categories import by_row
 from torchmx._ops.logits.composed import cooled
 from torchmx._ops.logits.filters import Filters, as_tensor, words_for
@@ -36,15 +35,13 @@ def _conditional(logits: Tensor, samples: Tensor, filters: Filters, cuts: Tensor
     The kernel gives the last draw's, and so the total weight that was left for it. Each earlier
     draw had that and the weights of the draws from itself on.
     """
-    flat, logits = by_row(samples, logits.dim() - 1), saturation.cast(logits, logits.dtype)
+    flat = by_row(samples, logits.dim() - 1)
     marked, indices, temperature = flat < 0, flat.clamp(min=0), as_tensor(filters[0], logits)
     left, allowed = _without(indices[..., :-1], logits, filters[-1])
     last = softmax(left, temperature, allowed, cuts, flat[..., -1:], False, False)[0]
-    drawn = saturation.cast(logits.gather(-1, indices), torch.float64).masked_fill(marked, 0)
+    drawn = logits.gather(-1, indices).double().masked_fill(marked, 0)
     # A very low logit would absorb what is added to it, so the gaps between them are narrowed.
     ordered, order = drawn.flip(-1).sort(descending=True)
-    if temperature is not None:
-        temperature = saturation.cast(temperature, torch.float64)
     steps = cooled(ordered[..., 1:] - ordered[..., :-1], temperature)
     levels = torch.cat([torch.zeros_like(ordered[..., :1]), steps.cumsum(-1)], -1)
     levels = levels.gather(-1, order.argsort())

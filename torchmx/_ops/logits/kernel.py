@@ -45,14 +45,14 @@ class Drawn(NamedTuple):
 
 
 def _allocate(
-    logits: Tensor, key: Tensor, filters: Filters, shape: Sequence[int], wanted: Wanted
+    call: str, logits: Tensor, key: Tensor, filters: Filters, shape: Sequence[int], wanted: Wanted
 ) -> Drawn:
-    check_logits(CALL, logits)
-    check_filters(CALL, filters, logits)
+    check_logits(call, logits)
+    check_filters(call, filters, logits)
     if wanted.log_probs and not wanted.replacement:
-        raise ValueError(f"{CALL}: without replacement, log-probabilities come from the cut.")
+        raise ValueError(f"{call}: without replacement, log-probabilities come from the cut.")
     batch = logits.shape[:-1]
-    size = samples_shape(CALL, "logits", logits, batch, key, shape)
+    size = samples_shape(call, "logits", logits, batch, key, shape)
     return Drawn(
         logits.new_empty(size=size, dtype=torch.int64),
         logits.new_empty(size=size, dtype=torch.float32) if wanted.log_probs else None,
@@ -61,18 +61,18 @@ def _allocate(
 
 
 def draw(
-    logits: Tensor, key: Tensor, filters: Filters, shape: Sequence[int], wanted: Wanted
+    call: str, logits: Tensor, key: Tensor, filters: Filters, shape: Sequence[int], wanted: Wanted
 ) -> Drawn:
     if wanted.check and not wanted.replacement and exceeds_categories(logits, shape):
-        _allocate(logits, key, filters, (), wanted)
-        raise explain(logits, filters, 0, math.prod(shape))
-    drawn = _allocate(logits, key, filters, shape, wanted)
+        _allocate(call, logits, key, filters, (), wanted)
+        raise explain(call, logits, filters, 0, math.prod(shape))
+    drawn = _allocate(call, logits, key, filters, shape, wanted)
     if drawn.samples.numel():
         bad = kernels.categorical(logits, filters, key, *drawn, wanted.replacement, wanted.check)
         if bad is not None:
-            raise explain(logits, filters, bad, math.prod(shape))
+            raise explain(call, logits, filters, bad, math.prod(shape))
     elif wanted.check or wanted.cuts:
-        cuts = find_cuts(CALL, logits, filters, wanted.check)  # Bad rows are refused even so.
+        cuts = find_cuts(call, logits, filters, wanted.check)  # Bad rows are refused even so.
         return drawn._replace(cuts=cuts if wanted.cuts else None)
     return drawn
 
@@ -93,7 +93,7 @@ def _as_kernel(function: Callable[..., Drawn]) -> Callable[..., tuple[Tensor, ..
     def run(logits: Tensor, key: Tensor, *rest: Any) -> tuple[Tensor, ...]:
         filters, (shape, *flags) = _split(rest)
         # AOTInductor passes an empty list as None.
-        drawn = function(logits, key, filters, shape or (), Wanted(*flags))
+        drawn = function(CALL, logits, key, filters, shape or (), Wanted(*flags))
         return tuple(
             logits.new_empty((*logits.shape[:-1], 0), dtype=dtype) if result is None else result
             for result, dtype in zip(drawn, (None, torch.float32, torch.float64), strict=True)
@@ -102,14 +102,14 @@ def _as_kernel(function: Callable[..., Drawn]) -> Callable[..., tuple[Tensor, ..
     return run
 
 
-def explain(logits: Tensor, filters: Filters, index: int, draws: int) -> ValueError:
+def explain(call: str, logits: Tensor, filters: Filters, index: int, draws: int) -> ValueError:
     """What is wrong with the row at that index."""
     place = place_of(index, logits.shape[:-1])
-    if error := bad_row(CALL, logits, filters, place):
+    if error := bad_row(call, logits, filters, place):
         return error
     values = logits[place]
     kept = int(unpacked(kept_bitmask(values, filters_at(filters, place), False), len(values)).sum())
-    return too_few(CALL, draws, row_name("logits", place), f"{kept} left after masks and filters")
+    return too_few(call, draws, row_name("logits", place), f"{kept} left after masks and filters")
 
 
 def _vmap(

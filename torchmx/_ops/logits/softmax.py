@@ -12,7 +12,6 @@ from torchmx._core.arguments import is_tensor
 from torchmx._core.checks import check_dense, check_same_device, place_of, subscript
 from torchmx._core.modes import is_differentiated, is_transformed
 from torchmx._native.constants import PADDING, SUMMARY_SIZE, VARIANCE
-from torchmx._ops import saturation
 from torchmx._ops.categories import by_row
 from torchmx._ops.logits.composed import composed_softmax
 from torchmx._ops.logits.filters import (
@@ -224,8 +223,8 @@ def _temperature_gradient(
         pulled = (by_log_probs * centered).where(counts, 0).reshape(*slope.shape, each)
         slope = slope - pulled.sum(-1, dtype=torch.float64)
     is_free = (temperature > 0) & ~summaries[..., VARIANCE].isnan()
-    slope = (slope / temperature).where(is_free, 0).sum_to_size(temperature.shape)
-    return saturation.saturated(slope, temperature.dtype).to(temperature.dtype)
+    total: Tensor = (slope / temperature).where(is_free, 0).sum_to_size(temperature.shape)
+    return total.to(temperature.dtype)
 
 
 def _composed_gradients(ctx: Any, pulls: Sequence[Tensor | None]) -> list[Tensor | None]:

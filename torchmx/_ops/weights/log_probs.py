@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor
 
-from torchmx._core.modes import is_differentiated
-from torchmx._ops import saturation
+from torchmx._core.dtypes import widened
+from torchmx._core.modes import is_differentiated, is_transformed
 from torchmx._ops.categories import by_row
+from torchmx._ops.logarithm import log
 
 
 def chosen_log_probs(probs: Tensor, samples: Tensor, marked: bool) -> Tensor:
@@ -17,11 +18,11 @@ def chosen_log_probs(probs: Tensor, samples: Tensor, marked: bool) -> Tensor:
         return (
             (chosen.masked_fill(flat < 0, torch.nan) if marked else chosen).log().view_as(samples)
         )
-    # Many draws add into one gradient. In half precision the sum would stop growing, and in any it
-    # must saturate as a whole. One draw a row needs no copy of the batch.
-    wide, several = torch.promote_types(probs.dtype, torch.float32), samples.dim() >= probs.dim()
-    table = saturation.cast(probs, wide) if several else probs
-    chosen = table.gather(-1, flat.clamp(min=0) if marked else flat)
-    chosen = chosen if several else saturation.cast(chosen, wide)
-    log_probs = saturation.log(chosen.masked_fill(flat < 0, torch.nan) if marked else chosen)
-    return saturation.narrowed(log_probs, probs.dtype).view_as(samples)
+    # Many draws add into one gradient, and in half precision that sum would stop growing. One draw
+    # a row needs no copy of the batch.
+    table = widened(probs) if samples.dim() >= probs.dim() else probs
+    chosen = widened(table.gather(-1, flat.clamp(min=0) if marked else flat))
+    chosen = chosen.masked_fill(flat < 0, torch.nan) if marked else chosen
+    # Inside an op, torch.func cannot call the Function that caps a slope.
+    log_probs = chosen.log() if is_transformed() else log(chosen, probs.dtype)
+    return log_probs.to(probs.dtype).view_as(samples)

@@ -1,6 +1,7 @@
 """The ops of `sample_multinomial`."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from torchmx._core.arguments import as_dtype
 from torchmx._core.checks import check_numeric, check_sample_dtype, place_of
 from torchmx._core.dtypes import dtype_name
 from torchmx._native.constants import SUM_TOLERANCE
-from torchmx._ops.categories import bad_weights, check_categories, row_name
+from torchmx._ops.categories import Names, bad_weights, check_categories, row_name
 from torchmx._ops.draws import (
     destination,
     key_for,
@@ -25,19 +26,25 @@ from torchmx._ops.routing import route
 from torchmx._ops.weights.log_probs import chosen_log_probs
 
 CALL = "sample_multinomial"
+OWN = Names(CALL, "data")
 DEFAULT_DTYPE = torch.int32
 # The integer rule drops up to 2^-62 of the total for each category.
 MAX_CATEGORIES_LOG2 = 36
 
 
-def _check_data(data: Tensor, dtype: torch.dtype, normalized: bool, check: bool) -> None:
-    check_sample_dtype(CALL, dtype, check)
+def _check_data(
+    names: Names, data: Tensor, dtype: torch.dtype, normalized: bool, check: bool
+) -> None:
+    check_sample_dtype(names.call, dtype, check)
     if normalized and not data.is_floating_point():
-        raise TypeError(f"{CALL}: get_prob needs float probabilities, but data is {data.dtype}.")
-    check_categories(CALL, "data", data, dtype, MAX_CATEGORIES_LOG2)
+        raise TypeError(
+            f"{names.call}: get_prob needs float probabilities, but data is {data.dtype}."
+        )
+    check_categories(*names, data, dtype, MAX_CATEGORIES_LOG2)
 
 
 def _allocate(
+    names: Names,
     data: Tensor,
     key: Tensor,
     shape: Sequence[int],
@@ -46,13 +53,14 @@ def _allocate(
     check: bool,
     out: Tensor | None = None,
 ) -> Tensor:
-    check_numeric(CALL, "data", data)
-    _check_data(data, dtype, normalized, check)
-    size = samples_shape(CALL, "data", data, data.shape[:-1], key, shape)
+    check_numeric(*names, data)
+    _check_data(names, data, dtype, normalized, check)
+    size = samples_shape(*names, data, data.shape[:-1], key, shape)
     return destination(size, dtype, (data, key), out)
 
 
 def _draw(
+    names: Names,
     data: Tensor,
     key: Tensor,
     shape: Sequence[int],
@@ -61,21 +69,23 @@ def _draw(
     check: bool,
     out: Tensor | None = None,
 ) -> Tensor:
-    samples = _allocate(data, key, shape, dtype, normalized, check, out)
+    samples = _allocate(names, data, key, shape, dtype, normalized, check, out)
     if samples.numel():
         bad = kernels.multinomial(data, key, samples, normalized, check)
         if bad is not None:
-            raise _explain(data, bad)
+            raise _explain(names, data, bad)
     elif check and data.numel():
-        _draw(data, key, (), dtype, normalized, check)  # Bad rows are refused even for no draws.
+        _draw(
+            names, data, key, (), dtype, normalized, check
+        )  # Bad rows are refused even for no draws.
     return samples
 
 
-def _explain(data: Tensor, row: int) -> ValueError:
+def _explain(names: Names, data: Tensor, row: int) -> ValueError:
     place = place_of(row, data.shape[:-1])
-    return bad_weights(CALL, "data", data, place) or ValueError(
-        f"{CALL}: get_prob needs probabilities that sum to 1 within {SUM_TOLERANCE}, but "
-        f"{row_name('data', place)} sums to {data[place].double().sum().item():.7g}. "
+    return bad_weights(*names, data, place) or ValueError(
+        f"{names.call}: get_prob needs probabilities that sum to 1 within {SUM_TOLERANCE}, but "
+        f"{row_name(names.data, place)} sums to {data[place].double().sum().item():.7g}. "
         "Normalize it, or pass logits to sample_categorical."
     )
 
@@ -84,7 +94,7 @@ def _as_kernel(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """AOTInductor passes an empty list as None, and in torch 2.11 the wrong ScalarType."""
 
     def run(data: Tensor, key: Tensor, shape: Any, dtype: str, *flags: bool) -> Tensor:
-        return function(data, key, shape or (), as_dtype(CALL, dtype), *flags)
+        return function(OWN, data, key, shape or (), as_dtype(CALL, dtype), *flags)
 
     return run
 
@@ -101,7 +111,7 @@ def _sample_multinomial(
 ) -> list[Tensor]:
     dtype = dtype or DEFAULT_DTYPE
     check_numeric(CALL, "data", data)
-    _check_data(data, dtype, get_prob, check)
+    _check_data(OWN, data, dtype, get_prob, check)
     name = dtype_name(dtype)
 
     def body(data: Tensor, key: Tensor) -> list[Tensor]:
@@ -118,6 +128,7 @@ def _results(data: Tensor, samples: Tensor, get_prob: bool, check: bool) -> list
 
 
 def _sample_directly(
+    names: Names,
     data: Tensor,
     shape: Sequence[int],
     get_prob: bool,
@@ -128,9 +139,9 @@ def _sample_directly(
     out: Tensor | None = None,
 ) -> list[Tensor]:
     """The samples are `out` if the kernel could write into that."""
-    drawn = key_for(CALL, data, key, generator)
+    drawn = key_for(names.call, data, key, generator)
     # With two results, neither is delivered until both are known to fit.
-    samples = _draw(data, drawn, shape, dtype, get_prob, check, None if get_prob else out)
+    samples = _draw(names, data, drawn, shape, dtype, get_prob, check, None if get_prob else out)
     return _results(data, samples, get_prob, check)
 
 
@@ -147,7 +158,14 @@ def _sample_through_op(
     return _op(data, shape, get_prob, dtype, key=key, generator=generator, check=check)
 
 
-sample = route(plain.weights(_sample_directly, _results, _explain), _sample_through_op)
+def sampler(call: str, data: str) -> Callable[..., list[Tensor]]:
+    """Its errors have these names, unless they come from inside an op."""
+    names = Names(call, data)
+    directly, explain = partial(_sample_directly, names), partial(_explain, names)
+    return route(plain.weights(directly, _results, explain), _sample_through_op)
+
+
+sample = sampler(*OWN)
 define_kernel(
     "_multinomial(Tensor data, Tensor key, SymInt[] shape, str dtype, bool normalized, "
     "bool check) -> Tensor",

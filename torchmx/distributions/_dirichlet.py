@@ -1,0 +1,204 @@
+"""`Dirichlet`, its case of two categories, `Beta`, and their KL divergences.
+
+A Dirichlet draw is a row of gamma draws over their sum, and that sum is an independent gamma draw.
+So a member is a sum over the categories of the gamma's, less that of the total.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, distributions
+
+from torchmx._core.dtypes import widened
+from torchmx._core.errors import require_parameter
+from torchmx._core.modes import is_cheap_to_read
+from torchmx._ops.categories import sum_of_others
+from torchmx._ops.elementwise import BETA, DIRICHLET, densities
+from torchmx.distributions._arguments import result_dtype
+from torchmx.distributions._divergences import divergence_of
+from torchmx.distributions._drawing import blank
+from torchmx.distributions._gamma import Gamma
+from torchmx.distributions._normal import Normal, divergence_from_normal
+from torchmx.distributions._reparametrized import Reparametrized
+
+
+def _total(x: Tensor) -> Tensor:
+    return x.sum(-1, dtype=torch.float64)
+
+
+def _mean(alpha: Tensor) -> Tensor:
+    alpha = widened(alpha)
+    return alpha / alpha.sum(-1, keepdim=True)
+
+
+def _mode(alpha: Tensor) -> Tensor:
+    """With no concentration over 1 it is the corner of the largest. A flat one has none: NaN."""
+    excess = (widened(alpha) - 1).clamp(min=0)
+    largest, top = alpha.max(-1, keepdim=True)
+    is_at_a_corner = (largest <= 1) & (alpha.amin(-1, keepdim=True) < 1)
+    return _mean(torch.zeros_like(excess).scatter(-1, top, 1).where(is_at_a_corner, excess))
+
+
+def _variance(own: Tensor, others: Tensor) -> Tensor:
+    total = own + others
+    return (own / total) * (others / total) / (total + 1)
+
+
+def _entropy(alpha: Tensor) -> Tensor:
+    total = _total(alpha)
+    gammas = densities.gamma_entropy(alpha, 0).sum(-1) - densities.gamma_entropy(total, 0)
+    return gammas - (alpha.shape[-1] - 1) * total.digamma()
+
+
+def _divergence(first: Tensor, second: Tensor) -> Tensor:
+    """The gammas may have any rates. These give both totals one mean, which keeps terms small."""
+    totals = _total(first), _total(second)
+    ratio = (totals[1] / totals[0]).detach()
+    gammas = densities.gamma_divergence(first, second, ratio.unsqueeze(-1), 0).sum(-1)
+    return (gammas - densities.gamma_divergence(*totals, ratio, 0)).to(result_dtype(first, second))
+
+
+class Dirichlet(Reparametrized, distributions.Dirichlet):
+    """:class:`torch.distributions.Dirichlet`, accurate at tiny and at huge concentrations.
+
+    Example:
+        >>> import torch
+        >>> Dirichlet(torch.ones(3)).rsample((2,)).shape
+        torch.Size([2, 3])
+    """
+
+    _SAMPLER = DIRICHLET.called("Dirichlet", "concentration")
+
+    def __init__(self, concentration: Tensor, validate_args: bool | None = None) -> None:
+        require_parameter("Dirichlet", "concentration", concentration)
+        (concentration,) = self._as_parameters("Dirichlet", concentration=concentration)
+        super().__init__(concentration, validate_args)
+
+    def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> "Dirichlet":
+        new: Dirichlet = super().expand(batch_shape, blank(self, Dirichlet, _instance))
+        return new
+
+    def _parameters(self) -> tuple[Tensor]:
+        return (self.concentration,)
+
+    @property
+    def mean(self) -> Tensor:
+        return self._rounded(_mean(self.concentration))
+
+    @property
+    def mode(self) -> Tensor:
+        return self._rounded(_mode(self.concentration))
+
+    def _variance(self) -> Tensor:
+        alpha = self.concentration.double()
+        return _variance(alpha, sum_of_others(alpha))
+
+    def _entropy(self) -> Tensor:
+        return _entropy(self.concentration)
+
+    def _validate_shares(self, value: Tensor, mass: Tensor) -> None:
+        """Shares that were rounded to half precision miss the simplex by up to that rounding."""
+        tolerance = 1e-6
+        if value.is_floating_point() and value.itemsize < 4:
+            info = torch.finfo(value.dtype)
+            tolerance = info.eps * (1 + info.tiny * self._event_shape[0])
+        is_near = (mass - 1).abs() < tolerance
+        is_plain = value.shape[-1:] == self._event_shape and is_cheap_to_read(value)
+        if not (is_plain and value.amin() >= 0 and is_near.all()):  # torch's test takes longer.
+            self._validate_sample(value / mass.where(is_near, 1).unsqueeze(-1))
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        require_parameter("Dirichlet", "value", value)
+        alpha, total, mass = self.concentration, _total(self.concentration), _total(value)
+        if self._validate_args:
+            self._validate_shares(value.detach(), mass.detach())
+        # Any rate would do, and one near the total keeps each term small.
+        rate = total.detach().to(torch.promote_types(alpha.dtype, torch.float32))
+        gammas = densities.gamma(alpha, rate.unsqueeze(-1), value, 0).sum(-1)
+        rest = rate * (mass - 1) - densities.gamma(total, rate, total.new_ones(()), 0)
+        return self._rounded_for(gammas + rest, value)
+
+
+class Beta(Reparametrized, distributions.Beta):
+    """:class:`torch.distributions.Beta`, accurate at tiny and at huge concentrations.
+
+    Example:
+        >>> import torch
+        >>> round(Beta(300.0, 1e7).log_prob(torch.tensor(3e-5)).item(), 2)
+        12.35
+    """
+
+    _SAMPLER = BETA.called("Beta", "concentration1", "concentration0")
+
+    def __init__(
+        self,
+        concentration1: Tensor | float,
+        concentration0: Tensor | float,
+        validate_args: bool | None = None,
+    ) -> None:
+        a, b = self._as_parameters(
+            "Beta", concentration1=concentration1, concentration0=concentration0
+        )
+        super().__init__(a, b, validate_args)
+
+    def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> "Beta":
+        new: Beta = super().expand(batch_shape, blank(self, Beta, _instance))
+        return new
+
+    def _parameters(self) -> tuple[Tensor, ...]:
+        return _pair(self).unbind(-1)
+
+    def _dtype(self) -> torch.dtype:
+        return _pair(self).dtype
+
+    @property
+    def mean(self) -> Tensor:
+        a, b = widened(_pair(self)).unbind(-1)
+        return self._rounded(a / (a + b))
+
+    @property
+    def mode(self) -> Tensor:
+        return self._rounded(_mode(_pair(self))[..., 0])
+
+    def _variance(self) -> Tensor:
+        return _variance(*_pair(self).double().unbind(-1))
+
+    def _entropy(self) -> Tensor:
+        return _entropy(_pair(self))
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        value, (a, b) = self._as_value(value), self._parameters()
+        return densities.beta(a, b, value, 0).to(result_dtype(_pair(self), value.unsqueeze(-1)))
+
+
+def _pair(p: distributions.Beta) -> Tensor:
+    return p._dirichlet.concentration
+
+
+@divergence_of(Dirichlet, Dirichlet)
+def _kl_dirichlet(p: distributions.Dirichlet, q: distributions.Dirichlet) -> Tensor:
+    return _divergence(p.concentration, q.concentration)
+
+
+@divergence_of(Beta, Beta)
+def _kl_beta(p: distributions.Beta, q: distributions.Beta) -> Tensor:
+    return _divergence(_pair(p), _pair(q)).to(result_dtype(p.concentration1, q.concentration1))
+
+
+@divergence_of(Beta, Normal)
+def _kl_beta_normal(p: distributions.Beta, q: distributions.Normal) -> Tensor:
+    a, b = _pair(p).double().unbind(-1)
+    divergence = divergence_from_normal(_entropy(_pair(p)), a / (a + b), _variance(a, b).sqrt(), q)
+    return divergence.to(result_dtype(p.concentration1, q.loc, q.scale))
+
+
+@divergence_of(Beta, Gamma)
+def _kl_beta_gamma(p: distributions.Beta, q: distributions.Gamma) -> Tensor:
+    """The gamma's log-density is linear but for log(x), so its mean is near that at the mean."""
+    a, b = _pair(p).double().unbind(-1)
+    mean = a / (a + b)
+    sag = a.digamma() - (a + b).digamma() - mean.log()
+    score = densities.gamma(q.concentration, q.rate, mean, 0) + (q.concentration.double() - 1) * sag
+    divergence = -_entropy(_pair(p)) - score
+    return divergence.to(result_dtype(p.concentration1, q.concentration, q.rate))

@@ -1,0 +1,84 @@
+"""`Normal`, and its KL divergence."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, distributions
+
+from torchmx._core.dtypes import widened
+from torchmx._ops.elementwise import NORMAL, densities
+from torchmx.distributions._arguments import result_dtype
+from torchmx.distributions._divergences import divergence_of
+from torchmx.distributions._drawing import blank
+from torchmx.distributions._reparametrized import Reparametrized
+
+LOG_ROOT_OF_TWO_PI = math.log(2 * math.pi) / 2
+
+
+class Normal(Reparametrized, distributions.Normal):
+    """:class:`torch.distributions.Normal`, accurate in the far tails and at any scale.
+
+    Example:
+        >>> import torch
+        >>> Normal(0.0, 1.0).cdf(torch.tensor(-7.0))
+        tensor(1.2798e-12)
+    """
+
+    _SAMPLER = NORMAL.called("Normal", "loc", "scale")
+
+    def __init__(
+        self, loc: Tensor | float, scale: Tensor | float, validate_args: bool | None = None
+    ) -> None:
+        loc, scale = self._as_parameters("Normal", loc=loc, scale=scale)
+        super().__init__(loc, scale, validate_args)
+
+    def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> "Normal":
+        new: Normal = super().expand(batch_shape, blank(self, Normal, _instance))
+        return new
+
+    def _parameters(self) -> tuple[Tensor, Tensor]:
+        return self.loc, self.scale
+
+    @property
+    def stddev(self) -> Tensor:
+        return self.scale
+
+    def _variance(self) -> Tensor:
+        return self.scale.square()
+
+    def _entropy(self) -> Tensor:
+        return widened(self.scale).log() + (0.5 + LOG_ROOT_OF_TWO_PI)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        value, scale = self._as_value(value), widened(self.scale)
+        # torch squares the scale, which underflows long before the result is extreme.
+        z = (widened(value) - widened(self.loc)) / scale
+        scores = torch.addcmul(-LOG_ROOT_OF_TWO_PI - scale.log(), z, z, value=-0.5)
+        return self._rounded_for(scores, value)
+
+    def cdf(self, value: Tensor) -> Tensor:
+        """In float64, since the lower tail multiplies the rounding of z by z^2."""
+        value = self._as_value(value)
+        z = (self.loc.double() - value.double()) / (self.scale.double() * math.sqrt(2))
+        return self._rounded_for(z.erfc() / 2, value)
+
+    def icdf(self, value: Tensor) -> Tensor:
+        z = torch.special.ndtri(value.double())
+        return self._rounded_for(self.loc.double() + self.scale.double() * z, value)
+
+
+@divergence_of(Normal, Normal)
+def _kl_normal(p: distributions.Normal, q: distributions.Normal) -> Tensor:
+    divergence = densities.normal_divergence(p.scale, q.scale, widened(p.loc) - widened(q.loc), 0)
+    return divergence.to(result_dtype(p.loc, p.scale, q.loc, q.scale))
+
+
+def divergence_from_normal(
+    entropy: Tensor, mean: Tensor, deviation: Tensor, q: distributions.Normal
+) -> Tensor:
+    """That of any distribution with this entropy, mean and standard deviation, in float64."""
+    loc, scale = q.loc.double(), q.scale.double()
+    spread = (deviation / scale).square() + ((mean - loc) / scale).square()
+    return spread / 2 + (scale.log() + LOG_ROOT_OF_TWO_PI - entropy)

@@ -1,0 +1,65 @@
+"""What the distributions whose draws are differentiable have in common."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchmx._ops.elementwise.sampler import Sampler
+from torchmx.distributions._arguments import as_real, result_dtype
+from torchmx.distributions._drawing import Drawn
+from torchmx.distributions._members import WideMembers
+
+
+class Reparametrized(Drawn, WideMembers):
+    _SAMPLER: Sampler
+
+    def _parameters(self) -> tuple[Tensor, ...]:
+        raise NotImplementedError
+
+    def _samplers_parameters(self) -> tuple[Tensor, ...]:
+        return self._parameters()
+
+    def _dtype(self) -> torch.dtype:
+        first, *others = self._parameters()
+        return torch.promote_types(first.dtype, others[0].dtype) if others else first.dtype
+
+    def _as_value(self, value: Tensor) -> Tensor:
+        if type(value) is not Tensor:
+            value = as_real(self._SAMPLER.call, "value", value, self._parameters()[0])
+        if self._validate_args:
+            self._validate_sample(value)
+        return value
+
+    def _rounded_for(self, result: Tensor, value: Tensor) -> Tensor:
+        return result.to(result_dtype(*self._parameters(), value))
+
+    def rsample(
+        self,
+        sample_shape: Sequence[int] = (),
+        *,
+        key: Tensor | None = None,
+        generator: torch.Generator | None = None,
+        check: bool = True,
+    ) -> Tensor:
+        """``key`` may have leading dimensions equal to those of ``batch_shape``."""
+        source = self._SAMPLER, self._samplers_parameters(), self._dtype()
+        return self._draw(*source, sample_shape, key, generator, check)
+
+    def sample(
+        self,
+        sample_shape: Sequence[int] = (),
+        *,
+        key: Tensor | None = None,
+        generator: torch.Generator | None = None,
+        check: bool = True,
+    ) -> Tensor:
+        """The draws of ``rsample``, with no gradient."""
+        options: dict[str, Any] = {"key": key, "generator": generator}
+        # A subclass's rsample may take only torch's argument.
+        given = {name: value for name, value in options.items() if value is not None}
+        if check is not True:
+            given["check"] = check
+        with torch.no_grad():
+            return self.rsample(sample_shape, **given).detach()

@@ -92,10 +92,15 @@ def likelihood(name):
 
     def prepare(device, scale):
         means = (1.5 * torch.randn(128 * scale, 2000, device=device)).exp()
-        observed, leaves = torch.poisson(means), {"rate": means}
-        if name == "NegativeBinomial":
-            totals = torch.empty_like(means).uniform_(0.5, 10)
-            leaves = {"total_count": totals, "logits": (means / totals).log()}
+        shapes = torch.empty_like(means).uniform_(0.5, 10)
+        leaves = {
+            "Poisson": {"rate": means},
+            "NegativeBinomial": {"total_count": shapes, "logits": (means / shapes).log()},
+            "Gamma": {"concentration": shapes, "rate": shapes / means},
+            "Beta": {"concentration1": shapes, "concentration0": means},
+            "Dirichlet": {"concentration": shapes.view(-1, 20)},
+        }[name]
+        observed = getattr(torchmx.distributions, name)(**leaves).sample()
         inputs = [x.requires_grad_() for x in leaves.values()]
 
         def step(module):
@@ -484,8 +489,11 @@ CPU = [
         ),
     ),
     Workload("G6", "Counts, 1,024 x 2,000, total 5,000", 3, 8, counts),
-    Workload("D1", "Poisson.log_prob with backward, 128 x 2,000", 1.5, 4, likelihood("Poisson")),
-    Workload("D2", "NegativeBinomial.log_prob, the same", 2, 6, likelihood("NegativeBinomial")),
+    Workload("D1", "Poisson.log_prob with backward, 128 x 2,000", 3, 9, likelihood("Poisson")),
+    Workload("D2", "NegativeBinomial.log_prob, the same", 4, 14, likelihood("NegativeBinomial")),
+    Workload("D3", "Gamma.log_prob, the same", 2, 6, likelihood("Gamma")),
+    Workload("D4", "Beta.log_prob, the same", 2, 6, likelihood("Beta")),
+    Workload("D5", "Dirichlet.log_prob, the same, in rows of 20", 2, 6, likelihood("Dirichlet")),
     Workload("M1", "Multinomial, 64 x 128,256, one draw", 60, 130, multinomial(64, 128256, 1)),
     Workload("M2", "Multinomial, 65,536 x 18, one draw", 35, 100, multinomial(65536, 18, 1)),
     Workload(

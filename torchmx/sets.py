@@ -77,11 +77,11 @@ def unique(
 def isin(elements: Any, test_elements: Any) -> Tensor:
     """Return whether each element is among the test elements, as a bool tensor of their shape.
 
-    Both are integers, or both strings, in any form that a table takes. A null element is absent.
-    To test against the same elements again and again, make a :class:`HashTable` of them.
+    Both are integers, or both strings, in any form that a table takes. A null, on either side,
+    equals nothing. To test against the same elements often, make a :class:`HashTable` of them.
 
     Example:
-        >>> isin(["oak", "ash", None], ["elm", "oak"])
+        >>> isin(["oak", "ash", None], ["elm", "oak", None])
         tensor([ True, False, False])
     """
     if is_structured(elements):
@@ -90,8 +90,6 @@ def isin(elements: Any, test_elements: Any) -> Tensor:
     device = given[0].device if given else CPU
     queries = _read("isin", "elements", elements, device)
     tests = _read("isin", "test_elements", held_in(test_elements), device)
-    if tests.source is not None:
-        tests.source.refuse_nulls("isin", "test_elements")
     found: Tensor = queries.in_rows(queries.spread(_among(queries.keys, tests.present()), False))
     return found
 

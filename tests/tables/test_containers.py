@@ -403,10 +403,3 @@ def test_an_empty_column_of_vectors_inserts_nothing():
     )
     table.insert(frame["k"][:0], frame["v"][:0])
     assert len(table) == 0
-
-
-def test_adapt_warns_of_what_may_be_counts_or_labels():
-    with pytest.warns(UserWarning, match="If 'len' holds counts"):
-        IntegerLookup().adapt(pl.DataFrame({"id": [7, 7]}).group_by("id").len())
-    with pytest.warns(UserWarning, match="If one holds labels"):
-        StringLookup().adapt(torch.utils.data.DataLoader([("good", "yes"), ("bad", "no")], 2))

@@ -193,17 +193,6 @@ def test_buckets_come_after_the_ids_that_have_no_key(save):
     assert (table(["a", "b", "new", ""]).tolist(), len(table)) == ([0, 2, 4, 4], 5)
 
 
-def test_the_oov_token_may_be_anywhere_as_in_keras(save):
-    tokens = ["[PAD]", "red", "[UNK]", "blue"]
-    for vocabulary in (tokens, save("\n".join(tokens))):
-        layer = StringLookup(vocabulary)
-        assert layer([*tokens, "new"]).tolist() == [1, 2, 3, 4, 0]
-        assert StringLookup(layer.get_vocabulary()).get_vocabulary() == ["[UNK]", *tokens]
-        restored = StringLookup()
-        restored.load_state_dict(layer.state_dict())
-        assert restored(tokens).tolist() == [1, 2, 3, 4]
-
-
 def test_an_inverse_may_repeat_its_tokens(save):
     for vocabulary in (["bat", "owl", "bat"], save("bat\nowl\nbat")):
         assert StringLookup(vocabulary, invert=True)([3, 2, 1]).tolist() == ["bat", "owl", "bat"]
@@ -213,13 +202,13 @@ def test_an_inverse_may_repeat_its_tokens(save):
 
 def test_a_line_with_no_token_of_its_own_keeps_its_index(save):
     layer = StringLookup(mask_token="[PAD]")
-    path = save("a\n[PAD]\n\nb\na\nc")
-    with pytest.raises(ValueError, match="line 3: it is empty"):
+    path = save("[PAD]\n[UNK]\na\n[PAD]\n\n\nb\na\nc")
+    with pytest.raises(ValueError, match="line 5: it is empty"):
         layer.set_vocabulary(path)
     layer.set_vocabulary(path, empty_lines="keep", duplicates="first")
-    assert layer(["a", "[PAD]", "", "b", "c"]).tolist() == [2, 0, 1, 5, 7]
-    assert layer.vocabulary_size() == len(set(layer.get_vocabulary())) == 8
-    assert IntegerLookup(save("5\n0\n6"), mask_token=0)([5, 0, 6]).tolist() == [2, 0, 4]
+    assert layer(["a", "[PAD]", "", "b", "c"]).tolist() == [2, 0, 1, 6, 8]
+    assert layer.vocabulary_size() == len(set(layer.get_vocabulary())) == 9
+    assert IntegerLookup(save("0\n-1\n5\n0\n6"), mask_token=0)([5, 0, 6]).tolist() == [2, 0, 4]
 
 
 @pytest.mark.parametrize("invert", [False, True])

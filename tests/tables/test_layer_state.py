@@ -72,14 +72,6 @@ def test_a_vocabulary_must_fit_max_tokens_and_buckets_must_match():
         second.load_state_dict(first.state_dict())
 
 
-def test_known_ids_among_the_buckets_give_a_warning():
-    with pytest.warns(UserWarning, match="from 3 to 3, but a known key has id 3 too"):
-        overlapping = mx.VocabularyTable(mx.TensorInitializer(list("abc"), [2, 3, 4]), 1)
-    with pytest.warns(UserWarning, match="a known key has id 3 too"):
-        mx.VocabularyTable(None, 1).load_state_dict(overlapping.state_dict())
-    mx.VocabularyTable(mx.TensorInitializer(list("abc"), [0, 0, 9]), 2)
-
-
 def embedding(rows, buckets, ids):
     layer = HashEmbedding(rows, 2, num_oov_buckets=buckets)
     layer(torch.tensor(ids, dtype=torch.int64))

@@ -39,7 +39,7 @@ def test_a_vocabulary_comes_from_a_file_another_layer_or_a_checkpoint(tmp_path, 
     ("call", "message"),
     [
         (lambda: StringLookup(["a", "b", "a"]), r"vocabulary\[2\], 'a', repeats vocabulary\[0\]"),
-        (lambda: IntegerLookup([4, 0], mask_token=0), "0, repeats the mask or OOV token"),
+        (lambda: IntegerLookup([0, -1, 4, 0], mask_token=0), "0, repeats the mask or OOV token"),
         (lambda: IntegerLookup([4, 5], max_tokens=2), "needs 3 indices"),
         (lambda: IntegerLookup(max_tokens=1), "max_tokens must be at least 2"),
         (lambda: StringLookup(["a"], num_oov_indices=0)([["a", "b"]]), r"inputs\[0, 1\] is 'b'"),
@@ -137,17 +137,3 @@ def test_adapt_does_not_count_a_loaders_labels():
     assert layer.get_vocabulary() == [-1, 7, 9, 5]
     with pytest.raises(ValueError, match="tokens and labels"):
         layer.adapt(DataLoader(TensorDataset(tokens, tokens * 0), 2))
-
-
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize(("kind", "token"), [(IntegerLookup, int), (StringLookup, str)])
-def test_adapt_warns_if_it_renumbers_a_loaded_vocabulary(kind, token):
-    a, b, c = map(token, (4, 5, 6))
-    layer, state = kind(), kind([a, b]).state_dict()
-    layer.load_state_dict(state)
-    with pytest.raises(UserWarning, match="renumbers the vocabulary that was loaded"):
-        layer.adapt([b, b, a])
-    assert layer([a, b]).tolist() == [1, 2]
-    layer.adapt({a: 3, b: 2, c: 1})  # It only adds.
-    layer.adapt([c])  # The vocabulary is no longer the loaded one.
-    assert layer([a, c]).tolist() == [0, 1]

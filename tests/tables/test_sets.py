@@ -114,6 +114,17 @@ def test_isin_equals_a_set(count, device):
     assert_same(mx.isin(*words), expected)
 
 
+@pytest.mark.parametrize(
+    "form", [list, set, pa.array, pd.Categorical, lambda x: pd.Series(x, dtype=object)]
+)
+@pytest.mark.parametrize(("a", "b"), [("elm", "oak"), (7, 0), ("elm", "")])
+def test_a_null_on_either_side_of_isin_equals_nothing(form, a, b):
+    assert mx.isin([a, b, None], form([a, None])).tolist() == [True, False, False]
+    assert mx.isin([a, None], form([None])).tolist() == [False, False]
+    assert mx.isin(form([None]), [a, None]).tolist() == [False]
+    assert mx.isin([a, b], [[None, b], None]).tolist() == [False, True]
+
+
 def test_isin_compares_by_value():
     signed, unsigned = torch.tensor([-1, 5]), torch.tensor([2**64 - 1, 5], dtype=torch.uint64)
     for pair in [(signed, unsigned), (unsigned, signed.char()), (signed.char(), signed % 256)]:
@@ -131,7 +142,6 @@ def test_isin_compares_by_value():
         (lambda: mx.unique(torch.zeros(1).long().expand(2**32)), "up to 4,294,967,294 keys"),
         (lambda: mx.unique(torch.empty(3, device="meta").long()), "meta tensors"),
         (lambda: torch.vmap(mx.unique)(torch.eye(2).long()), "vmap needs results of one size"),
-        (lambda: mx.isin([1], [2, None]), r"test_elements\[1\] is null"),
         (lambda: mx.isin([1], ["a"]), "both be integers, or both strings"),
     ],
 )

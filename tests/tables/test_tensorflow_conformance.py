@@ -51,6 +51,7 @@ DIFFERENCES = {
         "default-kernel-0": {2: ids(26, 65)},
         "mutable-dynamic-default-1": {4: ids(65, 65, shape=(1, 2))},
     },
+    "a known id may not be a bucket's": {"oov-sparse-ids-0": {0: ERROR, 1: SKIPPED}},
     "the id -1 is an id": {"oov-minus-one-0": {1: ids(-1, 1)}},
     "files are read as people save them": {
         "file-bom-0": {1: [texts("kag", "néb", "zor"), ids(1, 2, 0)]},

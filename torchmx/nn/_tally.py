@@ -11,7 +11,6 @@ from torch import Tensor
 from torch.utils.data import DataLoader, default_collate
 
 from torchmx._core import arrays
-from torchmx._core.checks import warn
 from torchmx.nn._value_counts import refuse_value_counts
 from torchmx.strings import Strings
 from torchmx.tables._keys import columns
@@ -130,16 +129,11 @@ def _batches_of(data: Any) -> Iterable[Any]:
 
 
 def _refuse_fields(call: str, batch: Any, is_collated: bool) -> None:
-    """Labels would be counted as tokens."""
+    """Labels would be counted as tokens. Fields are a tuple, or a list after torch's collation."""
     has_parts = isinstance(batch, (list, tuple) if is_collated else tuple) and len(batch) > 1
-    if has_parts and any(isinstance(x, Tensor) and x.dim() for x in batch):
+    if has_parts and any(map(arrays.is_row, batch)):
         raise ValueError(
             f"{call}: a batch has {len(batch)} parts, which may be tokens and labels. Pass the "
             "tokens alone, as in adapt(batch[0] for batch in loader), or if all are tokens, "
             "adapt(part for batch in loader for part in batch)."
-        )
-    if is_collated and has_parts and all(type(x) is tuple for x in batch):
-        warn(
-            f"{call}: adapt counts every part of a batch. If one holds labels, pass the tokens "
-            "alone, as in adapt(batch[0] for batch in loader)."
         )

@@ -6,22 +6,19 @@ type of its own, so it is known by its names, and refused instead of being guess
 
 from typing import Any
 
-from torchmx._core.checks import warn
-
 # What pandas and polars call the counts, and Arrow.
 NAMES = ("count", "proportion", "counts")
+# What polars and pandas call them after grouping.
+GROUP_SIZES = ("len", "size")
 
 
 def refuse_value_counts(call: str, data: Any) -> None:
     if hasattr(type(data), "columns"):
         names = list(data.column_names if hasattr(data, "column_names") else data.columns)
-        if len(names) == 2 and names[1] in NAMES:
+        if len(names) == 2 and (
+            names[1] in NAMES + GROUP_SIZES or str(names[1]).endswith("_count")
+        ):
             raise _ambiguous(call, f"a mapping from its {names[0]!r} to its {names[1]!r}")
-        if len(names) == 2 and (names[1] in ("len", "size") or str(names[1]).endswith("_count")):
-            warn(
-                f"{call}: adapt takes both columns for tokens. If {names[1]!r} holds counts, pass "
-                f"a mapping from {names[0]!r} to it."
-            )
     elif hasattr(data, "iloc") and _holds_counts(data):
         raise _ambiguous(call, "data.to_dict()")
 

@@ -1,14 +1,14 @@
 """Reads the vocabulary of a lookup layer, less any mask and OOV tokens at its start."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from torchmx.sets import isin
 from torchmx.strings import Strings
-from torchmx.tables._files.rows import read_rows
 from torchmx.tables._keys import columns
 from torchmx.tables._keys.columns import kind_for
 from torchmx.tables._keys.kind import Column, ColumnDtype
@@ -23,15 +23,43 @@ CPU = torch.device("cpu")
 class Numbering(NamedTuple):
     call: str
     dtype: ColumnDtype
-    special: Column  # The mask token if there is one, and then the OOV token for each slot.
+    special: Tensor | Strings  # The mask token if any, and then the OOV token for each slot.
     masks: int
     invert: bool
 
-    def special_count(self, tokens: Tensor | Strings) -> int:
-        """How many to leave out at the start: all of the special ones, or none."""
+    def starts(self, tokens: Tensor | Strings) -> bool:
+        """Whether they start with the special tokens, as those of `get_vocabulary()` do."""
         count = len(self.special)
-        starts = len(tokens) >= count and columns.same(tokens[:count], self.special).all()
-        return count if starts else 0
+        return len(tokens) >= count and bool(columns.same(tokens[:count], self.special).all())
+
+    def special_count(self, tokens: Tensor | Strings, place: Callable[[int], str]) -> int:
+        """How many to leave out at the start: all of the special ones, or none.
+
+        A vocabulary that has one of them elsewhere was probably numbered by position, as BERT's
+        is, and Keras's numbering would shift every id. `place` describes a position for that error.
+        """
+        if self.starts(tokens):
+            return len(self.special)
+        found = isin(tokens, self.special[:2]).nonzero()
+        if not len(found):
+            return 0
+        at = int(found[0])
+        token, first = columns.item(tokens, at), columns.item(tokens, 0)
+        if self.masks and token == columns.item(self.special, 0):
+            name, as_keras = "mask_token", "put a token that never occurs in its place"
+        else:
+            name, as_keras = "oov_token", "pass an oov_token that is not in the vocabulary"
+        by_position = "num_oov_indices=0 and mask_token=None"
+        if (at, self.masks, len(self.special)) == (1, 0, 1):
+            by_position = f"mask_token={first!r}"
+        raise ValueError(
+            f"{self.call}: {place(at)} is the {name}, {token!r}, but the vocabulary does not start "
+            f"with {self.special[:4].tolist()}, so it can be numbered in two ways. To give each "
+            f"token its position, as a pretrained model does, pass {by_position}, or use "
+            "index_table_from_file or a HashTable with the id for unknown tokens as its "
+            f"default_value. To add {len(self.special)} to each position, as Keras does, "
+            f"{as_keras}."
+        )
 
     def is_mask(self, tokens: Column) -> Tensor:
         if not self.masks or self.invert:
@@ -60,7 +88,7 @@ def from_tokens(numbering: Numbering, data: Any) -> Any:
             "to counts goes to adapt."
         )
     given = as_tokens(numbering.call, "vocabulary", data, numbering.dtype)
-    start = numbering.special_count(given)
+    start = numbering.special_count(given, lambda at: f"vocabulary[{at}]")
     tokens, masked = given[start:], numbering.is_mask(given[start:]).nonzero()
     if len(masked):
         at, earlier = start + int(masked[0]), "the mask or OOV token"
@@ -78,35 +106,34 @@ def from_file(numbering: Numbering, path: str | os.PathLike[str], chosen: dict[s
         raise TypeError(
             f"{numbering.call}: it numbers the lines itself, and takes no {min(unfit)}."
         )
-    options = TextFileInitializer(path, numbering.dtype, **chosen)._options
-    refuses_empty = options.empty_lines == "error"
-    tokens, numbers, lines = read_rows(
-        options._replace(empty_lines="keep") if refuses_empty else options
-    )
+    file = TextFileInitializer(path, numbering.dtype, **chosen)
+    refuses_empty = file.empty_lines == "error"
+    tokens, numbers, lines = file._rows(keep_empty_lines=refuses_empty)
     assert isinstance(numbers, Tensor) and isinstance(tokens, (Tensor, Strings))
+
+    def line_of(position: int) -> int:
+        return int(lines[int(torch.searchsorted(numbers, position))])
+
     size = int(numbers[-1]) + 1
     whole = with_placeholders(tokens, numbers, size) if size > len(numbers) else tokens
     if numbering.dtype is str and size == len(numbers) + 1 and len(numbering.special):
         # In a file of `get_vocabulary()`, an empty line is the token "".
         gap = int((numbers == torch.arange(len(numbers), device=CPU)).sum())
         own = columns.concatenate([tokens[:gap], Strings([""]), tokens[gap:]])
-        whole, refuses_empty = (
-            (own, False) if numbering.special_count(own) else (whole, refuses_empty)
-        )
+        whole, refuses_empty = (own, False) if numbering.starts(own) else (whole, refuses_empty)
     if refuses_empty and size > len(numbers):
-        read_rows(options)  # It raises, unless `skip_missing` made the gaps.
-    start = numbering.special_count(whole)
+        file._rows()  # It raises, unless `skip_missing` made the gaps.
+    start = numbering.special_count(whole, lambda at: f"line {line_of(at)} of {file.filename}")
     tokens = whole[start:]
     if numbering.invert:
         return tokens
-    if options.duplicates == "error" and (repeat := _first_repeat(tokens)):
-        later, first = (lines[int(torch.searchsorted(numbers, start + i))] for i in repeat)
-        raise options.error(
-            later,
-            f"{columns.item(tokens, repeat[0])!r} repeats line {first}. To keep one, pass "
-            "duplicates='first' or 'last'.",
+    if file.duplicates == "error" and (repeat := _first_repeat(tokens)):
+        later, first = (line_of(start + i) for i in repeat)
+        raise ValueError(
+            f"{file.filename}, line {later}: {columns.item(tokens, repeat[0])!r} repeats line "
+            f"{first}. To keep one, pass duplicates='first' or 'last'."
         )
-    kept = kept_of(tokens, options.duplicates)
+    kept = kept_of(tokens, file.duplicates)
     kept = kept[~numbering.is_mask(tokens)[kept]]
     if len(kept) == len(tokens):
         return tokens

@@ -1,5 +1,6 @@
 """Keras's lookup layers."""
 
+import copy
 import os
 from typing import Any, ClassVar, cast
 
@@ -7,7 +8,6 @@ import torch
 from torch import Tensor
 
 from torchmx._core.arguments import as_count
-from torchmx._core.checks import warn
 from torchmx._core.errors import BadValueError
 from torchmx._core.modes import outside_graphs
 from torchmx.nn._tally import Tally
@@ -33,7 +33,7 @@ class _Lookup(TableLayer):
     """
 
     _dtype: ClassVar[ColumnDtype]
-    # Whether the vocabulary came from a state, and so has probably been trained with.
+    # Whether the vocabulary came from a state or a pickle, and so has probably been trained with.
     _was_loaded = False
 
     def __init__(
@@ -65,7 +65,9 @@ class _Lookup(TableLayer):
             self.set_vocabulary(vocabulary)
         except ValueError as error:
             if isinstance(vocabulary, (str, os.PathLike)) and f"{call}:" not in str(error):
-                error.args = (f"{error} A file's options go to set_vocabulary(file, ...).",)
+                raise ValueError(
+                    f"{call}: {error} A file's options go to set_vocabulary(file, ...)."
+                ) from None
             raise
 
     def forward(self, inputs: Any) -> Any:
@@ -122,7 +124,7 @@ class _Lookup(TableLayer):
 
         Tokens may be ragged, and nulls are not counted. A ``DataLoader`` gives batches. The most
         frequent token comes first. Equal counts are in reverse order, as in Keras. It replaces any
-        earlier vocabulary, with a warning if that renumbers a loaded one.
+        earlier vocabulary, but refuses to renumber one that was loaded from a state or a pickle.
         """
         tally, special = Tally(self._call, self._dtype), self._column(self._special[:2])
         tally.add_all(data)
@@ -130,15 +132,23 @@ class _Lookup(TableLayer):
         is_plain = first_positions(columns.concatenate([special, tokens])) >= len(special)
         room = None if self.max_tokens is None else self.max_tokens - len(self._special)
         tokens = columns.take(tokens, is_plain[len(special) :].nonzero().flatten()[:room])
-        loaded = self.get_vocabulary()[len(self._special) :] if self._was_loaded else []
-        if loaded and tokens.tolist()[: len(loaded)] != loaded:
-            warn(
-                f"{self._call}: adapt renumbers the vocabulary that was loaded, so weights that "
-                "were trained with it no longer fit. Adapt before loading, or not at all."
-            )
+        if self._was_loaded:
+            self._require_same_indices(tokens.tolist())
         self._put(tokens)
         self._compare_with_other_ranks()
         self._peers.expect_a_change()  # The other ranks may not have adapted yet.
+
+    def _require_same_indices(self, tokens: list[Any]) -> None:
+        start = len(self._special)
+        for i, token in enumerate(self.get_vocabulary()[start:]):
+            if tokens[i : i + 1] != [token]:
+                raise ValueError(
+                    f"{self._call}: adapt would take index {start + i} from {token!r} in the "
+                    "vocabulary that was loaded, so weights that were trained with it would no "
+                    "longer fit. To resume, do not adapt. To add tokens, call "
+                    "set_vocabulary(get_vocabulary() + new_tokens). To start anew, call "
+                    "set_vocabulary([]) before adapt."
+                )
 
     @outside_graphs
     def set_vocabulary(self, vocabulary: Any, **file_options: Any) -> None:
@@ -146,7 +156,8 @@ class _Lookup(TableLayer):
 
         Args:
             vocabulary: The tokens in order, or a file with one a line. If it starts with the mask
-                and OOV tokens, as ``get_vocabulary`` does, they keep their indices.
+                and OOV tokens, as ``get_vocabulary`` does, they keep their indices. If it has
+                one of them only elsewhere, its numbering is ambiguous, which is an error.
             file_options: Those of :class:`torchmx.TextFileInitializer`, such as ``encoding``.
         """
         special = self._column(self._special)
@@ -157,6 +168,7 @@ class _Lookup(TableLayer):
             raise TypeError(f"{self._call}: {min(file_options)} is an option for a file.")
         else:
             self._put(from_tokens(numbering, vocabulary))
+        self._was_loaded = False
 
     @outside_graphs
     def get_vocabulary(self) -> list[Any]:
@@ -188,11 +200,20 @@ class _Lookup(TableLayer):
         entries = self._table_for(tokens)._entries
         self._peers.expect_a_change()
         self.table._put(entries.to(self.table._device), self.table._device)
-        self._was_loaded = False
 
     def _load_from_state_dict(self, state: Any, prefix: str, *rest: Any) -> None:
         super()._load_from_state_dict(state, prefix, *rest)
         self._was_loaded |= f"{prefix}table._extra_state" in state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._was_loaded = bool(len(self.table))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "_Lookup":
+        """Unlike an unpickled layer, a copy does not count as loaded unless its original does."""
+        clone = memo[id(self)] = object.__new__(type(self))
+        super(_Lookup, clone).__setstate__(copy.deepcopy(self.__getstate__(), memo))
+        return clone
 
     def _settings(self) -> Settings:
         mask = self._column(self._mask).tolist()

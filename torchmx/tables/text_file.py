@@ -12,7 +12,7 @@ from torchmx._core.arguments import as_choice, as_count, as_int, require_flag
 from torchmx._core.dtypes import FLOATS, INTEGERS
 from torchmx.tables._files import options
 from torchmx.tables._files.options import Index, Options, width_of
-from torchmx.tables._files.rows import read_rows, read_width
+from torchmx.tables._files.rows import Rows, read_rows, read_width
 from torchmx.tables._keys import columns
 from torchmx.tables._keys.columns import Schema, as_column_dtype, kind_of
 from torchmx.tables._keys.kind import Column, ColumnDtype, name_of
@@ -126,8 +126,12 @@ class TextFileInitializer(Initializer):
         filled._fills_gaps = True
         return filled
 
+    def _rows(self, keep_empty_lines: bool = False) -> Rows:
+        own = self._options
+        return read_rows(own._replace(empty_lines="keep") if keep_empty_lines else own)
+
     def _read(self, call: str) -> Entries:
-        keys, values, lines = read_rows(self._options)
+        keys, values, lines = self._rows()
 
         def where(row: int) -> str:
             return f"line {lines[row]}"

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from torchmx._core.arguments import INT64_MIN, as_count
-from torchmx._core.checks import warn
 from torchmx._ops.tables.strings import buckets_of
 from torchmx.strings import Strings
 from torchmx.tables._keys.columns import Pair, Schema, kind_of, operands_of
@@ -27,7 +26,8 @@ class VocabularyTable(LookupTable, TableLayer):
     hashed as its decimal text. A null gets the first bucket. :meth:`size` counts the buckets too.
 
     Args:
-        initializer: Keys and their integer ids, or None to hash every string.
+        initializer: Keys and their integer ids, none of which may be a bucket's, or None to hash
+            every string.
         num_oov_buckets: At least 1.
 
     Example:
@@ -83,11 +83,12 @@ class VocabularyTable(LookupTable, TableLayer):
             return
         taken = ids[(ids >= count) & (ids.long() - count < self.num_oov_buckets)]
         if len(taken):
-            warn(
+            raise ValueError(
                 f"{self.name}: unknown keys get the ids from {count} to "
                 f"{count + self.num_oov_buckets - 1}, but a known key has id {int(taken.min())} "
-                f"too. Number the known keys from 0 to {count - 1}, or use a HashTable with a "
-                "default_value."
+                f"too. Number the known keys from 0 to {count - 1}. To reserve an id, as for "
+                "padding, give it a key of its own such as '[PAD]'. To keep these ids, use a "
+                "HashTable with a default_value."
             )
 
     def _look_up(self, keys: Column, default: Tensor | None) -> Tensor:

@@ -62,8 +62,8 @@ class ShardedHashTable(CollectiveTable):
         """Return the number of entries on this rank, as a 0-dim tensor. It is no collective."""
         return self._store.entries.size()
 
-    def lookup(self, keys: Any, default_value: Any = None) -> Any:
-        return self._together(super().lookup, keys, default_value)
+    def lookup(self, keys: Any, default_value: Any = None, pad: Any = None) -> Any:
+        return self._together(super().lookup, keys, default_value, pad)
 
     def contains(self, keys: Any) -> Tensor:
         found: Tensor = self._together(super().contains, keys)

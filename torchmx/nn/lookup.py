@@ -16,6 +16,7 @@ from torchmx.tables import HashTable, TensorInitializer
 from torchmx.tables._keys import columns
 from torchmx.tables._keys.columns import Pair, kind_for
 from torchmx.tables._keys.kind import Column, ColumnDtype
+from torchmx.tables._keys.padding import as_pad, map_padded
 from torchmx.tables._keys.queries import Queries, in_python, is_untraceable, read_queries
 from torchmx.tables._keys.structure import is_structured, map_stored, present_in
 from torchmx.tables._layer import Settings, TableLayer
@@ -70,37 +71,42 @@ class _Lookup(TableLayer):
                 ) from None
             raise
 
-    def forward(self, inputs: Any) -> Any:
+    def forward(self, inputs: Any, pad: Any = None) -> Any:
         """Map tokens to int64 indices, or with ``invert`` the other way.
 
-        A null gets the first OOV slot, and ragged lists give a jagged tensor.
+        A null gets the first OOV slot, and ragged lists give a jagged tensor. With ``pad``, the
+        result is dense: short rows are filled up with that index, or with ``invert`` that token.
         """
         if not self.table._initialized:
             raise ValueError(f"{self._call}: it has no vocabulary. Pass, adapt() or load one.")
         self._compare_with_other_ranks()
         if self.invert:
-            return self.table(inputs)
+            return self.table(inputs, None, pad)
+        if pad is not None:
+            pad = as_pad(self._call, pad, torch.int64, self.table._default)
         if is_structured(inputs):
+            if pad is not None:
+                return map_padded(self._call, inputs, lambda x: self._indices(x, inputs), pad)
             return map_stored(self._call, inputs, lambda stored: self._indices(stored, inputs))
         if is_untraceable(inputs):
-            return in_python(self._indices, inputs, None)
-        return self._indices(inputs, None)
+            return in_python(self._indices, inputs, None, pad)
+        return self._indices(inputs, None, pad)
 
-    def _indices(self, inputs: Any, structure: Tensor | None) -> Any:
+    def _indices(self, inputs: Any, structure: Tensor | None, pad: Tensor | None = None) -> Any:
         kind = kind_for(self._dtype)
         queries = read_queries(self._call, inputs, self._dtype, self.table._device, "inputs")
         tokens = queries.keys
         indices = self.table(tokens)
         if self.num_oov_indices == 0:
             if queries.codes is not None or queries.is_ragged:
-                return queries.in_rows(self._all_known(queries, queries.spread(indices, -1)))
+                return queries.in_rows(self._all_known(queries, queries.spread(indices, -1)), pad)
             present = None if structure is None else present_in(structure)
             indices = indices if present is None else indices.where(present, 0)
             return self._require_known(indices, tokens)
         unknown = indices < 0
         slots = kind.oov_slots(tokens, unknown, self.num_oov_indices)
         indices = torch.where(unknown, slots + len(self._mask), indices)
-        return queries.in_rows(queries.spread(indices, len(self._mask)))
+        return queries.in_rows(queries.spread(indices, len(self._mask)), pad)
 
     def _require_known(self, indices: Tensor, tokens: Column) -> Tensor:
         known: Tensor = ops._require_known(indices, *columns.parts_of(tokens), self._call)

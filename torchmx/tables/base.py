@@ -9,6 +9,7 @@ from torchmx._core.exporters import refuse_recording
 from torchmx._core.modes import outside_graphs
 from torchmx.tables._keys.columns import Schema, as_column_dtype, kind_for
 from torchmx.tables._keys.kind import Column, ColumnDtype, name_of
+from torchmx.tables._keys.padding import as_pad, map_padded
 from torchmx.tables._keys.queries import Queries, in_python, is_untraceable, read_queries
 from torchmx.tables._keys.structure import is_structured, map_stored
 from torchmx.tables._keys.tensors import TENSORS
@@ -56,7 +57,7 @@ class LookupTable(nn.Module):
         """The value of absent keys: a tensor like one value, or a ``str``."""
         return kind_for(self.value_dtype).value_of(self._default)
 
-    def lookup(self, keys: Any, default_value: Any = None) -> Any:
+    def lookup(self, keys: Any, default_value: Any = None, pad: Any = None) -> Any:
         """Return the value stored for each key, or the default if there is none.
 
         Args:
@@ -65,6 +66,8 @@ class LookupTable(nn.Module):
                 keep their structure, and ragged lists give a jagged tensor.
             default_value: In place of the table's own: a scalar or string, one value, or a tensor
                 with one for each key.
+            pad: A scalar or string, or one value. If given, ragged lists and jagged tensors give a
+                dense result, whose rows are filled up with it to the length of the longest.
 
         Returns:
             A new tensor with a value for each key and no gradient, or ``Strings``.
@@ -74,24 +77,31 @@ class LookupTable(nn.Module):
             >>> table = HashTable(TensorInitializer([7, 9], [0, 1]), default_value=-1)
             >>> table.lookup(torch.tensor([9, 8]))
             tensor([ 1, -1])
+            >>> table.lookup([[9], [7, 8]], pad=5)
+            tensor([[ 1,  5],
+                    [ 0, -1]])
         """
         call = f"{self.name}.lookup"
         if is_untraceable(keys):
-            return in_python(LookupTable.lookup, self, keys, default_value)
+            return in_python(LookupTable.lookup, self, keys, default_value, pad)
+        if pad is not None:
+            pad = as_pad(call, pad, self.value_dtype, self._default)
         if is_structured(keys):
-            self._refuse_strings(call)
             tuples = bool(self.key_shape)
+            if pad is not None:
+                return map_padded(call, keys, lambda x: self.lookup(x, default_value), pad, tuples)
+            self._refuse_strings(call)
             return map_stored(call, keys, lambda stored: self.lookup(stored, default_value), tuples)
         queries = read_queries(call, keys, self._key_type, self._default.device)
-        if queries.is_ragged:
+        if queries.is_ragged and pad is None:
             self._refuse_strings(call)
-        return queries.in_rows(self._values_of(call, queries, default_value))
+        return queries.in_rows(self._values_of(call, queries, default_value), pad)
 
     def _refuse_strings(self, call: str) -> None:
         if not kind_for(self.value_dtype).has_fixed_size:
             raise TypeError(
-                f"{call}: a sparse or jagged tensor cannot hold strings. Pass the keys of all rows "
-                "as one vector, as values() gives them, or look up one row at a time."
+                f"{call}: a sparse or jagged tensor cannot hold strings. Pass pad='' for a dense "
+                "result, or the keys of all rows as one vector, as values() gives them."
             )
 
     def _values_of(self, call: str, queries: Queries, default_value: Any) -> Any:
@@ -124,9 +134,9 @@ class LookupTable(nn.Module):
         found = found if negative is None else found & ~negative
         return self._where(queries.spread(found, False), queries.spread(values, own), default)
 
-    def forward(self, keys: Any, default_value: Any = None) -> Any:
+    def forward(self, keys: Any, default_value: Any = None, pad: Any = None) -> Any:
         """The same as :meth:`lookup`."""
-        return self.lookup(keys, default_value)
+        return self.lookup(keys, default_value, pad)
 
     def contains(self, keys: Any) -> Tensor:
         """Return whether each key is in the table, as a bool tensor shaped like ``keys``."""

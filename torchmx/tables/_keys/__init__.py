@@ -8,4 +8,5 @@ columns.py     finds the kind of a column or a dtype, and works on columns of an
 convert.py     turns the numbers of lists and arrays into tensors
 queries.py     keys to look up, which may be null, categorical or ragged
 structure.py   sparse and jagged tensors of keys
+padding.py     dense answers for ragged keys
 """

@@ -235,7 +235,9 @@ class Kind(Generic[C]):
         """The values that were found, and the default for the others."""
         raise NotImplementedError
 
-    def as_default(self, call: str, value: Any, dtype: Any, device: torch.device) -> Tensor:
+    def as_default(
+        self, call: str, value: Any, dtype: Any, device: torch.device, name: str = "default_value"
+    ) -> Tensor:
         raise NotImplementedError
 
     def value_of(self, default: Tensor) -> Any:

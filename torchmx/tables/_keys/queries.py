@@ -16,6 +16,7 @@ from torchmx.strings import Strings
 from torchmx.tables._keys import columns
 from torchmx.tables._keys.columns import kind_for, kind_of
 from torchmx.tables._keys.kind import Column, ColumnDtype
+from torchmx.tables._keys.padding import padded
 
 _WORDS = {dtype.itemsize: dtype for dtype in SIGNED}
 
@@ -55,13 +56,15 @@ class Queries(NamedTuple):
     def is_ragged(self) -> bool:
         return self.source is not None and self.source.rows is not None
 
-    def in_rows(self, answers: Any) -> Any:
-        """A jagged tensor, if the keys were ragged."""
+    def in_rows(self, answers: Any, pad: Tensor | None = None) -> Any:
+        """If the keys were ragged, a jagged tensor, or with `pad` a dense batch."""
         if self.source is None or self.source.rows is None:
             return answers
         rows = self.source.rows
-        lengths = np.diff(rows) if len(rows) > 1 else rows
         offsets = torch.from_numpy(rows).to(answers.device)
+        if pad is not None:
+            return padded(answers, self.shape, offsets[:-1], offsets.diff(), pad)
+        lengths = np.diff(rows) if len(rows) > 1 else rows
         return torch.nested.nested_tensor_from_jagged(
             answers, offsets, min_seqlen=int(lengths.min()), max_seqlen=int(lengths.max())
         )

@@ -148,13 +148,15 @@ class StringKind(Kind[Strings]):
         rows = torch.arange(len(found), device=found.device).where(found, -1)
         return strings_of(*text.take(values.data, values.offsets, rows, default))
 
-    def as_default(self, call: str, value: Any, dtype: Any, device: torch.device) -> Tensor:
+    def as_default(
+        self, call: str, value: Any, dtype: Any, device: torch.device, name: str = "default_value"
+    ) -> Tensor:
         if isinstance(value, Strings) and not value.shape:
             value = value.tolist()
         if isinstance(value, str):
             value = value.encode("utf-8", "surrogateescape")
         if not isinstance(value, bytes):
-            raise TypeError(f"{call}: the table's values are str, but default_value is {value!r}.")
+            raise TypeError(f"{call}: the table's values are str, but {name} is {value!r}.")
         return torch.tensor(list(value), dtype=torch.uint8, device=device)
 
     def value_of(self, default: Tensor) -> str:

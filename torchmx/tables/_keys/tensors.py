@@ -182,8 +182,15 @@ class TensorKind(Kind[Tensor]):
         signed = SIGNED[UNSIGNED.index(values.dtype)]
         return torch.where(found, values.to(signed), default.to(signed)).to(values.dtype)
 
-    def as_default(self, call: str, value: Any, dtype: torch.dtype, device: torch.device) -> Tensor:
-        return as_values(call, "default_value", value, dtype, device)
+    def as_default(
+        self,
+        call: str,
+        value: Any,
+        dtype: torch.dtype,
+        device: torch.device,
+        name: str = "default_value",
+    ) -> Tensor:
+        return as_values(call, name, value, dtype, device)
 
     def value_of(self, default: Tensor) -> Tensor:
         return default

@@ -2,19 +2,14 @@
 from cpython.conversion cimport PyOS_string_to_double
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize
 from libc.stdint cimport int64_t, uint64_t
-from libc.string cimport memchr
 
 # Float64 holds these exactly, so one product or quotient with them is rounded correctly.
 cdef double POWERS[23]
 POWERS[:] = [float(10**power) for power in list(range(23))]
 
 
-cdef inline bint is_digit(char c) noexcept:
-    return <unsigned char>(c - c'0') < 10
-
-
 cdef inline const char* read_digits(const char* at, uint64_t* number) noexcept:
-    while is_digit(at[0]):
+    while <unsigned char>(at[0] - c'0') < 10:
         number[0] = number[0] * 10 + (at[0] - c'0')
         at += 1
     return at
@@ -47,27 +42,18 @@ cdef inline const char* read_number(const char* start, double* out) except? NULL
     return at
 
 
-def parse_rows(list texts, char delimiter, double[:, ::1] out, list keys):
-    """Fill a row of `out` from each text. False if any is not just so many usual numbers.
-
-    Unless `keys` is None, each text starts with one more cell, which is added to it.
-    """
+def parse_rows(texts, char delimiter, double[:, ::1] out):
+    """Fill a row of `out` from each text. False if any is not just so many usual numbers."""
     cdef Py_ssize_t row, column, size
     cdef const char* start
     cdef const char* at
     for row in range(min(len(texts), out.shape[0])):
-        at = start = PyUnicode_AsUTF8AndSize(texts[row], &size)
-        if keys is not None:
-            at = <const char*>memchr(start, delimiter, size)
-            if at == NULL:
-                return False
-            keys.append(start[:at - start].decode("utf-8"))
+        text = texts[row]
+        at = start = PyUnicode_AsUTF8AndSize(text, &size)
         for column in range(out.shape[1]):
-            if column or keys is not None:
-                if at[0] != delimiter or not delimiter:
-                    return False
-                at += 1
-            at = read_number(at, &out[row, column])
+            if column and (at[0] != delimiter or not delimiter):
+                return False
+            at = read_number(at + (column > 0), &out[row, column])
             if at == NULL:
                 return False
         while at[0] == c' ':

@@ -11,43 +11,42 @@ MAX_LINE = 65536
 INTEGER = re.compile(r"[+-]?[0-9]+")
 WITH_A_POINT = re.compile(r"[+-]?[0-9]+\.[0-9]*(e[+-]?[0-9]{1,3})?", re.I)
 THOUSANDS = re.compile(r"[+-]?[1-9][0-9]?[0-9]?\.[0-9][0-9][0-9]")
-DECIMAL = re.compile(r"[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf(inity)?|nan)", re.I)
+DECIMAL = re.compile(r"[+-]?(([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[+-]?[0-9]+)?|inf(inity)?|nan)", re.I)
 HEXADECIMAL = re.compile(r"[+-]?0x([0-9a-f]+\.?[0-9a-f]*|\.[0-9a-f]+)(p[+-]?[0-9]+)?", re.I)
 
 
 class Refused(Exception):
-    """The line at fault is None if it is the file as a whole."""
+    """Any of `lines` may be reported. None stands for the file as a whole."""
 
-    def __init__(self, line=None):
-        self.line = line
+    def __init__(self, *lines):
+        self.lines = lines
 
 
-def lines_of(content, encoding, has_columns):
-    """Numbered from 1. It stops with an error only when it comes to the bad line."""
+class Undecodable(Refused):
+    """Bad bytes in a later block, or at the very end, are not seen if reading stops before."""
+
+
+def lines_of(content, encoding):
+    """Numbered from 1, with the CR of a CRLF. A line that is too long ends them."""
     codec = {None: "latin-1", "utf-8-sig": "utf-8"}.get(encoding, encoding)
     try:
-        text, broken = content.decode(codec), False
+        text = content.decode(codec)
     except UnicodeDecodeError as error:
-        text, broken = content[: error.start].decode(codec), True
+        before = content[: error.start].decode(codec)
+        raise Undecodable((before.count("\n") or before.count("\r")) + 1) from None
     text = text.removeprefix("\ufeff")
     if encoding == "utf-8-sig":  # Python's codec drops a mark of its own.
         text = text.removeprefix("\ufeff")
-    start = content.decode(codec, "replace")[: MAX_LINE + 3]
-    if "\n" not in start and "\r" in start[:-1]:
-        if not has_columns:
-            raise Refused(1)
-        text = text.replace("\r", "\n")
-    *lines, rest = text.split("\n")
-    for number, line in enumerate([*lines, rest] if rest and not broken else lines, 1):
+    for number, line in enumerate(text.split("\n" if "\n" in text else "\r"), 1):
         if len(line.removesuffix("\r")) > MAX_LINE:
             raise Refused(number)
-        yield number, line.removesuffix("\r")
-    if broken:
-        raise Refused(len(lines) + 1)
+        yield number, line
 
 
 def fields_of(number, line, lines, delimiter, quote):
     """A quoted field that is open at the end of `line` goes on in `lines`."""
+    if quote is None or quote not in line:
+        return line.removesuffix("\r").split(delimiter)
     fields, state = [""], "start"
     while True:
         for character in line:
@@ -56,6 +55,10 @@ def fields_of(number, line, lines, delimiter, quote):
                     state = "closed"
                 else:
                     fields[-1] += character
+            elif character == "\r":
+                state = "ended"
+            elif state == "ended":
+                raise Refused(number)
             elif character == delimiter:
                 fields.append("")
                 state = "start"
@@ -88,7 +91,7 @@ def parse(number, text, dtype, encoding):
             try:
                 value = float.fromhex(text)
             except OverflowError:
-                value = -math.inf if text[0] == "-" else math.inf
+                raise Refused(number) from None
         else:
             raise Refused(number)
         with np.errstate(over="ignore"):
@@ -104,40 +107,63 @@ def parse(number, text, dtype, encoding):
     raise Refused(number)
 
 
-def read(content, key_dtype, value_dtype, key_index, value_index, delimiter, **options):
-    """A dict, with strings as bytes. Dtypes go by name."""
-    indices, encoding = {key_index, value_index}, options["encoding"]
-    lines = (
-        x for x in lines_of(content, encoding, max(indices) >= 0) if x[0] > options["skip_rows"]
-    )
-    records, gap = [], None
+def records_of(lines, pairs, delimiter, options, faults):
+    """It goes on past faults where it can, since a batch's are not found in the lines' order."""
+    indices = [index for index, _ in pairs]
+    has_numbers = any(index != LINE_NUMBER and dtype != "str" for index, dtype in pairs)
+    count, gap = 0, None
     for number, line in lines:
-        fields = [line]
+        fields = [line.removesuffix("\r")]
         if max(indices) >= 0:
-            fields = fields_of(number, line, lines, delimiter, options["quotechar"])
-        pairs = [(key_index, key_dtype), (value_index, value_dtype)]
-        has_numbers = any(index != LINE_NUMBER and dtype != "str" for index, dtype in pairs)
+            try:
+                fields = fields_of(number, line, lines, delimiter, options["quotechar"])
+            except Refused as refusal:
+                faults += refusal.lines
+                continue
         are_no_strings = has_numbers or max(indices) >= len(fields)
         if not any(field.strip(" \t" if are_no_strings else "") for field in fields):
             gap = gap or number
             continue
         if gap and LINE_NUMBER in indices:
-            raise Refused(gap)
+            faults.append(gap)
         if max(indices) >= len(fields):
-            raise Refused(number)
-        records.append((number, {WHOLE_LINE: line, **dict(enumerate(fields))}))
-        if len(records) == options["vocab_size"]:
-            break
-    if len(records) < (options["vocab_size"] or 1):
-        raise Refused
+            faults.append(number)
+            continue
+        yield number, {WHOLE_LINE: line.removesuffix("\r"), **dict(enumerate(fields))}
+        count += 1
+        if count == options["vocab_size"]:
+            return
+
+
+def read(content, key_dtype, value_dtype, key_index, value_index, delimiter, **options):
+    """A dict, with strings as bytes. Dtypes go by name."""
+    encoding, pairs = options["encoding"], [(key_index, key_dtype), (value_index, value_dtype)]
+    lines = (x for x in lines_of(content, encoding) if x[0] > options["skip_rows"])
+    records, faults = [], []
+    try:
+        for record in records_of(lines, pairs, delimiter, options, faults):
+            records.append(record)  # Those before an error count too.
+    except Undecodable:
+        raise
+    except Refused as refusal:
+        faults += refusal.lines
+    if not faults and len(records) < (options["vocab_size"] or 1):
+        faults.append(None)
 
     def column(index, dtype, offset):
-        if index == LINE_NUMBER:
-            return [parse(None, str(offset + i), dtype, encoding) for i in range(len(records))]
-        return [parse(number, texts[index], dtype, encoding) for number, texts in records]
+        for i, (number, texts) in enumerate(records):
+            line, text = (None, str(offset + i)) if index == LINE_NUMBER else (number, texts[index])
+            try:
+                yield parse(line, text, dtype, encoding)
+            except Refused as refusal:
+                faults.extend(refusal.lines)
+        if dtype == "str" and encoding and records and all("\0" in x[index] for _, x in records):
+            faults.append(records[0][0])
 
-    keys = column(key_index, key_dtype, 0)
-    values = column(value_index, value_dtype, options["value_index_offset"])
+    keys = list(column(key_index, key_dtype, 0))
+    values = list(column(value_index, value_dtype, options["value_index_offset"]))
+    if faults:
+        raise Refused(*faults)
     entries = {}
     for (number, _), key, value in zip(records, keys, values, strict=True):
         first = entries.setdefault(key, value)

@@ -1,8 +1,8 @@
 """Any file gives the entries that a plain reader finds, or is refused at the line where that is."""
 
+import codecs
 import re
 
-import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -11,8 +11,6 @@ from tests.fuzz import reader
 from tests.fuzz.reader import LINE_NUMBER, MAX_LINE, WHOLE_LINE
 from tests.fuzz.support import plain
 from torchmx import HashTable, TextFileInitializer
-
-pytestmark = pytest.mark.filterwarnings("ignore:.*(pass strip|pass delimiter|pass key_index)")
 
 INTEGERS = ["int32", "int64", "uint64"]
 AWKWARD = [
@@ -48,6 +46,7 @@ def options(draw):
         "vocab_size": draw(st.sampled_from([None, None, None, 1, 2, 1025])),
         "skip_rows": draw(st.sampled_from([0, 0, 0, 1, 2])),
         "value_index_offset": draw(st.sampled_from(offsets)),
+        "strip": False,
     }
 
 
@@ -62,8 +61,9 @@ def files(draw):
         fields = [
             field | field.map(chosen["quotechar"].join(["", "{}", ""]).format) for field in fields
         ]
-    # Lines are read 1,024 at a time, and decoded 8,192 bytes at a time.
-    rows = [[str(1000 + i)] * len(fields) for i in range(draw(st.sampled_from([0] * 8 + [1022])))]
+    # Lines are read 1,024 at a time, and only those after the first batch can take the shortcut.
+    count = draw(st.sampled_from([0, 0, 0, 1022, 1026]))
+    rows = [[str(1000 + i)] * len(fields) for i in range(count)]
     drawn = draw(st.lists(st.tuples(*fields), min_size=1, max_size=6))
     ending = draw(st.sampled_from(["\n", "\r\n"]))
     start, text = (
@@ -88,17 +88,39 @@ def load(path, key_dtype, value_dtype, **rest):
     return dict(zip(*map(plain, table.export()), strict=True))
 
 
+def is_cut_short(content, encoding):
+    """Whether bad bytes are only the start of a character that the file's end cuts off."""
+    try:
+        codecs.getincrementaldecoder(encoding)().decode(content)
+    except UnicodeError:
+        return False
+    return True
+
+
 def compare(path, content, chosen):
     """Whether the file was accepted."""
     path.write_bytes(content)
     try:
+        found, message = load(path, **chosen), ""
+    except ValueError as error:
+        found, message = None, str(error)
+        assert str(path) in message and message.encode()
+    if "looks like columns" in message:  # Only a user who names a lone column can be asked this.
+        assert chosen["key_index"] == 0 and chosen["value_index"] <= 0
+        return False
+    try:
         expected = reader.read(content, **chosen)
     except reader.Refused as refusal:
-        with pytest.raises(ValueError, match=re.escape(str(path))) as caught:
-            load(path, **chosen)
-        assert refusal.line is None or re.search(rf"\bline {refusal.line}\b", str(caught.value))
+        if isinstance(refusal, reader.Undecodable) and "it is not" not in message:
+            # Reading stopped first, at `vocab_size` or at another fault.
+            assert message or chosen["vocab_size"]
+            assert len(content) > 4 * MAX_LINE or is_cut_short(content, chosen["encoding"])
+            return False
+        assert message
+        assert any(x is None or re.search(rf"\bline {x}\b", message) for x in refusal.lines)
         return False
-    assert repr(load(path, **chosen)) == repr(dict(sorted(expected.items())))  # As NaN != NaN.
+    assert not message
+    assert repr(found) == repr(dict(sorted(expected.items())))  # As NaN != NaN.
     return True
 
 

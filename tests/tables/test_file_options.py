@@ -5,11 +5,19 @@ import random
 import re
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
-from torchmx import HashTable, TextFileInitializer, index_table_from_file
+from torchmx import (
+    WHOLE_LINE,
+    HashTable,
+    TensorInitializer,
+    TextFileInitializer,
+    index_table_from_file,
+)
 from torchmx.nn import IntegerLookup, StringLookup
+from torchmx.tables._files.reader import Reader
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -100,80 +108,134 @@ def test_vectors_are_rounded_as_python_rounds_them(read):
         read("\n".join(lines), **GLOVE)
 
 
-ADVICE = re.compile(r"""(\w+)=(slice\(.*?\)|'.*?'|".*?"|torch\.\w+|\w+)""")
+ADVICE = re.compile(r"""(\w+)=(slice\(.*?\)|'.*?'|".*?"|\w+)""")
 
 
-def advised(message):
-    """The arguments that the last sentences offer."""
-    offer = re.split(r"[Pp]ass |Try |only with ", message, maxsplit=1)[1]
-    offer = re.split(r", or |\. ", offer)[0]
-    names = {"torch": torch, "slice": slice, "str": str}
-    return {name: eval(value, names) for name, value in ADVICE.findall(offer)}
+def offers(message):
+    """The arguments that a message offers, in the groups that go together."""
+    names = {"slice": slice, "WHOLE_LINE": WHOLE_LINE}
+    advice = re.split(r"[Pp]ass |Try ", message, maxsplit=1)[1]
+    groups = (ADVICE.findall(x) for x in re.split(r", or |\. ", advice))
+    return [{name: eval(value, names) for name, value in group} for group in groups if group]
 
 
+# `choice` is which of the offers suits the file.
 @pytest.mark.parametrize(
-    ("content", "options", "line", "expected"),
+    ("content", "options", "line", "choice", "expected"),
     [
-        ("a\n\nb", {}, 2, {"a": 0, "b": 2}),
-        ("a\nb\na", {}, 3, {"a": 0, "b": 1}),
-        ("a\rb\r", {}, 1, {"a": 0, "b": 1}),
-        ("a;1\nb;2", CSV, 1, CLEAN),
-        ("word;count\na;1\nb;2", NAMED, 1, CLEAN),
-        ("My words\n\nword,count\na,1\nb,2", CSV, 1, CLEAN),
-        ("My words,\nword,count\na,1\nb,2", CSV, 1, CLEAN),
-        ("a,1\nc,\nb,2", CSV, 2, CLEAN),
-        ("c,NA\na,1\nb,2", CSV, 1, CLEAN),
-        ('word,count\n"c\nd",3\na,1', CSV, 1, {"a": 1, "c\nd": 3}),
-        ('a\t1\n"b\nc"\t2', COLUMNS | {"skip_missing": True}, 2, {"a": 1, "b\nc": 2}),
-        ("a,1\nb,2\nThe end", CSV, 3, CLEAN),
-        ("a,'1'\nb,'2'", CSV, 1, CLEAN),
-        ("a,1\nb,300", CSV | {"value_dtype": torch.int8}, 2, {"a": 1, "b": 300}),
-        ("x\nword\na", {"key_index": "word"}, 2, {"a": 0}),
-        ('word\tcount\n"a\tb"\t1', NAMED | {"delimiter": "\t"}, 2, {"a\tb": 1}),
-        ('c\t2\n"a\nb"\t1', COLUMNS, 2, {"a\nb": 1, "c": 2}),
-        ("2 2\na 1 2\nb 3 4", GLOVE, 2, PAIRS),
-        ("a 1 2\nc 1 2\n. . 3 4", GLOVE, 3, {"a": [1, 2], "c": [1, 2], ". .": [3, 4]}),
-        ("a\t1\t2\t\nb\t3\t4\t", VECTORS, 1, PAIRS),
+        ("a\n\nb", {}, 2, 0, {"a": 0, "b": 2}),
+        ("a\nb\na", {}, 3, 0, {"a": 0, "b": 1}),
+        ("a;1\nb;2", CSV, 1, 0, CLEAN),
+        ("Title\nword;count\na;1\nb;2", NAMED, 2, 0, CLEAN),
+        ("Words\na,1\nb,2", CSV, 1, 0, CLEAN),
+        ("My words\n\nword,count\na,1\nb,2", CSV | {"skip_rows": 1}, 3, 0, CLEAN),
+        ("a,1\nc,\nb,2", CSV, 2, 0, CLEAN),
+        ("c,NA\na,1\nb,2", CSV, 1, 0, CLEAN),
+        ('word,count\n"c\nd",3\na,1', CSV, 1, 0, {"a": 1, "c\nd": 3}),
+        ('a\t1\n"b\nc"\t2', COLUMNS | {"skip_missing": True}, 2, 0, {"a": 1, "b\nc": 2}),
+        ("a,1\nb,2\nThe end", CSV, 3, 0, CLEAN),
+        ("a,'1'\nb,'2'", CSV, 1, 0, CLEAN),
+        ("x\nword\na", {"key_index": "word"}, 2, 0, {"a": 0}),
+        ('word\tcount\n"a\tb"\t1', NAMED | {"delimiter": "\t"}, 2, 0, {"a\tb": 1}),
+        ('c\t2\n"a\nb"\t1', COLUMNS, 2, 0, {"a\nb": 1, "c": 2}),
+        ("2 2\na 1 2\nb 3 4", GLOVE, 2, 0, PAIRS),
+        ("a 1 2\nc 1 2\n. . 3 4", GLOVE, 3, 1, {"a": [1, 2], "c": [1, 2], ". .": [3, 4]}),
+        ("a 1 2 \n  3 4 \n", GLOVE, 2, 0, {"a": [1, 2], " ": [3, 4]}),
+        ("a 1 2\n 3 4\n", GLOVE, 2, 0, {"a": [1, 2], "": [3, 4]}),
+        ("a\t1\t2\t\nb\t3\t4\t", VECTORS, 1, 0, PAIRS),
     ],
 )
-def test_an_error_offers_arguments_that_mend_it(read, content, options, line, expected):
+def test_an_error_offers_arguments_that_mend_it(read, content, options, line, choice, expected):
     with pytest.raises(ValueError, match=rf"words\.txt.*line {line}\b") as caught:
         read(content, **options)
-    assert read(content, **options | advised(str(caught.value))) == expected
+    assert read(content, **options | offers(str(caught.value))[choice]) == expected
 
 
 @pytest.mark.parametrize(
-    ("content", "options", "expected"),
+    ("content", "options", "line", "mended", "insisted"),
     [
-        ("a 12\nb 7", {"key_index": 0}, {"a": 0, "b": 1}),
-        ("a\t-1.5\nb\t-2", {}, {"a": 0, "b": 1}),
-        ("a\nb\n   \n", {}, {"a": 0, "b": 1}),
-        ("word,count\na ,1\nb,2", NAMED, CLEAN),
-        ('a\t1\n"12"" b"\t2', COLUMNS, {"a": 1, '12" b': 2}),
-        ("a \nb \n", {}, {"a": 0, "b": 1}),
-        ("a, x\nb, y", CSV | TEXT, {"a": "x", "b": "y"}),
-        ('"a"\t1\n"b"\t2', COLUMNS, CLEAN),
+        ("a\t12\nb\t7", {}, 1, ["a", "b"], ["a\t12", "b\t7"]),
+        ("a\t12\nb\t7", {"value_index": -1, "delimiter": "\t"}, 1, ["a", "b"], ["a\t12", "b\t7"]),
+        ("a\t12\nb\t7", {"value_index": 1}, 1, ["a", "b"], ["a\t12", "b\t7"]),
+        ("a\t12", {}, 1, ["a"], ["a\t12"]),
+        ("a\nb c\t7\nd\tx", {}, 2, ["a", "b c", "d"], ["a", "b c\t7", "d\tx"]),
+        ("a 0.5 -1\nb 2 3", {}, 1, ["a", "b"], ["a 0.5 -1", "b 2 3"]),
+        ("1,a\n2,b", {}, 1, ["1", "2"], ["1,a", "2,b"]),
+        ("a,n\nb,1\nc,2", {}, 2, ["a", "b", "c"], ["a,n", "b,1", "c,2"]),
+        ("a 12\nb 7", {"key_index": 0}, 1, ["a", "b"], ["a 12", "b 7"]),
+        ("a;x\nb;y", {"key_index": 0, "delimiter": ","}, 1, ["a", "b"], ["a;x", "b;y"]),
+        ("a\nb\n   \n", {}, 3, ["a", "b"], ["   ", "a", "b"]),
+        ("a \nb \n", {}, 1, ["a", "b"], ["a ", "b "]),
+        ("word,count\na,1\nb ,2", NAMED, 3, ["a", "b"], ["a", "b "]),
+        ('a\t1\n"b"" c"\t2', COLUMNS, 2, ["a", 'b" c'], ['"b"" c"', "a"]),
+        ('"a"\t1\n"b"\t2', COLUMNS, 1, ["a", "b"], ['"a"', '"b"']),
+        ('"a"\n"b"', {}, 1, ["a", "b"], ['"a"', '"b"']),
     ],
 )
-def test_a_file_that_looks_misread_loads_as_it_is_with_a_warning(read, content, options, expected):
-    with pytest.warns(UserWarning, match=r"words\.txt") as caught:
-        assert read(content, **options) != expected
-    assert read(content, **options | advised(str(caught[0].message))) == expected
+def test_a_probable_misread_is_an_error_with_a_way_to_insist(
+    read, content, options, line, mended, insisted
+):
+    with pytest.raises(ValueError, match=rf"words\.txt, line {line}: the key") as caught:
+        read(content, **options)
+    found = [list(read(content, **options | offer)) for offer in offers(str(caught.value))]
+    assert found == [mended, insisted]
+
+
+def test_every_way_to_load_a_vocabulary_refuses_lines_of_counts(save):
+    path = save("the\t12\ncat\t7\n")
+    for load in (index_table_from_file, StringLookup, StringLookup().set_vocabulary):
+        with pytest.raises(ValueError, match=r"'the\\t12' looks like columns"):
+            load(path)
+    assert index_table_from_file(path, key_index=0)("cat") == 1
+    assert index_table_from_file(path, key_index=WHOLE_LINE)("cat\t7") == 1
+
+
+@pytest.mark.parametrize(
+    "tokens",
+    [
+        ["class 1", "class 2", "class 3"],
+        ["New York", "San Jose", "Route 66"],
+        ["tench, Tinca tinca", "goldfish, Carassius auratus"],
+        ['"', '""', '"a"', "b", "\t", " "],
+        ["1", "2.5", "1,000", "-3"],
+    ],
+)
+def test_ordinary_vocabularies_raise_no_doubt(read, tokens):
+    assert read("\n".join(tokens)) == {token: i for i, token in enumerate(tokens)}
+
+
+@pytest.mark.parametrize(
+    ("content", "delimiter", "option", "expected"),
+    [
+        ('a,"12,400"', ",", {"thousands": ","}, 12400),
+        ('a,"1,234,567.5"', ",", {"thousands": ","}, 1234567.5),
+        ("a;2,5", ";", {"decimal": ","}, 2.5),
+        ("a;1.234,5", ";", {"decimal": ",", "thousands": "."}, 1234.5),
+        ("a;12 400", ";", {"thousands": " "}, 12400),
+    ],
+)
+def test_separators_in_numbers_are_left_to_pandas(read, save, content, delimiter, option, expected):
+    with pytest.raises(ValueError, match=r"line 1.*pandas\.read_csv.*thousands= or decimal="):
+        read(content, **CSV | FLOAT | {"delimiter": delimiter})
+    frame = pd.read_csv(save(content), sep=delimiter, header=None, **option)
+    assert HashTable(TensorInitializer(frame[0], frame[1]), 0)("a") == expected
 
 
 @pytest.mark.parametrize(
     ("content", "options", "message"),
     [
-        ("a;2,5", CSV | FLOAT | {"delimiter": ";"}, "line 1.*Separators in numbers"),
-        ("a,1.000", CSV, "line 1.*Separators in numbers"),
+        ("a,1.000", CSV, "line 1.*thousands="),
         ("1.23457E+15,1", CSV | {"key_dtype": torch.int64}, "line 1.*spreadsheet may have rounded"),
+        ("a,1\nb,300", CSV | {"value_dtype": torch.int8}, "line 2.*a value_dtype that holds it"),
+        ("1\n-1", {"key_dtype": torch.uint64}, "line 2.*a key_dtype that holds it"),
         ("word,count\na,b,1", NAMED, "line 2: it has 3 cells, but the header has 2"),
         ("Title\nword,total\na,1", NAMED, r"line 2: no header has.*\['word', 'total'\]"),
         ("word,count\na,1", NAMED | {"skip_rows": 1}, "must not skip the header"),
-        ("word,count,count\na,1,2", NAMED, "columns 1 and 2 are both named"),
+        ("word,count,count\na,1,2", NAMED, r"columns \[1, 2\] have one name.*value_index"),
+        ("a, x\nb, y", CSV | TEXT, "line 1: the value ' x' has spaces"),
         ('a,"1,5",2', VECTORS | {"delimiter": ","}, "line 1: '1,5' is not"),
-        ("a 1 2\nb 3 4\nc 5", GLOVE, "line 3: its vector has 1 numbers, but line 1 has 2"),
-        ("a 1", GLOVE | {"value_index": slice(1, 3)}, "value_index asks for 2"),
+        ("a 1 2\nb 3 4\nc 5", GLOVE, "line 3: its vector has 1 numbers, not 2"),
+        ("a 1", GLOVE | {"value_index": slice(1, 3)}, "line 1: 'a 1' has too few columns"),
         ("Item,Price\nnuts,\ntea,3", CSV | FLOAT, "line 1.*skip_rows=1"),
         ("a,1\n,5\n,6", CSV, "skip_missing=True"),
         ("", GLOVE, "a table needs one"),
@@ -185,6 +247,45 @@ def test_a_file_that_looks_misread_loads_as_it_is_with_a_warning(read, content, 
 def test_what_is_ambiguous_or_wrong_is_named(read, content, options, message):
     with pytest.raises(ValueError, match=message):
         read(content, **options)
+
+
+ODD_LINES = [
+    *("", "  ", ",,", "k", "k,1", "k,1,2", "k,1,2,3", "k,1,2,", ",1,2", " ,1,2", " k ,1,2", "k,,2"),
+    *('"k",1,2', '"k,\nl",1,2', 'k,"1",2', "k,NA,2", "k,1,x", "k,1,2 ", "k,l,1,2", "word,0,1"),
+]
+
+
+@pytest.mark.parametrize("delimiter", ", ")
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"key_index": WHOLE_LINE},
+        {"key_index": 0, "empty_lines": "keep"},
+        COLUMNS,
+        {"key_index": "word", "value_index": "1"},
+        VECTORS,
+        VECTORS | {"key_index": "word"},
+        VECTORS | {"key_index": slice(0, -2), "value_index": slice(-2, None)},
+    ],
+)
+def test_the_shortcut_for_plain_batches_changes_no_outcome(read, monkeypatch, options, delimiter):
+    def outcome(odd):
+        # The first 1,024 lines never take the shortcut.
+        lines = ["word,0,1", *(f"w{i},{i},2" for i in range(1026)), odd, "last,5,6"]
+        try:
+            text = "\n".join(lines).replace(",", delimiter)
+            return repr(read(text, **options, delimiter=delimiter))
+        except ValueError as error:
+            return str(error)
+
+    shortcut, taken = Reader._plain_columns, []
+    monkeypatch.setattr(
+        Reader, "_plain_columns", lambda *x: taken.append(shortcut(*x)) or taken[-1]
+    )
+    quick = list(map(outcome, ODD_LINES))
+    assert any(taken)
+    monkeypatch.setattr(Reader, "_plain_columns", lambda *x: [])
+    assert quick == list(map(outcome, ODD_LINES))
 
 
 def test_buckets_come_after_the_ids_that_have_no_key(save):

@@ -1,8 +1,10 @@
 """Entries from a vocabulary file or a file of columns."""
 
-import codecs
 import copy
 import os
+import pathlib
+from collections.abc import Sequence
+from types import EllipsisType
 from typing import Any
 
 import torch
@@ -11,8 +13,8 @@ from torch import Tensor
 from torchmx._core.arguments import as_choice, as_count, as_int, require_flag
 from torchmx._core.dtypes import FLOATS, INTEGERS
 from torchmx.tables._files import options
-from torchmx.tables._files.options import Index, Options, width_of
-from torchmx.tables._files.rows import Rows, read_rows, read_width
+from torchmx.tables._files.options import Options, width_of
+from torchmx.tables._files.reader import Reader
 from torchmx.tables._keys import columns
 from torchmx.tables._keys.columns import Schema, as_column_dtype, kind_of
 from torchmx.tables._keys.kind import Column, ColumnDtype, name_of
@@ -23,16 +25,19 @@ WHOLE_LINE = options.WHOLE_LINE
 LINE_NUMBER = options.LINE_NUMBER
 CALL = "TextFileInitializer"
 
+Index = int | str | slice
+
 
 class TextFileInitializer(Initializer):
     """An entry for each line of a file, which is read when a table is initialized.
 
     Args:
-        filename: Its lines end in LF or CRLF, and hold at most 65,536 characters.
+        filename: Its lines end in LF or CRLF, or all in CR, and hold at most 65,536 characters.
         key_dtype: ``str``, ``torch.int32``, ``torch.int64`` or ``torch.uint64``.
         value_dtype: ``str``, or an integer or float dtype.
         key_index: ``WHOLE_LINE``, ``LINE_NUMBER``, a column counted from 0, a name in the header in
             any letter case, or for ``str`` a slice of columns, which are joined as they were.
+            The default is the whole line, but it is an error if the lines look like columns.
         value_index: The same, for the values. With a dtype of numbers, a slice gives vectors.
         delimiter: The text between columns.
         vocab_size: How many entries to read. It is an error if there are fewer.
@@ -45,23 +50,19 @@ class TextFileInitializer(Initializer):
             ``"first"`` or the ``"last"`` is kept.
         empty_lines: Where line numbers are used: ``"error"``, ``"keep"`` for an empty line to use
             up a number, or ``"skip"`` for it not to. Those at the end never count.
-        strip: Whether spaces and tabs around each key and value are removed.
+        strip: Whether spaces and tabs around each key and value are removed. By default they stay,
+            but it is an error if they look like an accident.
         skip_missing: Whether lines with an empty key or value are left out. They use up a number.
     """
 
-    # For pickles of release 0.1.0.
-    duplicates: str = "error"
-    empty_lines: str = "error"
-    strip: bool = False
-    skip_missing: bool = False
-    _may_be_quoted = _fills_gaps = False
+    _fills_gaps = False
 
     def __init__(
         self,
         filename: str | os.PathLike[str],
         key_dtype: Any = str,
         value_dtype: Any = torch.int64,
-        key_index: Index = WHOLE_LINE,
+        key_index: Index | EllipsisType = ...,
         value_index: Index = LINE_NUMBER,
         delimiter: str = "\t",
         vocab_size: int | None = None,
@@ -72,13 +73,16 @@ class TextFileInitializer(Initializer):
         encoding: str | None = "utf-8-sig",
         duplicates: str = "error",
         empty_lines: str = "error",
-        strip: bool = False,
+        strip: bool | None = None,
         skip_missing: bool = False,
     ) -> None:
         self.filename = os.fsdecode(filename)
         self.key_dtype = as_column_dtype(CALL, "key_dtype", key_dtype)
         self.value_dtype = as_column_dtype(CALL, "value_dtype", value_dtype)
-        self.key_index = _source("key", key_index, self.key_dtype)
+        self.key_index = _source(
+            "key", WHOLE_LINE if key_index is ... else key_index, self.key_dtype
+        )
+        self._wants_whole_lines = key_index is not ... and self.key_index == WHOLE_LINE
         self.value_index = _source("value", value_index, self.value_dtype)
         self.vocab_size = (
             None if vocab_size is None else as_count(CALL, "vocab_size", vocab_size, 1)
@@ -87,36 +91,50 @@ class TextFileInitializer(Initializer):
         self.value_index_offset = as_int(CALL, "value_index_offset", value_index_offset)
         if self.value_index_offset and self.value_index != LINE_NUMBER:
             raise ValueError(f"{CALL}: value_index_offset needs value_index=LINE_NUMBER.")
+        is_csv = delimiter in (",", ";")
+        self._may_be_quoted = quotechar is ... and not is_csv and '"' not in str(delimiter)
         if quotechar is ...:
-            quotechar = '"' if delimiter in (",", ";") else None
-            self._may_be_quoted = quotechar is None and '"' not in str(delimiter)
+            quotechar = '"' if is_csv else None
         self.delimiter: str = _within_a_line("delimiter", delimiter, encoding)
         self.quotechar = (
             None if quotechar is None else _within_a_line("quotechar", quotechar, encoding)
         )
-        if self.quotechar and len(self.quotechar) > 1:
-            raise ValueError(f"{CALL}: quotechar must be one character, but is {quotechar!r}.")
+        if self.quotechar and (len(self.quotechar) > 1 or self.quotechar in self.delimiter):
+            raise ValueError(
+                f"{CALL}: quotechar must be one character that is not in the delimiter, but is "
+                f"{quotechar!r}."
+            )
         self.duplicates = as_duplicates(CALL, duplicates)
         self.empty_lines = as_choice(CALL, "empty_lines", empty_lines, ("error", "keep", "skip"))
-        require_flag(CALL, "strip", strip)
+        require_flag(CALL, "strip", False if strip is None else strip)
         require_flag(CALL, "skip_missing", skip_missing)
-        self.strip, self.skip_missing = bool(strip), bool(skip_missing)
+        self.strip, self.skip_missing = None if strip is None else bool(strip), bool(skip_missing)
         self.encoding = encoding
         try:
-            codecs.lookup(encoding or "latin-1")
+            "a".encode(encoding or "latin-1")
         except LookupError:
             raise ValueError(f"{CALL}: Python knows no encoding {encoding!r}.") from None
 
-    @property
-    def _options(self) -> Options:
-        public = (getattr(self, name) for name in Options._fields[:-1])
-        return Options._make([*public, self._may_be_quoted])
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle from before an option existed reads its file as it did then."""
+        vars(self).update(duplicates="error", empty_lines="error", strip=False, skip_missing=False)
+        vars(self).update({"_may_be_quoted": False, "_wants_whole_lines": True} | state)
+
+    def _reader(self, limit: int, **changes: Any) -> Reader:
+        own = {name.lstrip("_"): value for name, value in vars(self).items()}
+        with open(self.filename, "rb") as file:
+            return Reader(file, Options(**own | changes, header=[]), limit)
 
     @property
     def _schema(self) -> Schema:
-        own = self._options
-        shape = (width_of(own.value_index) or read_width(own),) if own.has_vectors else ()
-        return Schema(self.key_dtype, self.value_dtype, shape)
+        if not isinstance(self.value_index, slice) or self.value_dtype is str:
+            return Schema(self.key_dtype, self.value_dtype, ())
+        width = width_of(self.value_index)
+        if width is None and pathlib.Path(self.filename).is_fifo():
+            raise ValueError(f"{self.filename}: for a pipe, give value_index both of its ends.")
+        # The second vector shows whether the first was a header.
+        width = width or self._reader(min(self.vocab_size or 2, 2)).width
+        return Schema(self.key_dtype, self.value_dtype, (width,))
 
     def _without_gaps(self) -> "TextFileInitializer":
         has_choices = self.empty_lines == "keep" or self.duplicates != "error" or self.skip_missing
@@ -126,9 +144,31 @@ class TextFileInitializer(Initializer):
         filled._fills_gaps = True
         return filled
 
-    def _rows(self, keep_empty_lines: bool = False) -> Rows:
-        own = self._options
-        return read_rows(own._replace(empty_lines="keep") if keep_empty_lines else own)
+    def _rows(self, keep_empty_lines: bool = False) -> tuple[Column, Column, Sequence[int]]:
+        """The keys and values in the file's order, and the line of each, counted from 1."""
+        empty_lines = "keep" if keep_empty_lines else self.empty_lines
+        reader = self._reader(self.vocab_size or 2**63, empty_lines=empty_lines)
+        if not reader.lines or reader.count < (self.vocab_size or 0):
+            wanted = f"vocab_size is {self.vocab_size}" if reader.lines else "a table needs one"
+            raise ValueError(
+                f"{self.filename}: it has {reader.count if reader.lines else 0} entries after "
+                f"skip_rows={self.skip_rows}, but {wanted}."
+            )
+        keys, values = (
+            reader.column(part) if part in reader.data else self._line_numbers(part, reader)
+            for part in ("key", "value")
+        )
+        return keys, values, reader.lines
+
+    def _line_numbers(self, part: str, reader: Reader) -> Tensor:
+        dtype, last = getattr(self, f"{part}_dtype"), reader.numbers[-1]
+        offset, info = self.value_index_offset * (part == "value"), torch.iinfo(dtype)
+        if offset < info.min or offset + last > min(info.max, 2**63 - 1):
+            raise ValueError(
+                f"{self.filename}: {last + 1} line numbers from {offset} do not fit {part}_dtype "
+                f"{dtype}."
+            )
+        return (torch.frombuffer(reader.numbers, dtype=torch.int64) + offset).to(dtype)
 
     def _read(self, call: str) -> Entries:
         keys, values, lines = self._rows()

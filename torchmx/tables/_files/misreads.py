@@ -1,0 +1,63 @@
+"""Finds what parses, but probably not as the user meant. An explicit argument settles each case."""
+
+import json
+import re
+from collections.abc import Iterator
+
+from torchmx.tables._files.options import DELIMITERS, WHOLE_LINE, Options
+
+Doubts = Iterator[tuple[int, str]]  # A row, and what to say after its text.
+_is_number = re.compile(r" ?[-+]?[0-9][0-9.eE+-]*").fullmatch
+
+
+def refuse_json(start: str, options: Options) -> None:
+    """`start` is the first block of text, which may cut a long document short."""
+    if options.has_columns or not re.match(r'\s*(\{\s*"|\[\s*["\[{])', start):
+        return
+    try:
+        json.loads(start)
+    except (ValueError, RecursionError) as error:
+        if getattr(error, "pos", 0) < 2**15:
+            return
+    way_out = "TensorInitializer(mapping), or give a lookup layer the tokens in order"
+    raise options.error(1, f"the file is JSON. Read it with json.load, and pass {way_out}.")
+
+
+def doubts(texts: list[str], part: str, has_delimiter: bool, options: Options) -> Doubts:
+    """Without a header, spaces and quotes in only some of the strings are taken for real text."""
+    if options.strip is None:
+        choice = "Pass strip=True to remove them, or strip=False to keep them."
+        if len(texts[-1]) > 1 and texts[-1].isspace() and sum(map(str.isspace, texts)) == 1:
+            yield len(texts) - 1, f"has only spaces. {choice}"
+        are_all = len(texts) > 1 and all(x != x.strip(" \t") for x in texts)
+        for i, x in enumerate(texts if are_all or (options.header and part == "key") else ()):
+            if x != x.strip(" \t"):
+                yield i, f"has spaces at an end. {choice}"
+    if options.may_be_quoted and (options.has_columns or texts[0].startswith('"')):
+        quoted = [i for i, x in enumerate(texts) if len(x) > 1 and x[0] == x[-1] == '"']
+        remove = "quotechar='\"'" + " and key_index=0" * (not options.has_columns)
+        for i in quoted:
+            is_doubled = options.has_columns and '""' in texts[i][1:-1] and texts[i].strip('"')
+            if options.header or len(quoted) == len(texts) > 1 or is_doubled:
+                yield i, f"is in quotes. Pass {remove} to remove them, or quotechar=None."
+    if options.encoding and all("\0" in x for x in texts[:1000]):
+        yield 0, "holds NUL, as UTF-16 does. Pass encoding='utf-16-le', or None for raw bytes."
+    is_lone = options.key_index == 0 and not (has_delimiter or options.header)
+    is_default = options.key_index == WHOLE_LINE and not options.wants_whole_lines
+    if part == "key" and (is_lone or is_default):
+        yield from _unsplit([key.strip() for key in texts[:1000]], options)
+
+
+def _unsplit(keys: list[str], options: Options) -> Doubts:
+    """Whether most keys look like several columns, as those of `word<TAB>count` lines do."""
+    for delimiter in DELIMITERS:
+        rows = {i: key.split(delimiter) for i, key in enumerate(keys) if delimiter in key}
+        if options.key_index == 0 and delimiter == options.delimiter:
+            continue  # It can only be within quotes.
+        if delimiter != "\t" and not (options.key_index == 0 and len(rows) == len(keys)):
+            rows = {i: x for i, x in rows.items() if _is_number(x[0]) or _is_number(x[-1])}
+        # Labels that differ only in a number, such as "class 1" and "class 2", count once.
+        words = {tuple(x for x in row if not _is_number(x)) or i for i, row in rows.items()}
+        if len(words) > len(keys) / 2:
+            split = f"Pass key_index=0 and delimiter={delimiter!r} for the first"
+            yield min(rows), f"looks like columns. {split}, or key_index=WHOLE_LINE for all."

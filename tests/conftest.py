@@ -1,3 +1,4 @@
+import contextlib
 import os
 import random
 import secrets
@@ -117,6 +118,13 @@ def device(request):
 def real_device(request):
     """For tests that are too large for the PTX runner, or that no kernel could fail."""
     return torch.device(request.param)
+
+
+@pytest.fixture
+def on_device(device):
+    """Makes new tensors there. On the CPU it sets no default device, since calls would notice."""
+    with device if device.type == "cuda" else contextlib.nullcontext():
+        yield
 
 
 @pytest.fixture

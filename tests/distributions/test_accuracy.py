@@ -164,7 +164,7 @@ def scored_points(name, law, dtype):
 
 
 @each_class_and_dtype
-def test_log_probabilities(name, dtype, device):
+def test_log_probabilities(name, dtype, on_device):
     faults, asked = [], 0
     for parameters, model, law in built(name, dtype):
         for value in scored_points(name, law, dtype):
@@ -180,7 +180,7 @@ def test_log_probabilities(name, dtype, device):
 
 @pytest.mark.parametrize("name", ["Normal", "Gamma", "Beta", "Dirichlet"])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_the_gradients_of_log_densities(name, dtype, device):
+def test_the_gradients_of_log_densities(name, dtype, on_device):
     """A slope crosses zero, so its error is judged by the square root of the curvature too."""
     faults, kind = [], getattr(exact, name)
     for parameters, _, law in built(name, dtype)[::2]:
@@ -251,7 +251,7 @@ PAIRS += [("Gamma", "Normal"), ("Beta", "Normal"), ("Beta", "Gamma"), ("Gamma", 
 
 @pytest.mark.parametrize(("first", "second"), PAIRS)
 @pytest.mark.parametrize("dtype", FLOATS)
-def test_divergences(first, second, dtype, device):
+def test_divergences(first, second, dtype, on_device):
     faults, asked = [], 0
     others = CASES.get(second, grid(loc=[0, 5], scale=[0.5, 3]))
     for i, (parameters, p, p_law) in enumerate(built(first, dtype)):

@@ -73,7 +73,7 @@ def usable(a, b):
 
 @pytest.mark.parametrize("dtype", WIDE)
 @pytest.mark.parametrize("a", CONCENTRATIONS)
-def test_gamma(a, dtype, real_device):
+def test_gamma(a, dtype):
     def sampler(a, scale):
         return torchmx.sample_gamma(a, scale, (), dtype, key=key(1))
 
@@ -87,23 +87,20 @@ def test_gamma(a, dtype, real_device):
         mean = gamma_moments(a, scale)["log"]
         return {"x": mean, "square": mean**2 + mpmath.polygamma(1, a)}
 
-    with torch.device(real_device):
-        assert not faults_of(sampler, gamma_moments, (a, 3), dtype)
-        assert not faults_of(by_class, gamma_moments, (a, 0.25), dtype)
-        assert not faults_of(by_log, log_moments, (a, 3), dtype)
+    assert not faults_of(sampler, gamma_moments, (a, 3), dtype)
+    assert not faults_of(by_class, gamma_moments, (a, 0.25), dtype)
+    assert not faults_of(by_log, log_moments, (a, 3), dtype)
 
 
 @pytest.mark.parametrize("dtype", WIDE)
 @pytest.mark.parametrize("a", CONCENTRATIONS)
-def test_beta(a, dtype, real_device):
+def test_beta(a, dtype):
     def draw(a, b):
         return ours.Beta(a, b).rsample(key=key(4))
 
-    with torch.device(real_device):
-        found = [
-            faults_of(draw, beta_moments, (a, b), dtype, usable(a, b), 0.011)
-            for b in CONCENTRATIONS
-        ]
+    found = [
+        faults_of(draw, beta_moments, (a, b), dtype, usable(a, b), 0.011) for b in CONCENTRATIONS
+    ]
     assert not any(found)
 
 
@@ -119,7 +116,7 @@ ROWS = [
 
 @pytest.mark.parametrize("dtype", WIDE)
 @pytest.mark.parametrize("row", ROWS, ids=str)
-def test_dirichlet(row, dtype, real_device):
+def test_dirichlet(row, dtype):
     for place in range(2):
 
         def draw(*alpha, place=place):
@@ -128,13 +125,12 @@ def test_dirichlet(row, dtype, real_device):
         def moments(*alpha, place=place):
             return beta_moments(alpha[place], fsum(alpha) - alpha[place])
 
-        with torch.device(real_device):
-            assert not faults_of(draw, moments, row, dtype, ["x", "square", "log"])
+        assert not faults_of(draw, moments, row, dtype, ["x", "square", "log"])
 
 
 @pytest.mark.parametrize("dtype", WIDE)
 @pytest.mark.parametrize("size", [1e-3, 1, 1e7])
-def test_the_samplers_that_invert(size, dtype, real_device):
+def test_the_samplers_that_invert(size, dtype):
     def drawing(sample):
         return lambda *parameters: sample(*parameters, (), dtype, key=key(6))
 
@@ -143,8 +139,7 @@ def test_the_samplers_that_invert(size, dtype, real_device):
         (torchmx.sample_uniform, uniform_moments, (size, 3 * size)),
         (torchmx.sample_normal, lambda mu, s: {"x": mu, "square": mu**2 + s**2}, (size, size)),
     ]:
-        with torch.device(real_device):
-            assert not faults_of(drawing(sample), moments, values, dtype)
+        assert not faults_of(drawing(sample), moments, values, dtype)
 
 
 @pytest.mark.parametrize(("leaves", "draws"), [*itertools.product(WIDE, FLOATS[1:3])], ids=str)

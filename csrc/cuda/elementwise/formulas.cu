@@ -13,7 +13,7 @@ __device__ __forceinline__ Outputs<Real> outputs_at(const FormulaJob& job, int64
     if (tensor.data && tensor.dtype == F32) {
       x[i] = static_cast<const float*>(tensor.data)[tensor.offset(element)];
     } else {
-      x[i] = to_real<Real>(tensor.data ? element_of(&tensor, element) : job.inputs[i].constant);
+      x[i] = Real(tensor.data ? element_of(&tensor, element) : job.inputs[i].constant);
     }
   }
   return Formula::apply(x, form_of<Real>(job));

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
+import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor
@@ -137,6 +138,8 @@ class WeightedRandomSampler(torch.utils.data.WeightedRandomSampler):
     ) -> None:
         if not isinstance(weights, Tensor):
             weights = as_weights(CALL, "weights", weights)
+        if isinstance(num_samples, np.integer):
+            num_samples = int(num_samples)
         super().__init__(weights, num_samples, replacement, generator)
         self.key = None if key is None else _one_key(key)
         self.num_replicas = as_count(CALL, "num_replicas", num_replicas, 1)

@@ -191,6 +191,7 @@ def test_a_dirichlet_scores_its_own_draws_and_refuses_others(alpha, dtype, real_
     for concentration in (alpha, alpha.to(dtype)):
         model = ours.Dirichlet(concentration, validate_args=True)
         assert model.log_prob(draws).isfinite().all()
+        assert model.log_prob(draws.double()).isfinite().all()
         with pytest.raises(ValueError, match="within the support"):
             model.log_prob(draws * 0.98)
 
@@ -222,3 +223,37 @@ def test_a_dirichlet_scores_its_own_draws_and_refuses_others(alpha, dtype, real_
 def test_draws_are_checked_without_validation_and_errors_use_the_names_given(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("loc", [1_700_000_050, torch.tensor([1_700_000_050])], ids=type)
+@pytest.mark.parametrize("scale", [10, 10.0])
+@pytest.mark.parametrize("dtype", [torch.int64, torch.float64])
+def test_a_timestamp_is_not_rounded_to_float32(loc, scale, dtype):
+    model, later = ours.Normal(loc, scale), torch.tensor([1_700_000_080], dtype=dtype)
+    assert model.mean.item() == 1_700_000_050
+    assert model.log_prob(later).item() == pytest.approx(-4.5 - math.log(10 * math.tau**0.5))
+    assert model.cdf(later).item() == pytest.approx(float(mpmath.ncdf(3)))
+    assert theirs.kl_divergence(model, ours.Normal(later, 10)).item() == pytest.approx(4.5)
+
+
+def test_a_quantile_is_as_fine_as_a_float64_mean():
+    model = ours.Normal(torch.tensor(1.7e9, dtype=torch.float64), 10)
+    for level in (0.975, torch.tensor([0.975])):
+        assert model.icdf(level).item() - 1.7e9 == pytest.approx(19.6, abs=1e-3)
+
+
+def test_a_probability_that_would_round_to_one_is_refused():
+    with pytest.raises(
+        ValueError, match=r"probs is 0\.99999999, which .* rounds to 1\. Pass logits"
+    ):
+        ours.Binomial(10, 1 - 1e-8)
+
+
+@pytest.mark.parametrize("dtype", FLOATS[:2])
+def test_under_autocast_a_beta_policy_has_an_unbiased_gradient(dtype):
+    b = torch.full((2**16,), 0.3125, dtype=dtype, requires_grad=True)
+    with torch.autocast("cpu", dtype):
+        policy = ours.Beta(2, b)
+        actions = policy.sample(key=key(3))
+        ((actions - 0.5) * policy.log_prob(actions)).sum().backward()
+    assert b.grad.double().mean().item() == pytest.approx(-2 / 2.3125**2, rel=0.1)

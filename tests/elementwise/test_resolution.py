@@ -85,6 +85,11 @@ def test_float32_parameters_ask_for_no_more_than_float32():
     assert ours.Binomial(torch.tensor(1e9), torch.tensor(1.0)).sample() == 1e9
 
 
+def test_a_normal_keeps_a_number_that_float32_would_move_by_many_scales():
+    draws = ours.Normal(1.7e9, 10).sample((999,), key=key(6))
+    assert draws.dtype is torch.float64 and 9 < draws.std() < 11
+
+
 def test_wide_integers_and_rows_are_checked_too(device):
     with pytest.raises(ValueError, match="too coarse"):
         torchmx.sample_normal(
@@ -99,7 +104,7 @@ def test_wide_integers_and_rows_are_checked_too(device):
 @pytest.mark.parametrize(
     "model",
     [
-        ours.Normal(1.7e9, 10),
+        ours.Normal(torch.tensor([1700000000]), torch.tensor([10.0])),
         ours.Normal(torch.tensor([1700000000]), 10.0),
         ours.Gamma(1e14, 1),
         ours.Beta(1e8, 1),
@@ -108,7 +113,7 @@ def test_wide_integers_and_rows_are_checked_too(device):
     ],
     ids=repr,
 )
-def test_a_class_given_no_float_tensor_refuses_the_same(model):
+def test_a_class_of_numbers_or_wide_integers_refuses_the_same(model):
     for each in (model, model.expand((2, 1))):
         with pytest.raises(ValueError, match=rf"^{type(model).__name__}: .*a wider dtype"):
             each.sample()

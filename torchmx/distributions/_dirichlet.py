@@ -15,7 +15,7 @@ from torchmx._core.errors import require_parameter
 from torchmx._core.modes import is_cheap_to_read
 from torchmx._ops.categories import sum_of_others
 from torchmx._ops.elementwise import BETA, DIRICHLET, densities
-from torchmx.distributions._arguments import result_dtype
+from torchmx.distributions._arguments import float_dtype, result_dtype
 from torchmx.distributions._divergences import divergence_of
 from torchmx.distributions._drawing import blank
 from torchmx.distributions._gamma import Gamma
@@ -59,7 +59,19 @@ def _divergence(first: Tensor, second: Tensor) -> Tensor:
     return (gammas - densities.gamma_divergence(*totals, ratio, 0)).to(result_dtype(first, second))
 
 
-class Dirichlet(Reparametrized, distributions.Dirichlet):
+class _OfShares(Reparametrized):
+    def _dtype_of_draws(self) -> torch.dtype:
+        """Autocast keeps them in float32, as it does a softmax's. In half precision so many would
+        stop at 0 or 1 that a policy gradient could have the wrong sign."""
+        dtype = self._dtype()
+        if dtype.itemsize < 4:
+            device = self._parameters()[0].device.type
+            if device in ("cpu", "cuda") and torch.is_autocast_enabled(device):
+                return torch.float32
+        return dtype
+
+
+class Dirichlet(_OfShares, distributions.Dirichlet):
     """:class:`torch.distributions.Dirichlet`, accurate at tiny and at huge concentrations.
 
     Example:
@@ -73,7 +85,7 @@ class Dirichlet(Reparametrized, distributions.Dirichlet):
     def __init__(self, concentration: Tensor, validate_args: bool | None = None) -> None:
         require_parameter("Dirichlet", "concentration", concentration)
         (concentration,) = self._as_parameters("Dirichlet", concentration=concentration)
-        super().__init__(concentration, validate_args)
+        super().__init__(concentration.to(float_dtype(concentration)), validate_args)
 
     def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> "Dirichlet":
         new: Dirichlet = super().expand(batch_shape, blank(self, Dirichlet, _instance))
@@ -99,14 +111,16 @@ class Dirichlet(Reparametrized, distributions.Dirichlet):
 
     def _validate_shares(self, value: Tensor, mass: Tensor) -> None:
         """Shares that were rounded to half precision miss the simplex by up to that rounding."""
-        tolerance = 1e-6
-        if value.is_floating_point() and value.itemsize < 4:
-            info = torch.finfo(value.dtype)
-            tolerance = info.eps * (1 + info.tiny * self._event_shape[0])
-        is_near = (mass - 1).abs() < tolerance
+        miss = (mass - 1).abs()
         is_plain = value.shape[-1:] == self._event_shape and is_cheap_to_read(value)
-        if not (is_plain and value.amin() >= 0 and is_near.all()):  # torch's test takes longer.
-            self._validate_sample(value / mass.where(is_near, 1).unsqueeze(-1))
+        if is_plain and value.amin() >= 0 and miss.amax() < 1e-6:  # torch's test takes longer.
+            return
+        is_near = miss < 1e-6
+        for dtype in (torch.float16, torch.bfloat16):
+            info = torch.finfo(dtype)
+            tolerance = info.eps * (1 + info.tiny * self._event_shape[0])
+            is_near = is_near | ((value == value.to(dtype)).all(-1) & (miss < tolerance))
+        self._validate_sample(value / mass.where(is_near, 1).unsqueeze(-1))
 
     def log_prob(self, value: Tensor) -> Tensor:
         require_parameter("Dirichlet", "value", value)
@@ -120,7 +134,7 @@ class Dirichlet(Reparametrized, distributions.Dirichlet):
         return self._rounded_for(gammas + rest, value)
 
 
-class Beta(Reparametrized, distributions.Beta):
+class Beta(_OfShares, distributions.Beta):
     """:class:`torch.distributions.Beta`, accurate at tiny and at huge concentrations.
 
     Example:
@@ -140,6 +154,8 @@ class Beta(Reparametrized, distributions.Beta):
         a, b = self._as_parameters(
             "Beta", concentration1=concentration1, concentration0=concentration0
         )
+        if self._must_resolve and not (a.is_floating_point() or b.is_floating_point()):
+            a = a.to(torch.get_default_dtype())  # torch stacks the two, in one dtype.
         super().__init__(a, b, validate_args)
 
     def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> "Beta":

@@ -9,9 +9,10 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 from torchmx._core.arguments import as_int, as_shape, require_flag, require_tensor
+from torchmx._core.dtypes import WIDER_THAN_FLOAT32
 from torchmx._core.errors import as_torchs, require_parameter
 from torchmx._ops.elementwise.sampler import Sampler
-from torchmx.distributions._arguments import as_real, float_dtype
+from torchmx.distributions._arguments import as_real
 
 Own = TypeVar("Own", bound=Distribution)
 
@@ -30,24 +31,24 @@ def samples_first(samples: Tensor, sample_shape: tuple[int, ...]) -> Tensor:
 
 
 class Drawn(Distribution):
-    # Whether it was given no float tensor, so that its dtype is torch's default and not a choice.
-    _has_default_dtype = False
+    # Whether float32 is not the dtype that was asked for: the parameters were numbers alone, or
+    # some were wide integers. It must then resolve the draws, as a sampler's default must.
+    _must_resolve = False
 
     def _as_parameters(self, call: str, **given: Any) -> list[Any]:
         """With no float tensor among them, torch would truncate a number to go with integers."""
         tensors = [x for x in given.values() if isinstance(x, Tensor)]
-        if any(x.is_floating_point() for x in tensors):
+        floats = [x for x in tensors if x.is_floating_point()]
+        if floats and len(floats) == len(tensors):
             return list(given.values())
-        self._has_default_dtype = True
-        beside = tensors[0] if tensors else None
-        reals = [as_real(call, name, x, beside) for name, x in given.items()]
-        return [x.to(float_dtype(x)) for x in reals]
+        self._must_resolve = not floats or any(x.dtype in WIDER_THAN_FLOAT32 for x in tensors)
+        beside = (floats or tensors)[0] if tensors else None
+        return [as_real(call, name, x, beside) for name, x in given.items()]
 
     def _for_sampler(
         self, parameters: tuple[Tensor, ...], dtype: torch.dtype
     ) -> tuple[tuple[Tensor, ...], torch.dtype | None]:
-        """A default float32 must resolve the draws, as a sampler's does for wide parameters."""
-        if self._has_default_dtype and dtype is torch.float32:
+        if self._must_resolve and dtype is torch.float32:
             return tuple(x.double() for x in parameters), None
         return parameters, dtype
 
@@ -107,5 +108,5 @@ def blank(distribution: Own, owner: type, instance: Any) -> Own:
         instance = object.__new__(owner)
     new: Own = distribution._get_checked_instance(owner, instance)
     if isinstance(distribution, Drawn) and isinstance(new, Drawn):
-        new._has_default_dtype = distribution._has_default_dtype
+        new._must_resolve = distribution._must_resolve
     return new

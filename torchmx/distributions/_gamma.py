@@ -10,12 +10,15 @@ from torch.compiler import is_compiling
 
 from torchmx._core.dtypes import widened
 from torchmx._core.errors import require_parameter
+from torchmx._core.modes import is_cheap_to_read
 from torchmx._ops.elementwise import GAMMA, densities, log_probs
 from torchmx.distributions._arguments import result_dtype
 from torchmx.distributions._divergences import divergence_of
 from torchmx.distributions._drawing import blank
 from torchmx.distributions._normal import Normal, divergence_from_normal
 from torchmx.distributions._reparametrized import Reparametrized
+
+_LARGE_SHAPE = 1e4
 
 
 def _entropy(p: distributions.Gamma) -> Tensor:
@@ -28,8 +31,10 @@ def _lower_share(a: Tensor, x: Tensor) -> Tensor:
     torch's cuts its series short in the tails of a large shape. There this takes two terms of
     Temme's uniform expansion (1979), whose closed forms cancel only near the mean.
     """
-    is_far = (a > 1e4) & ((x - a).abs() > a.sqrt()) & (x > a / 2) & (x < a * 2)
-    usual = torch.special.gammainc(a, x).clamp(max=1)
+    usual: Tensor = torch.special.gammainc(a, x).clamp(max=1)
+    if is_cheap_to_read(a) and a.amax() <= _LARGE_SHAPE:
+        return usual
+    is_far = (a > _LARGE_SHAPE) & ((x - a).abs() > a.sqrt()) & (x > a / 2) & (x < a * 2)
     a, x = a.where(is_far, 1), x.where(is_far, 2)
     depth, mu = log_probs.poisson_divergence(a, x, 0), (x - a) / a
     eta = (2 * depth / a).sqrt() * mu.sign()

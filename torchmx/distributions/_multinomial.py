@@ -155,7 +155,7 @@ class Multinomial(Drawn, WideMembers, distributions.Multinomial):
                 raise BadValueError(
                     f"{CALL}: a value must be within the support, and so sum to total_count, "
                     f"{self.total_count}, but the sums are {sums}. Give each row its own total, "
-                    "or leave total_count out."
+                    "or leave total_count out. Large counts need int64 or float64."
                 )
             self._validate_sample(counts)
         x, is_logits = (

@@ -7,14 +7,21 @@ from typing import Any
 import torch
 from torch import Tensor, distributions
 
-from torchmx._core.dtypes import widened
+from torchmx._core.dtypes import WIDER_THAN_FLOAT32, widened
 from torchmx._ops.elementwise import NORMAL, densities
-from torchmx.distributions._arguments import result_dtype
+from torchmx.distributions._arguments import as_real, result_dtype
 from torchmx.distributions._divergences import divergence_of
 from torchmx.distributions._drawing import blank
 from torchmx.distributions._reparametrized import Reparametrized
 
 LOG_ROOT_OF_TWO_PI = math.log(2 * math.pi) / 2
+
+
+def _difference(x: Tensor, y: Tensor) -> Tensor:
+    """In float64 if either is wider than float32, to which torch might first round both."""
+    if x.dtype in WIDER_THAN_FLOAT32 or y.dtype in WIDER_THAN_FLOAT32:
+        return x.double() - y.double()
+    return x.float() - y.float()
 
 
 class Normal(Reparametrized, distributions.Normal):
@@ -31,6 +38,12 @@ class Normal(Reparametrized, distributions.Normal):
     def __init__(
         self, loc: Tensor | float, scale: Tensor | float, validate_args: bool | None = None
     ) -> None:
+        if (
+            isinstance(loc, (int, float))
+            and isinstance(scale, (int, float))
+            and abs(loc) > 2**20 * scale > 0
+        ):
+            loc = torch.tensor(loc, dtype=torch.float64)  # Float32 would move it by many scales.
         loc, scale = self._as_parameters("Normal", loc=loc, scale=scale)
         super().__init__(loc, scale, validate_args)
 
@@ -46,7 +59,7 @@ class Normal(Reparametrized, distributions.Normal):
         return self.scale
 
     def _variance(self) -> Tensor:
-        return self.scale.square()
+        return self.scale.square() if self.scale.is_floating_point() else self.scale.double() ** 2
 
     def _entropy(self) -> Tensor:
         return widened(self.scale).log() + (0.5 + LOG_ROOT_OF_TWO_PI)
@@ -54,7 +67,7 @@ class Normal(Reparametrized, distributions.Normal):
     def log_prob(self, value: Tensor) -> Tensor:
         value, scale = self._as_value(value), widened(self.scale)
         # torch squares the scale, which underflows long before the result is extreme.
-        z = (widened(value) - widened(self.loc)) / scale
+        z = _difference(value, self.loc) / scale
         scores = torch.addcmul(-LOG_ROOT_OF_TWO_PI - scale.log(), z, z, value=-0.5)
         return self._rounded_for(scores, value)
 
@@ -65,13 +78,15 @@ class Normal(Reparametrized, distributions.Normal):
         return self._rounded_for(z.erfc() / 2, value)
 
     def icdf(self, value: Tensor) -> Tensor:
-        z = torch.special.ndtri(value.double())
-        return self._rounded_for(self.loc.double() + self.scale.double() * z, value)
+        """A quantile is no coarser than a float64 mean, even one with no dimension."""
+        level = as_real("Normal", "value", value, self.loc)
+        quantile = self.loc.double() + self.scale.double() * torch.special.ndtri(level.double())
+        return quantile if self._dtype() is torch.float64 else self._rounded_for(quantile, level)
 
 
 @divergence_of(Normal, Normal)
 def _kl_normal(p: distributions.Normal, q: distributions.Normal) -> Tensor:
-    divergence = densities.normal_divergence(p.scale, q.scale, widened(p.loc) - widened(q.loc), 0)
+    divergence = densities.normal_divergence(p.scale, q.scale, _difference(p.loc, q.loc), 0)
     return divergence.to(result_dtype(p.loc, p.scale, q.loc, q.scale))
 
 

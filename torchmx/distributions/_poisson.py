@@ -26,7 +26,7 @@ class Poisson(Drawn, distributions.Poisson):
     """
 
     def __init__(self, rate: Tensor | float, validate_args: bool | None = None) -> None:
-        self._has_default_dtype = not isinstance(rate, Tensor)
+        self._must_resolve = not isinstance(rate, Tensor)
         super().__init__(rate, validate_args)
 
     def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> "Poisson":

@@ -23,7 +23,11 @@ class Reparametrized(Drawn, WideMembers):
 
     def _dtype(self) -> torch.dtype:
         first, *others = self._parameters()
-        return torch.promote_types(first.dtype, others[0].dtype) if others else first.dtype
+        dtype = torch.promote_types(first.dtype, others[0].dtype) if others else first.dtype
+        return dtype if dtype.is_floating_point else torch.get_default_dtype()
+
+    def _dtype_of_draws(self) -> torch.dtype:
+        return self._dtype()
 
     def _as_value(self, value: Tensor) -> Tensor:
         if type(value) is not Tensor:
@@ -44,7 +48,7 @@ class Reparametrized(Drawn, WideMembers):
         check: bool = True,
     ) -> Tensor:
         """``key`` may have leading dimensions equal to those of ``batch_shape``."""
-        source = self._SAMPLER, self._samplers_parameters(), self._dtype()
+        source = self._SAMPLER, self._samplers_parameters(), self._dtype_of_draws()
         return self._draw(*source, sample_shape, key, generator, check)
 
     def sample(

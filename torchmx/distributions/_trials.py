@@ -59,11 +59,16 @@ class Trials(Drawn, WideMembers):
         if (probs is None) == (logits is None):
             raise BadValueError(f"{call}: pass either probs or logits, but not both.")
         name, given = ("logits", logits) if probs is None else ("probs", probs)
-        self._has_default_dtype = not any(
+        self._must_resolve = not any(
             isinstance(x, Tensor) and x.is_floating_point() for x in (given, total_count)
         )
         given = as_real(call, name, given, total_count)
         given = given.to(float_dtype(given))
+        if isinstance(probs, float) and 0 < 1 - probs <= torch.finfo(given.dtype).eps / 4:
+            raise BadValueError(
+                f"{call}: probs is {probs}, which {given.dtype} rounds to 1. Pass logits, or a "
+                "float64 tensor."
+            )
         total = self._as_total(total_count, given)
         self.total_count, param = torch.broadcast_tensors(replicated_beside(total, given), given)
         self._set(param, probs is None)

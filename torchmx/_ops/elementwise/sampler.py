@@ -122,7 +122,7 @@ class Sampler:
             return self._default_dtype
         dtype = None
         for x in parameters:
-            if type(x) is not float and is_tensor(x):
+            if type(x) is Tensor or (type(x) is not float and isinstance(x, Tensor)):
                 if x.dtype in WIDER_THAN_FLOAT32:
                     return None
                 dtype = torch.float32

@@ -120,6 +120,49 @@ def test_count_models_score_their_own_rows():
     torch.testing.assert_close(found, list(results(logits, totals, observed)))
 
 
+MODELS = {
+    "Normal": lambda x: distributions.Normal(-x, x, False),
+    "Gamma": lambda x: distributions.Gamma(x, x + 1, False),
+    "Beta": lambda x: distributions.Beta(x, x + 1, False),
+    "Dirichlet": lambda x: distributions.Dirichlet(x, False),
+    "Binomial": lambda x: distributions.Binomial(12, None, x, False),
+    "Categorical": lambda x: distributions.Categorical(None, x, False),
+    "Multinomial": lambda x: distributions.Multinomial(12, None, x, False),
+}
+
+
+def members_of(name):
+    build = MODELS[name]
+
+    def drawn(x):
+        model = build(x)
+        return (model.rsample if model.has_rsample else model.sample)((2,), key=key(1))
+
+    members = {"draws": drawn, "log_prob": lambda x: build(x).log_prob(drawn(x))}
+    members["entropy"] = lambda x: build(x).entropy()
+    if name != "Categorical":
+        members |= {"mean": lambda x: build(x).mean, "stddev": lambda x: build(x).stddev}
+    if name != "Multinomial":
+        members["mode"] = lambda x: build(x).mode
+    if name not in ("Binomial", "Multinomial"):  # torch cannot compare sharded totals either.
+        members["kl"] = lambda x: torch.distributions.kl_divergence(build(x), build(x * 2))
+    return members
+
+
+@pytest.mark.parametrize("name", MODELS)
+@on_ranks(3)
+def test_the_members_of_a_sharded_distribution_and_their_gradients(name):
+    x = torch.rand(5, 4) * 3 + 0.1
+    for member, function in members_of(name).items():
+        leaves = spread(x, Shard(0)).requires_grad_(), x.clone().requires_grad_()
+        found, expected = (function(leaf) for leaf in leaves)
+        torch.testing.assert_close(found.full_tensor(), expected, msg=member)
+        if expected.requires_grad:
+            for result in (found, expected):
+                result.square().sum().backward()
+            torch.testing.assert_close(leaves[0].grad.full_tensor(), leaves[1].grad, msg=member)
+
+
 @pytest.mark.slow
 @on_ranks(4)
 def test_a_mesh_of_two_dimensions():

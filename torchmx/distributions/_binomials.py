@@ -14,6 +14,7 @@ from torchmx._core.modes import is_cheap_to_read
 from torchmx._native.constants import FROM_LOGITS, NEGATIVE
 from torchmx._ops.elementwise import BINOMIAL, GENERALIZED_NEGATIVE_BINOMIAL, log_probs
 from torchmx._ops.logarithm import log
+from torchmx._ops.shards import replicated_beside
 from torchmx.distributions._arguments import as_count, as_real, result_dtype
 from torchmx.distributions._divergences import divergence_of
 from torchmx.distributions._drawing import blank
@@ -36,7 +37,7 @@ def weighted_counts(total: Tensor, x: Tensor, is_logits: bool) -> tuple[Tensor, 
     first, points = ((n * p).floor() - _REACH * step).clamp(min=0), 2 * _REACH + 1
     if is_cheap_to_read(n) and n.amax() < points:
         points = int(n.amax()) + 1
-    steps = torch.arange(points, dtype=torch.float64, device=x.device)
+    steps = replicated_beside(torch.arange(points, dtype=torch.float64, device=x.device), x)
     counts = first + step * steps.view(-1, *[1] * first.dim())
     scores = log_probs.trials(total, x, counts, FROM_LOGITS if is_logits else 0)
     return counts, scores, scores.exp() * step

@@ -170,7 +170,7 @@ def test_every_class_and_every_differentiable_function_is_trained():
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("name", [x for x in CALLS if "rsample" not in x and "sample_" not in x])
+@pytest.mark.parametrize("name", CALLS)
 def test_a_trace_is_the_same_with_and_without_gradients(name):
     """torch.jit.trace checks that itself, by tracing again under no_grad."""
     model, x = torch.nn.Linear(3, WIDTH), torch.randn(ROWS, 3)

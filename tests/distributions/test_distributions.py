@@ -232,7 +232,8 @@ def test_a_timestamp_is_not_rounded_to_float32(loc, scale, dtype):
     model, later = ours.Normal(loc, scale), torch.tensor([1_700_000_080], dtype=dtype)
     assert model.mean.item() == 1_700_000_050
     assert model.log_prob(later).item() == pytest.approx(-4.5 - math.log(10 * math.tau**0.5))
-    assert model.cdf(later).item() == pytest.approx(float(mpmath.ncdf(3)))
+    for value in (later, later.item()):
+        assert model.cdf(value).item() == pytest.approx(float(mpmath.ncdf(3)))
     assert theirs.kl_divergence(model, ours.Normal(later, 10)).item() == pytest.approx(4.5)
 
 

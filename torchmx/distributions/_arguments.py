@@ -47,7 +47,7 @@ def as_count(call: str, name: str, x: Any, beside: Tensor) -> Tensor:
     dtype = float_dtype(beside)
     limit = LARGEST_EXACT.get(dtype, 0)
     if not isinstance(x, Tensor):
-        if not (isinstance(x, (int, float, numbers.Real)) and limit < float(x) < 2**63):
+        if not (isinstance(x, (int, float, numbers.Real)) and limit < abs(float(x)) < 2**63):
             return as_real(call, name, x, beside)
         number: Any = x
         if number % 1:

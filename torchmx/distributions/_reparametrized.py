@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torchmx._ops.elementwise.sampler import Sampler
-from torchmx.distributions._arguments import as_real, result_dtype
+from torchmx.distributions._arguments import as_count, result_dtype
 from torchmx.distributions._drawing import Drawn
 from torchmx.distributions._members import WideMembers
 
@@ -30,8 +30,8 @@ class Reparametrized(Drawn, WideMembers):
         return self._dtype()
 
     def _as_value(self, value: Tensor) -> Tensor:
-        if type(value) is not Tensor:
-            value = as_real(self._SAMPLER.call, "value", value, self._parameters()[0])
+        if not isinstance(value, Tensor):  # A large number, such as a timestamp, keeps its digits.
+            value = as_count(self._SAMPLER.call, "value", value, self._parameters()[0])
         if self._validate_args:
             self._validate_sample(value)
         return value

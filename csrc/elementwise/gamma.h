@@ -105,8 +105,10 @@ struct LogGammaRule : GammaRule {
 
   template <class D>
   TMX_INLINE static Mask<D> is_coarse(const D* p) {
+    const Mask<D> is_narrow = p[0] > 1e5;  // No mean is large enough to swamp a smaller shape.
+    if (!in_any_lane(is_narrow)) return is_narrow;
     const D mean = log_of_any(p[0]) + log_of_any(p[1]);
-    return (p[0] > 1) & is_under_resolution(1 / square_root(p[0]), mean);
+    return is_narrow & is_under_resolution(1 / square_root(p[0]), mean);
   }
 
   template <class Real>

@@ -66,6 +66,7 @@ class AliasSampler(Holder):
         if key is not None:
             require_tensor(CALL, "key", key)
         shape = as_shape(CALL, shape)
+        self._check_digest()
         return alias.draw(self._table, key_for(CALL, self._table, key, generator), shape)
 
     forward = sample

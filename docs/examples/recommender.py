@@ -93,7 +93,7 @@ def accuracy_by_day(layer: nn.EmbeddingBag, events: pl.DataFrame) -> list[float]
     replica = nn.parallel.DistributedDataParallel(model) if RANKS > 1 else model
     optimizer = torch.optim.Adam(model.parameters(), lr=0.05)
     if isinstance(layer, torchmx.nn.HashEmbeddingBag):
-        layer.auto_evict(optimizer, free=0.15)
+        layer.auto_evict()
     accuracies = []
     for day in events.partition_by("day"):
         model.train()

@@ -13,20 +13,22 @@ STEPS, CHUNK = 1000, 10**5
 
 
 def measure(rows, policy, new_ids):
-    """The seconds of each step's eviction, and the most bytes a row that were held."""
+    """The seconds of each step's call and eviction, and the most bytes a row that were held."""
     layer = HashEmbedding(rows, 1, sparse=True)
     optimizer = torch.optim.SGD(layer.parameters(), 0.1)
-    seen, times, held = rows * 19 // 20, [], 0
+    seen, times, held = rows, [], 0
     for start in range(0, seen, CHUNK):
         layer(keys_numbered(torch.arange(start, min(start + CHUNK, seen))))
+    optimizer.step()
     layer.auto_evict(optimizer, policy=policy)
     for _ in range(STEPS):
         known = torch.randint(seen - rows // 2, seen, (new_ids,))
-        layer(keys_numbered(torch.cat([known, torch.arange(seen, seen + new_ids)])))
+        ids = keys_numbered(torch.cat([known, torch.arange(seen, seen + new_ids)]))
         seen += new_ids
-        start = time.perf_counter()
-        optimizer.step()  # There are no gradients, so this is eviction alone.
-        times.append(time.perf_counter() - start)
+        start = time.process_time()
+        layer(ids)
+        optimizer.step()  # There are no gradients, so this is admission and eviction alone.
+        times.append(time.process_time() - start)
         held = max(held, bookkeeping_bytes(layer))
     assert layer.stats()["evicted"] >= STEPS * new_ids
     return times, held / rows

@@ -3,7 +3,6 @@
 import os
 import shutil
 import signal
-import warnings
 from unittest import mock
 
 import pytest
@@ -11,7 +10,7 @@ import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 from torch import nn
-from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
+from torch.distributed.checkpoint.format_utils import dcp_to_torch_save, torch_save_to_dcp
 from torch.distributed.checkpoint.state_dict import (
     StateDictOptions,
     get_model_state_dict,
@@ -94,6 +93,28 @@ def test_one_process_loads_its_tables_at_any_size(tmp_path):
     state = {"model": model.state_dict()}
     dcp.load(state, checkpoint_id=tmp_path)
     model.load_state_dict(state["model"])
+    check_local(model)
+
+
+@pytest.mark.parametrize("key_shape", [(), (2,)])
+def test_an_embedding_of_integers_is_loaded_in_place_with_its_weights(key_shape, tmp_path):
+    saved, layer, other = (
+        mx.nn.HashEmbeddingBag(500, 2, key_shape=key_shape, mode=x) for x in ("sum", "sum", "max")
+    )
+    saved(torch.randint(2**62, (1, 600, *key_shape))[:, :500])
+    saved.auto_evict()
+    dcp.save(saved.state_dict(), checkpoint_id=tmp_path)
+    dcp.load(layer.state_dict(), checkpoint_id=tmp_path)
+    assert_same(layer.state_dict(), saved.state_dict())
+    with pytest.raises(dcp.CheckpointException, match="saved with mode='sum'"):
+        dcp.load({**other.state_dict()}, checkpoint_id=tmp_path)
+
+
+def test_the_planner_loads_tables_that_were_saved_as_tensors(tmp_path):
+    torch.save({"model": local_model(True).state_dict()}, tmp_path / "model.pt")
+    torch_save_to_dcp(tmp_path / "model.pt", tmp_path / "dcp")
+    model = local_model(False)
+    dcp.load({"model": model}, checkpoint_id=tmp_path / "dcp", planner=ResizingLoadPlanner())
     check_local(model)
 
 
@@ -289,17 +310,6 @@ def test_equal_tables_in_two_groups_are_saved_as_one(tmp_path):
     with few_parts():
         dcp.save({"table": sharded(NUMBERS, group=group)}, checkpoint_id=tmp_path)
         load_numbers(tmp_path)
-
-
-@pytest.mark.parametrize("make", ["sharded", "local"])
-@on_ranks(1)
-def test_a_save_over_an_earlier_checkpoint_gives_a_warning(make, tmp_path):
-    state = {"model": sharded(NUMBERS) if make == "sharded" else local_model(True)}
-    for expected in (False, True):
-        with few_parts(), warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            dcp.save(state, checkpoint_id=tmp_path)
-        assert any("Give each save a new folder" in str(x.message) for x in caught) == expected
 
 
 def save_until_killed(folder):

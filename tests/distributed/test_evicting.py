@@ -31,8 +31,9 @@ def train(how, steps=range(STEPS), load=None, save=None):
     elif how != "alone":
         model = DistributedDataParallel(layer)
     optimizer = torch.optim.Adagrad(layer.parameters(), lr=0.1)
-    layer.auto_evict(optimizer, free=0.25)
-    if load:
+    if not load:
+        layer.auto_evict(optimizer)
+    else:
         state = dict(zip(("model", "optim"), get_state_dict(layer, optimizer), strict=True))
         dcp.load(state, checkpoint_id=load)
         set_state_dict(
@@ -94,3 +95,27 @@ def test_fully_shard_refuses_what_would_be_lost():
     layer.unshard()
     with pytest.raises(ValueError, match=r"Call reshard\(\) first"):
         layer.evict([1])
+
+
+@on_ranks(2)
+def test_replicas_refuse_to_evict_an_id_whose_gradient_is_pending_on_any_rank():
+    layer = HashEmbedding(4, 1, process_group=dist.group.WORLD)
+    loss = layer([dist.get_rank()]).sum()
+    with pytest.raises(ValueError, match="row 1 cannot change hands for id 1"):
+        layer.evict([1])
+    loss.backward(), layer.evict([1])
+    assert contents(layer.table) == {0: 0}
+
+
+@on_ranks(2)
+def test_a_step_counts_once_under_a_zero_redundancy_optimizer():
+    from torch.distributed.optim import ZeroRedundancyOptimizer
+
+    layer = HashEmbedding(4, 1, process_group=dist.group.WORLD)
+    model = DistributedDataParallel(layer)
+    optimizer = ZeroRedundancyOptimizer(layer.parameters(), torch.optim.Adam)
+    layer.auto_evict()
+    for step in range(5):
+        model([2 * step + dist.get_rank()]).sum().backward()
+        optimizer.step()
+    assert sorted(contents(layer.table)) == [6, 7, 8, 9]

@@ -4,8 +4,8 @@ import copy
 import functools
 import pickle
 import re
-import warnings
-from unittest import mock
+import weakref
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -20,7 +20,6 @@ import torchmx as mx
 from tests.distributed.ranks import on_ranks, run
 from tests.distributed.support import bytes_sent, collectives_in, contents, from_all, place
 from tests.support import ROOT, run_on_two_ranks, run_python
-from tests.tables import fixtures
 from torchmx.distributed import ShardedHashTable
 
 STEPS, BATCH = 5, 12
@@ -100,7 +99,7 @@ def test_training_equals_one_process_on_the_whole_batch(how, ranks):
 
 
 @on_ranks(2)
-def test_a_static_table_adds_nothing_to_what_is_sent():
+def test_a_static_table_sends_no_more_than_a_buffer_of_16_bytes():
     keys = torch.arange(10**4)
 
     def traffic(first):
@@ -112,10 +111,8 @@ def test_a_static_table_adds_nothing_to_what_is_sent():
         return collectives_in(steps)
 
     with_buffer = nn.Identity()
-    with_buffer.register_buffer("keys", keys)
-    expected = traffic(nn.Identity())
-    assert traffic(mx.HashTable(mx.TensorInitializer(keys, keys), 0)) == expected
-    assert len(traffic(with_buffer)) >= len(expected) + 3
+    with_buffer.register_buffer("digest", torch.zeros(16, dtype=torch.uint8))
+    assert traffic(mx.HashTable(mx.TensorInitializer(keys, keys), 0)) == traffic(with_buffer)
 
 
 def shared_layer(rows=6):
@@ -227,40 +224,68 @@ def test_the_recommender_beats_the_modulo_each_day_alone_and_under_torchrun(tmp_
     assert (tmp_path / "build" / "recommender.png").exists()
 
 
-def warnings_on_any_rank(*calls):
-    """The ranks make each call together, in some order."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        for call in calls:
-            call()
-            dist.barrier()
-    return [text for texts in from_all([str(x.message) for x in caught]) for text in texts]
+def mutable_table(ids):
+    table = mx.MutableHashTable(torch.int64, torch.int64, 0)
+    table.insert(ids, range(len(ids)))
+    return table
 
 
-@on_ranks(2, 3)
-def test_vocabularies_adapted_on_different_data_give_a_warning():
-    for words, differ in [(["a", "b"], False), (["a", f"rank {dist.get_rank()}"], True)]:
-        layer = mx.nn.StringLookup()
-        said = warnings_on_any_rank(
-            functools.partial(layer.adapt, words), functools.partial(layer, words)
-        )
-        assert len(said) >= dist.get_world_size() if differ else not said
-        assert all("the replicas differ" in text for text in said)
+NUMBERINGS = {
+    "static": lambda ids: mx.HashTable(mx.TensorInitializer(ids, range(len(ids))), 0),
+    "vocabulary": lambda ids: mx.VocabularyTable(mx.TensorInitializer(ids, range(len(ids))), 1),
+    "lookup": mx.nn.IntegerLookup,
+    "mutable": mutable_table,
+}
 
 
-@pytest.mark.parametrize("name", ["vocabulary", "integers", "embedding"])
+@pytest.mark.parametrize("name", NUMBERINGS)
 @on_ranks(2)
-def test_a_layer_loaded_on_rank_0_alone_gives_a_warning(name):
-    with mock.patch.object(dist, "is_initialized", lambda: False):
-        state = fixtures.model()[name].state_dict()
-    keys = ["a"] if name == "vocabulary" else torch.tensor([5])
-    for loaders, expected in [([0, 1], 0), ([0], 2)]:
-        layer = (
-            mx.nn.IntegerLookup([1]) if name == "integers" else fixtures.model(False)[name]
-        ).eval()
-        if dist.get_rank() in loaders:
-            layer.load_state_dict(state)
-        assert len(warnings_on_any_rank(*[functools.partial(layer, keys)] * 3)) == expected
+def test_ddp_refuses_a_table_that_differs_from_rank_0s(name):
+    ids, rank = torch.tensor([5, 6]), dist.get_rank()
+    model = nn.Sequential(NUMBERINGS[name](ids.roll(rank)), nn.Embedding(3, 1))
+    state, wrapped = from_all(model.state_dict())[0], DistributedDataParallel(model)
+    with (
+        torch.no_grad(),
+        pytest.raises(ValueError, match="other entries") if rank else nullcontext(),
+    ):
+        wrapped(ids)
+    model.load_state_dict(state)
+    wrapped = DistributedDataParallel(model)
+    for _ in range(2):
+        (result := wrapped(ids)).sum().backward()
+    assert from_all(result.tolist()) == [result.tolist()] * 2
+
+
+@on_ranks(2)
+def test_ranks_may_have_tables_of_their_own_if_buffers_are_not_broadcast():
+    ids = torch.tensor([5, 6])
+    model = nn.Sequential(mutable_table(ids.roll(dist.get_rank())), nn.Embedding(3, 1))
+    DistributedDataParallel(model, broadcast_buffers=False)(ids).sum().backward()
+
+
+@on_ranks(2)
+def test_an_empty_replica_cannot_be_evaluated_with_rank_0s_weights():
+    trained, layer = shared_layer(), shared_layer()
+    trained([5])
+    if dist.get_rank() == 0:
+        layer.load_state_dict(trained.state_dict())
+    DistributedDataParallel(layer.eval())
+    with pytest.raises(ValueError, match="on every rank") if dist.get_rank() else nullcontext():
+        layer([5])
+
+
+@on_ranks(2)
+def test_a_layer_does_not_keep_its_group_alive():
+    group = dist.new_group()
+    layer, held = mx.nn.HashEmbedding(4, 1, process_group=group), weakref.ref(group)
+    table = ShardedHashTable(torch.int64, torch.int64, 0, group=group)
+    layer([1]), table.insert([1], 1)
+    dist.destroy_process_group(group)
+    del group
+    assert held() is None and layer.process_group is None
+    with pytest.raises(ValueError, match="HashEmbedding: its process group has been destroyed"):
+        layer([2])
+    assert copy.deepcopy(layer).eval().rows([1]) == 0
 
 
 @on_ranks(2)

@@ -88,6 +88,25 @@ def test_an_average_has_the_ids_that_were_admitted_since_its_update():
     assert_same(mx.portable(average)(IDS), average(IDS))
 
 
+@pytest.mark.parametrize("key_shape", [(), (2,)])
+def test_an_exported_embedding_takes_the_constants_of_a_later_copy(key_shape):
+    layer = HashEmbedding(2000, 2, key_shape=key_shape, num_oov_buckets=3)
+    # Multiples of the number of groups would all fall into one, but for the seed.
+    ids = (torch.arange(1650) * 1009).view(-1, *[1] * len(key_shape)).expand(-1, *key_shape)
+    layer(ids[:2])
+    program = torch.export.export(mx.portable(layer), (ids,)).module()
+    layer(ids)
+    program.load_state_dict(mx.portable(layer).state_dict())
+    assert_same(program(ids), layer.eval()(ids))
+
+
+def test_a_vocabularys_count_is_among_its_constants():
+    before, after = (mx.portable(vocabulary_of(torch.arange(n) * 7, 1)) for n in (1600, 1601))
+    program = torch.export.export(before, (IDS,)).module()
+    program.load_state_dict(after.state_dict())
+    assert program(IDS).max() == 1601
+
+
 def test_a_copy_is_saved_copied_and_cast_as_any_module_is():
     def forward(model, ids):
         return model.layer(ids), model.ids(ids), model.floats(ids)

@@ -60,7 +60,7 @@ class Program(nn.Module):
 
 
 def with_history(filled=True):
-    """What format-2/history.pt holds, as a state and as a pickle."""
+    """What history.pt holds, as a state and as a pickle."""
     parts = nn.ModuleDict(
         {
             "words": mx.nn.HashEmbeddingBag(3, 1, key_dtype=str, min_count=2, padding_id=""),
@@ -79,8 +79,10 @@ def with_history(filled=True):
     return parts
 
 
-def check_history(parts):
-    assert parts.words.stats() == {"rows_in_use": 2, "admitted": 3, "evicted": 1, "oov": 1}
+def check_history(parts, evicted):
+    """The release that wrote format 2 had evicted an id before the rows ran out."""
+    counts = {"rows_in_use": 3 - evicted, "admitted": 3, "evicted": evicted, "oov": 1}
+    assert parts.words.stats() == counts
     optimizer = torch.optim.SGD(parts.parameters(), 0)
     parts.words.auto_evict(optimizer, free=0.3)
     parts.words([["waits"]]), parts.pairs([[2, 1]]), optimizer.step()

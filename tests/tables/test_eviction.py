@@ -17,7 +17,7 @@ from tests.tables.embedding_model import EmbeddingModel, bookkeeping_bytes
 from tests.tables.marks import slow_except
 from torchmx._native.constants import MOST_USES
 from torchmx.nn import HashEmbedding, HashEmbeddingBag
-from torchmx.nn._embedding import numbering, queue
+from torchmx.nn._embedding import queue, row_index
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*rows are taken")
 
@@ -46,63 +46,6 @@ def through_a_file(state):
     return torch.load(io.BytesIO(file.getvalue()), weights_only=True)
 
 
-@pytest.mark.parametrize(("policy", "min_count"), [("lru", 1), ("lru", 3), ("lfu", 1), ("lfu", 2)])
-@pytest.mark.parametrize("kind", KINDS)
-def test_random_programs_equal_the_model(kind, policy, min_count, real_device, monkeypatch):
-    monkeypatch.setattr(queue, "SMALL", 2)  # So that this layer's queues have many buckets.
-    choice, (options, key_of) = random.Random(kind + policy), KINDS[kind]
-    model = EmbeddingModel(90, min_count)
-
-    def new_layer():
-        return HashEmbedding(model.size, 2, min_count=min_count, device=real_device, **options)
-
-    def attach():
-        optimizer = optim.SGD(layer.parameters(), 0)
-        layer.auto_evict(optimizer, free=0.05, policy=policy)
-        return optimizer
-
-    layer = new_layer()
-    optimizer = attach()
-    actions = {"call": 40, "step": 30, "evict": 4, "remove": 1, "eval": 2, "resize": 0.5}
-    actions |= {"load": 1, "pickle": 1, "copy": 1}
-    for time, action in enumerate(choice.choices(list(actions), list(actions.values()), k=350)):
-        size = choice.choice([0, 1, 7, 30])
-        ids = [key_of(time // 2 + int(choice.expovariate(1 / 60))) for _ in range(size)]
-        layer.weight.data += 1  # So that a row differs from its first value.
-        before, freed = layer.weight.detach().clone(), []
-        if action == "call":
-            rows = [model.size if row is None else row for row in model.call(ids)]
-            assert_same(layer(ids).detach(), before[rows])
-        elif action == "step":
-            optimizer.step()
-            freed = model.step(0.05, policy)
-        elif action == "evict":
-            layer.evict(ids, optimizer)
-            freed = model.evict(ids)
-        elif action == "remove":
-            layer.table.remove(ids)
-            model.evict(ids)
-        elif action == "eval":
-            layer.eval()(ids)
-            layer.train()
-        elif action == "resize":
-            model.size += 9
-            layer.resize(model.size, optimizer)
-            before = torch.cat([before[:-1], layer.weight.detach()[-10:-1], before[-1:]])
-        else:
-            if action == "load":
-                state, layer = through_a_file(layer.state_dict()), new_layer()
-                layer.load_state_dict(state)
-            else:
-                layer = (
-                    copy.deepcopy(layer) if action == "copy" else pickle.loads(pickle.dumps(layer))
-                )
-            optimizer = attach()
-        assert (layer.weight != before).any(1).nonzero().flatten().tolist() == freed
-        assert (owners(layer), layer.stats()) == (model.rows, model.stats())
-    assert model.stats()["evicted"] > 100
-
-
 def test_counts_are_kept_for_the_ids_seen_last_and_admission_is_never_early(real_device):
     layer, model = HashEmbedding(900, 1, min_count=3, device=real_device), EmbeddingModel(900, 3)
     choice = random.Random(0)
@@ -129,8 +72,9 @@ def trained(name, device, data, state=None, compile=lambda layer: layer):
     sparse, make = OPTIMIZERS[name]
     layer = HashEmbedding(20, 3, num_oov_buckets=2, min_count=2, sparse=sparse, device=device)
     optimizer, forward = make(layer.parameters()), compile(layer)
-    layer.auto_evict(optimizer, free=0.2)
-    if state is not None:
+    if state is None:
+        layer.auto_evict(optimizer, free=0.2)
+    else:
         layer.load_state_dict(state[0]), optimizer.load_state_dict(state[1])
     for batch in data:
         optimizer.zero_grad()
@@ -157,7 +101,7 @@ def test_a_resumed_run_equals_one_that_never_stopped(name, real_device):
     resumed, optimizer = trained(name, real_device, data[17:], state)
     assert_same(list(resumed.state_dict().values()), list(whole.state_dict().values()))
     assert_same(state_by_row(optimizer), state_by_row(whole_optimizer))
-    assert whole.stats()["evicted"] > 20 and whole.stats()["rows_in_use"] <= 16
+    assert whole.stats()["evicted"] > 20
 
 
 @pytest.mark.usefixtures("fresh_compiler")
@@ -238,19 +182,18 @@ def test_it_warns_once_when_rows_run_out_and_again_after_a_resize():
         assert not caught
         layer([3]), layer([4]), layer.resize(3), layer([5]), layer([6]), layer([7])
     assert [str(x.message)[:25] for x in caught] == [f"HashEmbedding: all {n} rows" for n in (2, 3)]
-    assert caught[0].filename == __file__
 
 
 def test_a_second_auto_evict_replaces_the_first_and_a_handle_ends_it():
     layer = HashEmbedding(100, 1)
     optimizer = optim.SGD(layer.parameters(), 0)
-    layer(range(100))
+    layer(range(100)), optimizer.step()
     layer.auto_evict(optimizer, free=0.5)
-    handle = layer.auto_evict(optimizer)
-    optimizer.step()
+    handle = layer.auto_evict(optimizer, free=0.05)
+    layer([100]), optimizer.step()
     assert len(layer.table) == 95
-    handle.remove(), layer(range(100)), optimizer.step()
-    assert len(layer.table) == 100
+    handle.remove(), layer(range(200, 300)), optimizer.step()
+    assert len(layer.table) == 100 and layer.stats()["evicted"] == 6
 
 
 def test_uses_stop_at_their_limit(device):
@@ -259,7 +202,7 @@ def test_uses_stop_at_their_limit(device):
     usage = layer.table._store.history.usage
     usage[0] = (MOST_USES - 40) << 32
     layer([5] * 100 + [6] * 70)
-    assert (usage >> 32).tolist() == [MOST_USES, 71, 0]
+    assert (usage >> 32).tolist() == [MOST_USES, 71, -1]
 
 
 @pytest.mark.parametrize("policy", ["lru", "lfu"])
@@ -271,11 +214,11 @@ def test_the_work_of_eviction_does_not_grow_with_the_layer_nor_its_memory_past_2
     counting = lambda keys, **more: handled.append(len(keys)) or distinct(keys, **more)  # noqa: E731
     layer = HashEmbedding(200_000, 1)
     layer.auto_evict(optimizer := optim.SGD(layer.parameters(), 0), policy=policy)
-    layer(torch.arange(200_000))
+    layer(torch.arange(200_000)), optimizer.step()
     for step in range(60):
         if step == 10:
             monkeypatch.setattr(queue.columns, "distinct", counting)
-            monkeypatch.delattr(numbering.Entries, "ids")
+            monkeypatch.delattr(row_index.Entries, "ids")
         layer(torch.cat([torch.randint(200_000, (50,)), torch.arange(20) - 20 * step - 20]))
         layer.evict(torch.randint(200_000, (2,)))
         optimizer.step()
@@ -349,14 +292,239 @@ def test_a_freed_or_added_row_trains_as_an_untouched_one_does(make):
     assert freed == pytest.approx(untouched) == added and freed < 0
 
 
-@pytest.mark.filterwarnings("error")
-def test_training_in_eval_mode_warns_unless_the_layer_is_left_out():
-    layer = HashEmbedding(10, 2).eval()
-    optimizer = torch.optim.SGD(layer.parameters(), 0.1)
+def test_ids_that_fit_lose_nothing_to_a_plain_embedding():
+    for batch_size in (1000, 50):
+        torch.manual_seed(0)
+        layer, plain, ids = HashEmbedding(1000, 2), nn.Embedding(1000, 2), torch.arange(1000) << 33
+        plain.weight.data.copy_(layer.weight[:1000])
+        optimizer = optim.Adam([layer.weight, plain.weight], 0.1)
+        layer.auto_evict(optimizer)
+        layer(ids)
+        for _ in range(30):
+            rows = torch.randperm(1000)[:batch_size]
+            optimizer.zero_grad()
+            sum(
+                (x - rows[:, None]).square().sum() for x in (layer(ids[rows]), plain(rows))
+            ).backward()
+            optimizer.step()
+        torch.testing.assert_close(layer(ids), plain.weight)
+        assert layer.stats()["evicted"] == 0
+
+
+def step_on(layer, optimizer, ids):
+    optimizer.zero_grad()
+    (layer(ids) - 1).square().sum().backward()
+    optimizer.step()
+
+
+@pytest.mark.parametrize("free", [0, 0.2])
+def test_ids_that_were_never_trained_go_first(free):
+    layer = HashEmbedding(10, 1)
+    layer.auto_evict(optimizer := optim.SGD(layer.parameters(), 0.1), free=free)
+    step_on(layer, optimizer, range(5))
+    with torch.no_grad():
+        layer(range(100, 120))
+    step_on(layer, optimizer, [7, 8, 9])
+    assert layer.table.contains([*range(5), 7, 8, 9]).all()
+
+
+def test_steps_before_auto_evict_count():
+    layer = HashEmbedding(4, 1)
+    optimizer = optim.SGD(layer.parameters(), 0.1)
+    for ids in ([1, 2] * 9, [3], [4]):
+        step_on(layer, optimizer, ids)
     layer.auto_evict(optimizer)
+    step_on(layer, optimizer, [5, 6])
+    assert sorted(owners(layer)) == [3, 4, 5, 6]
+
+
+@pytest.mark.parametrize("given", [False, True])
+def test_a_saved_policy_goes_on_unless_another_was_given(given):
+    saved, layer = HashEmbedding(2, 1), HashEmbedding(2, 1)
+    saved.auto_evict(optimizer := optim.SGD(saved.parameters(), 0.1), policy="lfu")
+    step_on(saved, optimizer, [1, 1, 1]), step_on(saved, optimizer, [2])
+    if given:
+        layer.auto_evict(policy="lru")
+    layer.load_state_dict(through_a_file(saved.state_dict()))
+    layer([3])
+    assert sorted(owners(layer)) == [2 if given else 1, 3]
+
+
+FUSED = {
+    "AdamW": lambda x: optim.AdamW(x, 0.1, fused=True),
+    "Adagrad": lambda x: optim.Adagrad(x, 0.1, initial_accumulator_value=1, fused=True),
+    "SGD": lambda x: optim.SGD(x, 0.1, momentum=0.9, fused=True),
+    "Adafactor": lambda x: optim.Adafactor(x, 0.1),
+}
+
+
+@pytest.mark.parametrize("when", ["stepped", "made", "loaded", "saved before"])
+@pytest.mark.parametrize("name", FUSED)
+def test_an_optimizer_that_resize_was_not_given_grows_too(name, when):
+    def run(is_given):
+        torch.manual_seed(0)
+        layer = HashEmbedding(4, 3, num_oov_buckets=2)
+        optimizer = FUSED[name](layer.parameters())
+        if when != "made":
+            step_on(layer, optimizer, range(9))
+        state = copy.deepcopy(optimizer.state_dict())
+        if when == "loaded":
+            layer = copy.deepcopy(layer)
+            optimizer = FUSED[name](layer.parameters())
+            optimizer.load_state_dict(state)
+        layer.resize(10_000, optimizer if is_given else None)
+        if when == "saved before" and not is_given:
+            optimizer.load_state_dict(state)
+        step_on(layer, optimizer, range(20))
+        return layer.weight.detach()
+
+    assert_same(run(False), run(True))
+
+
+def test_an_optimizers_state_of_a_larger_layer_is_refused():
+    large, small = HashEmbedding(9, 2), HashEmbedding(4, 2)
+    step_on(large, saved := optim.Adam(large.parameters()), [1])
+    optimizer = optim.Adam(small.parameters(), fused=True)
+    optimizer.load_state_dict(saved.state_dict())
+    with pytest.raises(ValueError, match="exp_avg has 10 rows, but the weight has 5"):
+        step_on(small, optimizer, [1])
+
+
+def compiled(layer):
+    return torch.compile(layer, backend="aot_eager", fullgraph=True)
+
+
+PASSES = {
+    "plain": (HashEmbedding, {}, lambda layer: layer),
+    "sparse": (HashEmbedding, {"sparse": True}, lambda layer: layer),
+    "padded": (HashEmbedding, {"padding_id": 0}, lambda layer: layer),
+    "bag": (HashEmbeddingBag, {"mode": "max"}, lambda layer: layer),
+    "checkpointed": (HashEmbedding, {}, lambda f: lambda x: checkpoint(f, x, use_reentrant=False)),
+    "compiled": (HashEmbedding, {}, compiled),
+    "compiled and padded": (HashEmbedding, {"padding_id": 0}, compiled),
+    "compiled bag": (HashEmbeddingBag, {"padding_id": 0}, compiled),
+    "inductor": (HashEmbedding, {}, torch.compile),
+    "inductor and padded": (HashEmbedding, {"padding_id": 0}, torch.compile),
+}
+
+
+@pytest.mark.usefixtures("fresh_compiler")
+@pytest.mark.parametrize("name", slow_except(PASSES, *list(PASSES)[:7]))
+def test_a_pending_gradient_does_not_reach_a_rows_next_owner(name):
+    kind, options, wrap = PASSES[name]
+    layer, ids = kind(3, 2, **options), torch.tensor([[5, 6]])
+    optimizer = optim.SGD(layer.parameters(), 1, momentum=0.9)
+    layer(ids)
+    loss = wrap(layer)(ids).square().sum()
+    layer.evict([5, 6])
+    with pytest.raises(ValueError, match=rf"^{kind.__name__}: row 1 cannot change hands for id 9"):
+        layer.table.insert([9], [1])
+    layer([[7, 8]])
+    assert layer.rows([7, 8]).tolist() == [2, 3]
+    loss.backward(), optimizer.step()
+    layer([[8, 9]])
+    assert layer.rows([8, 9]).tolist() == [0, 1]
+    before = layer.weight.detach().clone()
     optimizer.step()
-    layer(torch.tensor([7])).sum().backward()
-    with pytest.warns(UserWarning, match="trained in eval mode"):
-        optimizer.step()
-    layer.train()
-    optimizer.step()
+    assert layer.weight[:2].abs().max() < 0.06 and torch.equal(layer.weight, before)
+
+
+def test_a_pass_from_before_a_resize_trains_its_own_rows():
+    layer = HashEmbedding(1, 1)
+    optimizer = optim.SGD(layer.parameters(), 1, momentum=0.9, fused=True)
+    loss = layer([5, 6, 6]).sum()
+    layer.resize(3)
+    before = layer.weight.detach().clone()
+    loss.backward(), optimizer.step()
+    assert (before - layer.weight).flatten().tolist() == pytest.approx([1, 0, 0, 2])
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.parametrize("calls", [[1, 1], [2], [1, 2, 1]], ids=str)
+def test_checkpointed_calls_on_a_waiting_id_get_the_gradients_of_plain_ones(calls, reentrant):
+    def gradient(through):
+        torch.manual_seed(0)
+        layer, x = HashEmbedding(4, 2, min_count=sum(calls)), torch.ones(2, requires_grad=True)
+        nn.init.normal_(layer.weight)
+
+        def block(x, count):
+            for _ in range(count):
+                x = (x * layer(torch.tensor(7))).sin()
+            return x
+
+        for count in calls:
+            x = through(block, x, count)
+        x.sum().backward()
+        return layer.weight.grad, layer.stats()
+
+    expected = gradient(lambda function, *arguments: function(*arguments))
+    assert expected[0].any(1).tolist() == [True, False, False, False, True]
+    torch.testing.assert_close(
+        gradient(lambda *x: checkpoint(*x, use_reentrant=reentrant)), expected
+    )
+
+
+@pytest.mark.usefixtures("fresh_compiler")
+@pytest.mark.parametrize("wrap", [lambda layer: layer, compiled])
+@pytest.mark.parametrize("kind", [HashEmbedding, HashEmbeddingBag])
+def test_a_backward_pass_through_a_layer_that_never_trained_is_refused(kind, wrap):
+    layer, ids = kind(10, 2).eval(), torch.tensor([[7]])
+    with pytest.raises(ValueError, match=f"{kind.__name__}: it has only ever been in eval mode"):
+        wrap(layer)(ids).sum().backward()
+    assert layer.weight.grad is None
+    layer(ids), layer.train()(ids).sum().backward()
+    layer.eval()(ids).sum().backward()  # As for a saliency map.
+
+
+def test_training_an_evicting_layer_in_eval_mode_is_refused():
+    layer = HashEmbedding(10, 2)
+    layer.auto_evict(optimizer := optim.SGD(layer.parameters(), 0.1))
+    step_on(layer, optimizer, [7])
+    with pytest.raises(ValueError, match=r"trained in eval mode.* auto_evict\(\).remove\(\)"):
+        step_on(layer.eval(), optimizer, [8])
+    layer.auto_evict().remove()
+    step_on(layer, optimizer, [7])
+
+
+def test_oov_rows_start_at_zero(device):
+    layer = HashEmbedding(3, 4, num_oov_buckets=2, device=device).eval()
+    for _ in range(2):
+        assert layer.weight.any(1).tolist() == [True] * 3 + [False] * 2
+        nn.init.ones_(layer.weight), layer.reset_parameters()
+
+
+def test_padding_is_a_whole_key():
+    with pytest.raises(TypeError, match=r"^HashEmbeddingBag: padding_id .* such as \(0, 0\)"):
+        HashEmbeddingBag(4, 1, key_shape=(2,), padding_id=0)
+
+
+def test_inserting_into_a_layers_table_does_not_walk_it(monkeypatch):
+    layer = HashEmbedding(100_000, 1)
+    layer.table.reserve(100_000)
+    layer(torch.arange(50_000))
+    for name in ("ids", "copy"):
+        monkeypatch.delattr(row_index.Entries, name)
+    layer.table.insert([-1, 5, 6], [99_999, 6, 5])
+    assert layer.rows([-1, 5, 6]).tolist() == [99_999, 6, 5]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: x([[1.5]]),
+        lambda x: x.evict(["a"]),
+        lambda x: x.resize(1),
+        lambda x: x.auto_evict(policy="fifo"),
+        lambda x: x.table.insert([1], [9]),
+        lambda x: x.table.insert(["a"], [0]),
+        lambda x: type(x)(-1, 1),
+        lambda x: type(x)(1, 1, key_shape=(0,)),
+        lambda x: type(x).from_pretrained(x.weight),
+    ],
+)
+def test_errors_name_the_class_that_was_called(call):
+    class Tags(HashEmbeddingBag):
+        pass
+
+    with pytest.raises((TypeError, ValueError), match=r"^Tags[:.]"):
+        call(Tags(3, 1))

@@ -3,6 +3,7 @@
 import collections
 import itertools
 import os
+import re
 import signal
 import sys
 import threading
@@ -159,7 +160,10 @@ def evicting():
     layer(list("aabbbccz")).sum().backward()
     layer.optimizer.step()
     layer.auto_evict(layer.optimizer, free=0.5)
-    (layer.end_step,) = layer.optimizer._optimizer_step_post_hooks.values()
+    layer(list("yy")), layer.optimizer.step()
+    layer.table._store.history.admitted += 9  # As if more ids had come than there are rows.
+    layer.end_step = layer.table._store.end_step
+    layer(["a"])
     return layer
 
 
@@ -167,13 +171,15 @@ def look_at_evicting(layer):
     moments = layer.optimizer.state[layer.weight]["exp_avg"].tolist()
     held = [x.tolist() for x in layer.state_dict().values()], moments, layer.num_embeddings
     layer.end_step()
-    layer(list("uuvvwwxxyy"))
+    layer(list("uuvvwwxxttss"))
     assert sorted(contents(layer.table).values()) == list(range(layer.num_embeddings))
     return held
 
 
 LAYER_CHANGES = {
     "count and admit": lambda: (evicting, lambda x: x(list("zaq")), look_at_evicting),
+    "evict and admit": lambda: (evicting, lambda x: x(list("zqq")), look_at_evicting),
+    "move an id": lambda: (embedding, lambda x: x.table.insert([5, 9], [8, 0]), look_at_embedding),
     "count": lambda: (evicting, lambda x: x(list("aq")), look_at_evicting),
     "evict": lambda: (evicting, lambda x: x.evict(["b"], x.optimizer), look_at_evicting),
     "end a step": lambda: (evicting, lambda x: x.end_step(), look_at_evicting),
@@ -233,6 +239,8 @@ def places_in(change):
     module, places = change.make(), []
     traced(lambda: change.change(module), places.append)
     last = {place[:2]: place[2] for place in places}
+    if isinstance(change, LayerChange):  # The tables' own cases go through these.
+        places = [x for x in places if not re.search(r"/(_keys|_ops|arrays|_backend)/", x[0])]
     return [place for place in places if place[2] in (1, last[place[:2]])]
 
 
@@ -290,7 +298,7 @@ def test_a_fork_while_another_thread_is_at_any_line(name):
     places = []
 
     def pause(place):
-        if Path(place[0]).name in ("store.py", "sharing.py", "admission.py") and place[2] == 1:
+        if Path(place[0]).name in ("store.py", "sharing.py", "numbering.py") and place[2] == 1:
             places.append(place)
             paused.release()
             resumed.acquire()

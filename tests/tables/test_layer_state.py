@@ -187,21 +187,6 @@ def test_an_averaged_model_has_the_tables_of_its_last_update(use_buffers, clone)
     assert averaged.module.table([1]) == 3 and averaged.module.table._revision is revision
 
 
-def test_a_copy_that_is_sent_weights_but_no_ids_warns():
-    live, ids = HashEmbedding(5, 2), torch.tensor([7])
-    untouched, used, saved, mended = (copy.deepcopy(live).eval() for _ in range(4))
-    live(ids)
-    with torch.no_grad():
-        live.weight += 1
-        for layer in (used, saved, mended):
-            layer.weight.lerp_(live.weight, 0.01)
-    mended.table.load_state_dict(live.table.state_dict())
-    assert (untouched.half().rows(ids), mended.rows(ids)) == (5, 0)
-    for call in (lambda: used(ids), saved.state_dict):
-        with pytest.warns(UserWarning, match="lacks the ids that its original has admitted"):
-            call()
-
-
 @pytest.mark.slow
 def test_lightnings_weight_averaging_saves_and_resumes_with_the_ids(tmp_path):
     warnings.simplefilter("ignore")

@@ -2,6 +2,7 @@
 
 import copy
 import io
+import pickle
 import warnings
 
 import pytest
@@ -13,7 +14,7 @@ from torch.utils.data import DataLoader
 
 import torchmx as mx
 from tests.support import assert_same
-from torchmx.nn import HashEmbedding, IntegerLookup
+from torchmx.nn import HashEmbedding, HashEmbeddingBag, IntegerLookup
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -51,7 +52,7 @@ def test_functional_call_takes_a_state_only_if_it_has_the_modules_ids(make, call
     before = copy.deepcopy(module.state_dict())
     for source in (module, twin):
         assert_same(call(module, source.state_dict()), source(IDS))
-    with pytest.raises(ValueError, match=r"functional_call: .* load_state_dict"):
+    with pytest.raises(ValueError, match=r"functional_call .* load_state_dict"):
         call(module, other.state_dict())
     assert_same(module.state_dict(), before)
 
@@ -67,9 +68,10 @@ def test_functional_call_refuses_another_samplers_state():
 def test_functional_call_takes_another_layers_weights_only_if_the_ids_agree(call):
     layer, twin, other = (embedding(ids).eval() for ids in (IDS, IDS, IDS.flip(0)))
     assert_same(call(layer, {"weight": twin.weight}), twin(IDS))
-    for weight in (other.weight, other.weight.detach()):
-        with pytest.raises(ValueError, match="the weights of another HashEmbedding"):
-            call(layer, {"weight": weight})
+    with pytest.raises(ValueError, match="the weights of another layer"):
+        call(layer, {"weight": other.weight})
+    with pytest.raises(ValueError, match="other entries"):
+        call(layer, {"weight": other.weight.detach(), **dict(other.named_buffers())})
     layer.table.load_state_dict(other.table.state_dict())
     assert_same(call(layer, {"weight": other.weight}), other(IDS))
 
@@ -89,31 +91,155 @@ def test_functional_call_still_compiles():
     assert_same(compiled(layer, {"weight": 2 * layer.weight.detach()}), 2 * layer(IDS))
 
 
-def entries_of(*modules):
-    return zip(*(module.state_dict().values() for module in modules), strict=True)
+@pytest.mark.usefixtures("fresh_compiler")
+@pytest.mark.parametrize("make", [lambda ids: embedding(ids).eval(), IntegerLookup])
+def test_compiled_code_checks_the_buffers_that_it_is_given(make):
+    compiled = torch.compile(plainly, fullgraph=True, backend="aot_eager")
+    module, twin, other = make(IDS), make(IDS), make(IDS.flip(0))
+    list(module.buffers())
+    assert_same(compiled(module, dict(twin.named_buffers())), module(IDS))
+    with pytest.raises(RuntimeError, match="other entries"):
+        compiled(module, dict(other.named_buffers()))
 
 
-def test_an_average_that_copies_the_entries_of_a_state_gets_the_ids():
-    live = embedding([])
-    average = copy.deepcopy(live).eval()
-    for ids in ([10], [30], [20, 40]):
-        live(torch.tensor(ids))
-        live.weight.data += 1
-        for own, new in entries_of(average, live):  # As timm's ModelEmaV3 does.
-            own.lerp_(new, 0.1) if own.is_floating_point() else own.copy_(new)
-        assert_same(average.table.export(), live.table.export())
+@pytest.mark.parametrize("base", ["cpu", "meta"])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda ids: embedding(ids).eval(),
+        lambda ids: nn.Sequential(IntegerLookup(ids), nn.Embedding(4, 2)),
+    ],
+)
+def test_stacked_models_need_the_same_ids(make, base):
+    def stacked(*models):
+        template = copy.deepcopy(models[0]).to(base)
+        return torch.vmap(lambda *state: plainly(template, state))(
+            *torch.func.stack_module_state(models)
+        )
+
+    first, twin, other = make(IDS), make(IDS), make(IDS.flip(0))
+    with pytest.raises(ValueError, match=r"other entries|not initialized|no vocabulary"):
+        stacked(first, other)
+    if base == "cpu":
+        assert_same(stacked(first, twin), torch.stack([first(IDS), twin(IDS)]))
 
 
-def test_only_equal_tables_can_be_averaged():
-    def update(average, live):
-        for own, new in entries_of(average, live):  # As timm's ModelEmaV2 does.
-            own.copy_(0.999 * own + 0.001 * new)
+def saved(state):
+    torch.save(state, file := io.BytesIO())
+    return torch.load(io.BytesIO(file.getvalue()), weights_only=True)
 
-    average = embedding(IDS)
-    update(average, embedding(IDS))
-    with pytest.raises(TypeError, match="cannot be averaged"):
-        update(average, embedding(IDS.flip(0)))
-    assert average.rows(IDS).tolist() == [0, 1, 2]
+
+HELD = {
+    "as it is": lambda state: state,
+    "detached": lambda state: {name: x.detach().cpu() for name, x in state.items()},
+    "cloned": lambda state: {name: x.clone() for name, x in state.items()},
+    "copied": copy.deepcopy,
+}
+
+
+@pytest.mark.parametrize("then", ["nothing", "resize", "cast", "load", "assign"])
+@pytest.mark.parametrize("how", HELD)
+def test_a_held_state_is_of_one_moment(how, then):
+    def train(layer, ids):
+        """Each id's vector becomes the id."""
+        layer.zero_grad()
+        vectors = layer([str(x) for x in ids])[:, 0]
+        (vectors - torch.tensor(ids)).square().sum().backward()
+        torch.optim.SGD(layer.parameters(), 0.5).step()
+
+    layer, other, loaded = (HashEmbedding(3, 1, key_dtype=str) for _ in range(3))
+    layer.auto_evict()
+    train(layer, [1, 2, 3]), train(other, [7, 8, 9])
+    state = HELD[how](layer.state_dict())
+    train(layer, [400, 500])
+    if then in ("load", "assign"):
+        layer.load_state_dict(other.state_dict(), assign=then == "assign")
+    elif then != "nothing":
+        layer.resize(4) if then == "resize" else layer.double()
+    train(layer, [60, 70])
+    del layer
+    loaded.load_state_dict(saved(state))
+    ids = loaded.table.export()[0].tolist()
+    assert len(ids) == 3 and loaded(ids)[:, 0].tolist() == pytest.approx(list(map(int, ids)))
+
+
+def test_a_vocabulary_in_a_held_state_follows_as_its_weights_do():
+    model, other, loaded = (
+        nn.Sequential(IntegerLookup(ids), nn.Embedding(4, 1)) for ids in (IDS, IDS.flip(0), [1])
+    )
+    state = model.state_dict()
+    model.load_state_dict(other.state_dict())
+    loaded.load_state_dict(saved(state))
+    assert_same(loaded(IDS), other(IDS))
+
+
+def test_the_state_of_a_table_alone_is_a_snapshot():
+    state = (table := mutable(IDS)).state_dict()
+    table.clear(), table.load_state_dict(state)
+    assert table(IDS).tolist() == [0, 1, 2]
+
+
+WRITES = {
+    "copy_": torch.Tensor.copy_,
+    "index": lambda own, new: own.__setitem__(..., new),
+    "slice": lambda own, new: own.__setitem__(slice(None), new),
+    "foreach": lambda own, new: torch._foreach_copy_([own], [new]),
+    "data": lambda own, new: own.data.copy_(new.data),
+    "data =": lambda own, new: setattr(own, "data", new),
+    "view": lambda own, new: own.detach().view(-1).copy_(new.clone()),
+}
+
+
+@pytest.mark.parametrize("write", WRITES)
+@pytest.mark.parametrize("make", [embedding, mutable, IntegerLookup])
+def test_writing_to_a_state_loads_the_table(make, write):
+    module, other = make(IDS[:1]), make(IDS.flip(0))
+    own, new = ([*x.state_dict().values()][-1] for x in (module, other))
+    WRITES[write](own, new)
+    assert_same([own, [*module.state_dict().values()][-1]], [new, new])
+
+
+def test_damaging_a_state_in_place_is_refused_and_undone():
+    state = (layer := embedding(IDS)).state_dict()
+    before = copy.deepcopy(state)
+    with pytest.raises(ValueError, match="damaged"):
+        state["table._extra_state"][-1:] += 1
+        state["table._extra_state"][40] = 0
+    assert_same([state, layer.state_dict()], [before, before])
+
+
+def test_layers_that_share_a_weight_share_their_ids():
+    a, b, late = embedding([]), HashEmbeddingBag(6, 2, mode="sum"), embedding([7])
+    b.weight = a.weight
+    for first, second in ((a, b), copy.deepcopy((a, b)), pickle.loads(pickle.dumps((a, b)))):
+        first([1]), second([[2]])
+        assert first.rows([1, 2]).tolist() == [0, 1] == second.rows([1, 2]).tolist()
+        both = nn.ModuleList([first, second])
+        both.load_state_dict(saved(both.state_dict()))
+    with pytest.raises(ValueError, match="weight is that of a layer with other ids"):
+        late.weight = a.weight
+    with pytest.raises(ValueError, match="need the same num_embeddings"):
+        HashEmbedding(5, 2, num_oov_buckets=2).weight = a.weight
+    assert late.rows([7]) == 0 and late.weight is not a.weight
+
+
+def test_layers_that_share_a_table_all_start_a_row_anew_and_grow():
+    vectors, biases = embedding([7]), HashEmbedding(6, 1)
+    biases.table = vectors.table
+    vectors.evict([7], std=0), biases.resize(9)
+    assert [(len(x.weight), bool(x.weight[0].any())) for x in (vectors, biases)] == [
+        (10, False)
+    ] * 2
+
+
+@pytest.mark.parametrize("options", [{"mode": "mean"}, {"mode": "sum", "padding_id": 0}])
+def test_a_bags_state_loads_only_where_it_means_the_same(options):
+    state = HashEmbeddingBag(6, 2, mode="sum").state_dict()
+    with pytest.raises(
+        ValueError, match=r"^Loading .*HashEmbeddingBag: the state was saved with (mode|pad)"
+    ):
+        HashEmbeddingBag(6, 2, **options).load_state_dict(state)
+    HashEmbedding(6, 2).load_state_dict(state)
 
 
 def test_a_copied_or_saved_state_is_not_linked_to_its_module():
@@ -122,21 +248,20 @@ def test_a_copied_or_saved_state_is_not_linked_to_its_module():
     torch.save(state, file)
     file.seek(0)
     for copied in (copy.deepcopy(state), torch.load(file, weights_only=True)):
-        copied["_extra_state"].copy_(mutable(IDS + 1).get_extra_state())
+        copied["_extra_state"].copy_(mutable(IDS + 1).state_dict()["_extra_state"])
     assert table(IDS).tolist() == [0, 1, 2]
 
 
 @pytest.mark.parametrize("assign", [False, True])
 @pytest.mark.parametrize("missing", ["0.weight", "0.table._extra_state"])
-def test_a_strict_load_of_half_a_layer_changes_nothing(missing, assign):
+def test_a_load_of_half_a_layer_changes_nothing(missing, assign):
     model, state = nn.Sequential(embedding(IDS)), nn.Sequential(embedding([7])).state_dict()
     before = copy.deepcopy(model.state_dict())
     del state[missing]
-    with pytest.raises(RuntimeError, match=r"(?s)Missing key.*belong together.*strict=False"):
-        model.load_state_dict(state, assign=assign)
-    assert_same(model.state_dict(), before)
-    assert model.load_state_dict(state, strict=False).missing_keys == [missing]
-    assert_same(dict(model.state_dict()), {**before, **state})
+    for strict in (True, False):
+        with pytest.raises(RuntimeError, match=r"belong together.*layer.table.load_state_dict"):
+            model.load_state_dict(state, strict, assign)
+        assert_same(model.state_dict(), before)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
@@ -149,24 +274,6 @@ def test_a_state_that_was_cast_says_how_to_restore_it(dtype):
     assert layer.rows(IDS).tolist() == [0, 1, 2]
 
 
-def test_an_averaged_model_has_the_ids_admitted_since_its_last_update():
-    live = embedding([10])
-    never_updated, updated = AveragedModel(live).eval(), AveragedModel(live).eval()
-    updated.update_parameters(live)
-    live(IDS)
-    assert_same(updated.module.table.export(), embedding([10]).table.export())
-    assert_same(updated.state_dict()["module.table._extra_state"], live.table.get_extra_state())
-    assert never_updated.module.rows(IDS).tolist() == [0, 1, 2]
-
-
-def test_an_averaged_model_keeps_its_ids_when_rows_change_hands():
-    live = embedding([10])
-    averaged = AveragedModel(live).eval()
-    live.table.remove([10])
-    live(IDS[1:])
-    assert averaged.module.rows(IDS).tolist() == [0, 6, 6]
-
-
 def test_a_layer_on_the_meta_device_has_no_ids_to_compare():
     live, recorded = embedding([10]), embedding([30]).eval()
     averaged = AveragedModel(live).eval().module
@@ -174,42 +281,10 @@ def test_a_layer_on_the_meta_device_has_no_ids_to_compare():
         warnings.simplefilter("ignore")
         torch.jit.trace(recorded, IDS)
     live(IDS), live.to("meta"), recorded.to("meta")
-    assert averaged.rows(IDS).tolist() == [0, 6, 6]
+    assert averaged.rows(IDS).tolist() == [0, 1, 2]
     for layer in (averaged, recorded):
         layer.load_state_dict(embedding(IDS).state_dict(), assign=True)
         assert layer.rows(IDS).tolist() == [0, 1, 2]
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("kind", ["EMA", "SWA"])
-def test_lightnings_averages_save_the_newest_ids_and_give_no_warning(kind, tmp_path):
-    warnings.simplefilter("ignore")
-    warnings.filterwarnings("error", "HashEmbedding")
-    lightning = pytest.importorskip("lightning.pytorch")
-
-    class Model(lightning.LightningModule):
-        def __init__(self):
-            super().__init__()
-            self.embedding = HashEmbedding(20, 1)
-
-        def training_step(self, ids):
-            return self.embedding(ids + 100 * self.current_epoch).square().sum()
-
-        def configure_optimizers(self):
-            return torch.optim.SGD(self.parameters(), 0.1)
-
-    if kind == "EMA":
-        callback = lightning.callbacks.EMAWeightAveraging(decay=0.5, update_every_n_steps=5)
-    else:
-        callback = lightning.callbacks.StochasticWeightAveraging(0.1, swa_epoch_start=2)
-    quiet = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar"], False)
-    trainer = lightning.Trainer(callbacks=callback, max_epochs=4, accelerator="cpu", **quiet)
-    model = Model()
-    trainer.fit(model, DataLoader(IDS))
-    trainer.save_checkpoint(tmp_path / "last.ckpt")
-    loaded = Model.load_from_checkpoint(tmp_path / "last.ckpt")
-    assert len(model.embedding.table) == 12
-    assert_same(loaded.state_dict(), model.state_dict())
 
 
 def in_a_worker(function):
@@ -219,9 +294,26 @@ def in_a_worker(function):
 
 def test_a_dataloader_worker_admits_no_id_that_the_main_process_would_lack():
     layer = embedding([10, 30]).requires_grad_(False)
-    with pytest.raises(ValueError, match="id 20 is new, and a DataLoader worker"):
+    with pytest.raises(ValueError, match="the new id 20 in a DataLoader worker"):
         in_a_worker(layer)
     assert_same(in_a_worker(layer.eval()), layer(IDS))
     expected = layer.train()(IDS)
     assert_same(in_a_worker(layer), expected)
     assert in_a_worker(lambda ids: len(embedding(ids).table)) == 3
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda x: x.insert([1], 1),
+        lambda x: x.add([1], 1),
+        lambda x: x.remove([10]),
+        lambda x: x.clear(),
+    ],
+)
+def test_a_dataloader_worker_changes_only_tables_of_its_own(change):
+    table = mutable(IDS)
+    with pytest.raises(ValueError, match=r"MutableHashTable: \w+ in a DataLoader worker"):
+        in_a_worker(lambda ids: change(table))
+    assert in_a_worker(table).tolist() == [0, 1, 2]
+    assert in_a_worker(lambda ids: change(copy.deepcopy(table))) is None

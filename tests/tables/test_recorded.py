@@ -2,7 +2,6 @@
 
 import inspect
 import io
-import warnings
 
 import pytest
 import torch
@@ -280,14 +279,44 @@ def test_a_traced_embedding_refuses_float_ids(training, dtype):
     assert len(layer.table) == 2
 
 
-@pytest.mark.parametrize("record", [torch.jit.trace, torch.export.export])
-def test_loading_other_ids_under_a_recorded_embedding_warns_once(record):
-    ids, layer, later, other = torch.arange(5), embedding(), embedding(), HashEmbedding(40, 1)
-    later(ids), other(ids)
-    record(layer.eval(), (ids,))
-    warnings.simplefilter("error", UserWarning)
-    for same_run in (later, embedding()):
-        layer.load_state_dict(same_run.state_dict())
-    with pytest.warns(UserWarning, match="keeps its earlier ids.* trace or export it again"):
-        layer.load_state_dict(other.state_dict())
-    layer.load_state_dict(later.state_dict())
+RECORDERS = {
+    "trace": torch.jit.trace,
+    "export": lambda *arguments: torch.export.export(*arguments, strict=False).module(),
+    "strict export": lambda *arguments: torch.export.export(*arguments, strict=True).module(),
+}
+
+
+def numbered_model(ids):
+    return nn.Sequential(IntegerLookup(ids), nn.Embedding(4, 1))
+
+
+@pytest.mark.parametrize("record", slow_except(RECORDERS, "trace", "export"))
+@pytest.mark.parametrize("change", ["load", "evict", "load a vocabulary"])
+def test_a_program_raises_once_the_weights_that_it_shares_are_for_other_ids(change, record):
+    make = numbered_model if change == "load a vocabulary" else embedding
+    ids, model = torch.arange(5), make([4, 2]).eval()
+    program = RECORDERS[record](model, (ids,))
+    model.load_state_dict(make([4, 2]).state_dict())
+    assert_same(program(ids), model(ids))
+    model.evict([4]) if change == "evict" else model.load_state_dict(make([2, 4]).state_dict())
+    with pytest.raises((RuntimeError, torch.jit.Error), match="program must be made again"):
+        program(ids)
+    assert_same(RECORDERS[record](model, (ids,))(ids), model(ids))
+
+
+@pytest.mark.parametrize("make", [numbered_model, embedding])
+def test_an_exported_module_takes_no_weights_of_other_ids(make):
+    ids = torch.arange(5)
+
+    def module(known):
+        torch.export.save(torch.export.export(make(known).eval(), (ids,)), file := io.BytesIO())
+        return torch.export.load(file).module()
+
+    program, twin = module([4, 2]), module([4, 2])
+    program.load_state_dict(twin.state_dict())
+    assert_same(program(ids), twin(ids))
+    with pytest.raises(RuntimeError, match=r"size mismatch for .*_extra_state"):
+        program.load_state_dict(make([2, 4]).state_dict(), strict=False)
+    program.load_state_dict(module([2, 4]).state_dict())
+    with pytest.raises(RuntimeError, match="program must be made again"):
+        program(ids)

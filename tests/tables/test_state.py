@@ -4,6 +4,7 @@ import copy
 import io
 import json
 import pickle
+import shutil
 import struct
 import zlib
 
@@ -12,10 +13,10 @@ import torch
 from torch import nn
 
 from tests.support import DATA, assert_same
-from tests.tables import fixtures
-from torchmx import HashTable, MutableHashTable, TensorInitializer
+from tests.tables import fixtures, stored_run
+from torchmx import HashTable, MutableHashTable, TensorInitializer, portable
 from torchmx._core.packed_state import pack, unpack
-from torchmx.nn import IntegerLookup
+from torchmx.nn import HashEmbedding, IntegerLookup
 
 
 def model_with(keys, values, device="cpu"):
@@ -48,17 +49,17 @@ INDEX = {"initialized": ["bool", []], "keys": ["int64", [2]], "values": ["int64"
 ARRAYS = [b"\1", struct.pack("<qq", -4, 9), struct.pack("<qq", 2, 1)]
 
 
-def test_the_state_is_a_version_and_the_sorted_entries_in_a_plain_tensor(device):
+def test_the_state_is_a_version_and_the_sorted_entries_and_is_saved_as_a_plain_tensor(device):
     state = model_with([9, -4], [1, 2], device)[0].state_dict()
-    assert_same(state, {"_extra_state": laid_out(INDEX, *ARRAYS)})
-    assert type(state["_extra_state"]) is torch.Tensor
+    assert_same(state, {"_extra_state": laid_out(INDEX, *ARRAYS, version=3)})
+    assert type(saved_and_loaded(state)["_extra_state"]) is torch.Tensor
     assert b"torchmx" not in pickle.dumps(state)
 
 
-def test_a_layer_adds_its_settings_in_format_2():
+def test_a_layer_adds_its_settings():
     settings = b'{"num_oov_indices": 1, "mask_token": null, "invert": false}'
     index = INDEX | {"settings": ["uint8", [len(settings)]]}
-    expected = laid_out(index, *ARRAYS, settings, version=2)
+    expected = laid_out(index, *ARRAYS, settings, version=3)
     assert_same(IntegerLookup([9, -4]).state_dict(), {"table._extra_state": expected})
 
 
@@ -90,7 +91,7 @@ def test_a_checkpoint_brings_its_vocabulary_to_a_table_of_any_size_or_order(keys
         (laid_out(INDEX, *ARRAYS).to("meta"), "with data"),
         (laid_out(b"[" * 10**5), "damaged"),
         (laid_out([1]), "damaged"),
-        (laid_out(INDEX, *ARRAYS, version=2), "damaged: its settings"),
+        (laid_out(INDEX | {"settings": ["uint8", [1]]}, *ARRAYS, b"1"), "damaged: its settings"),
         (laid_out(INDEX | {"keys": ["int64", [-2, -1]]}, *ARRAYS), "damaged"),
         (laid_out(INDEX | {"keys": ["int64", [2**70]]}, *ARRAYS), "damaged"),
         (laid_out(INDEX | {"keys": ["qint32", [4]]}, *ARRAYS), "damaged"),
@@ -189,7 +190,7 @@ def test_safetensors_takes_every_state():
     fixtures.check(model)
 
 
-FORMATS = pytest.mark.parametrize("folder", ["format-1", "format-2"])
+FORMATS = pytest.mark.parametrize("folder", ["format-1", "format-2", "format-3"])
 
 
 @FORMATS
@@ -210,12 +211,55 @@ def test_a_stored_program_still_runs(folder):
     assert [result.tolist() for result in program(*fixtures.INPUTS)] == fixtures.OUTPUTS
 
 
-def test_stored_embeddings_go_on_where_they_stopped(device):
-    stored = torch.load(DATA / "format-2" / "history.pt", weights_only=True)
+@pytest.mark.parametrize("folder", ["format-2", "format-3"])
+def test_stored_embeddings_go_on_where_they_stopped(folder, device):
+    stored = torch.load(DATA / folder / "history.pt", weights_only=True)
     model = fixtures.with_history(filled=False).to(device)
     model.load_state_dict(stored["state"])
-    fixtures.check_history(model)
-    fixtures.check_history(pickle.loads(stored["pickle"]))
+    fixtures.check_history(model, folder == "format-2")
+    fixtures.check_history(pickle.loads(stored["pickle"]), folder == "format-2")
+
+
+@pytest.mark.parametrize("form", ["state", "pickle"])
+@pytest.mark.parametrize("folder", ["format-2", "format-3"])
+def test_a_stored_run_resumes_as_its_release_would_have_gone_on(folder, form):
+    stored = torch.load(DATA / folder / "run.pt", weights_only=True)
+    if form == "state":
+        model, optimizer = stored_run.start()
+        model.load_state_dict(stored["model"]), optimizer.load_state_dict(stored["optimizer"])
+    else:
+        model, optimizer = pickle.loads(stored["pickle"])
+    if folder == "format-2":  # It did not save the policy.
+        stored_run.evict_automatically(model, optimizer)
+    stored_run.train(model, optimizer, stored_run.LATER)
+    torch.testing.assert_close(stored_run.outcome(model), stored["outcome"])
+
+
+def test_a_distributed_checkpoint_of_format_2_loads(tmp_path):
+    import torch.distributed.checkpoint as dcp
+
+    shutil.unpack_archive(DATA / "format-2" / "run-dcp.tar.xz", tmp_path)
+    (model, _), stored = stored_run.start(), torch.load(DATA / "format-2" / "run.pt")
+    with pytest.warns(UserWarning, match="torch.distributed is disabled"):
+        dcp.load({"model": model}, checkpoint_id=tmp_path)
+    (expected, _) = stored_run.start()
+    expected.load_state_dict(stored["model"])
+    assert_same(stored_run.outcome(model), stored_run.outcome(expected))
+
+
+@pytest.mark.parametrize("form", ["state", "pickle"])
+def test_a_portable_copy_of_format_2_loads(form):
+    stored, (model, _) = torch.load(DATA / "format-2" / "run.pt"), stored_run.start()
+    model.load_state_dict(stored["model"])
+    if form == "state":
+        other = HashEmbedding(60, 3, num_oov_buckets=2)
+        other([1])
+        served = portable(other)
+        served.load_state_dict(stored["portable state"])
+    else:
+        served = pickle.loads(stored["portable pickle"])
+    ids = torch.arange(100) << 33
+    assert_same(served(ids), model.users.eval()(ids))
 
 
 def test_a_model_on_the_meta_device_takes_a_state_by_assignment():

@@ -65,12 +65,32 @@ _HAS_FORWARD_LEVEL = _has("torch.autograd.forward_ad:_current_level")
 _HAS_EXPORT_FLAG = _has("torch.compiler:_is_exporting_flag")
 _tracing_context = _find("torch._guards:TracingContext.try_get", lambda: None)
 _backward_task = _find("torch._C:_current_graph_task_id", lambda: -1)
-_HAS_FX_FLAG = _has("torch.fx._symbolic_trace:_is_fx_tracing_flag")
+_forward_grad_is_on = _find("torch._C:_is_fwd_grad_enabled", _always)
+# Given True, the hooks that take saved tensors, as activation checkpointing sets them, or None.
+saved_tensor_hooks: Callable[[bool], Any] = _find(
+    "torch._C._autograd:_top_saved_tensors_default_hooks", lambda ignore_tracing: None
+)
+# Autograd numbers its nodes as it makes them. This is the number of the next.
+next_node_number: Callable[[], int] = _find("torch._C._autograd:_get_sequence_nr", lambda: 0)
+_running_node = _find("torch._C:_current_autograd_node", lambda: None)
+# Whether `torch.fx.symbolic_trace` is running, and no tracer of torch's that is built on it.
+_fx_is_tracing = _find("torch.fx._symbolic_trace:is_fx_symbolic_tracing", _never)
+
+
+def running_node() -> tuple[int, int]:
+    """The number of this backward pass, and that of the node that it is running."""
+    node = _running_node()
+    return _backward_task(), -1 if node is None else node._sequence_nr()
 
 
 def in_backward() -> bool:
     """Where a module is called only if activation checkpointing repeats its forward pass."""
     return bool(_backward_task() != -1)
+
+
+def in_function_forward() -> bool:
+    """Whether this is the `forward` of an autograd Function, as compiled training code is."""
+    return not (_forward_grad_is_on() or torch.is_inference_mode_enabled())
 
 
 def in_forward_mode() -> bool:
@@ -81,9 +101,14 @@ def is_exporting() -> bool:
     return torch.compiler._is_exporting_flag if _HAS_EXPORT_FLAG else torch.compiler.is_exporting()
 
 
-def may_be_in_fx_trace() -> bool:
-    """It is true on every thread while any of them traces."""
-    return not _HAS_FX_FLAG or torch.fx._symbolic_trace._is_fx_tracing_flag
+def in_symbolic_trace() -> bool:
+    # `make_fx` sets the same flag, and works through a dispatch mode.
+    return bool(_fx_is_tracing()) and not in_dispatch_mode()
+
+
+def compilation() -> object:
+    """What stands for the compilation or export that this thread is in, or None."""
+    return _tracing_context()
 
 
 def in_compiler() -> bool:
@@ -105,6 +130,21 @@ without_modes: Callable[[], contextlib.AbstractContextManager[Any]] = _find(
 
 # Unlike `torch.all`, it answers for the whole batch under vmap.
 is_all_true: Callable[[Tensor], Tensor] = _find("torch:_is_all_true", torch.all)
+
+
+_assert_async = _find("torch:_assert_async", lambda condition, problem: None)
+
+
+@torch.jit.script_if_tracing  # A trace would drop a plain assertion, whose result nothing uses.
+def require_in_trace(condition: Tensor, problem: str) -> Tensor:
+    if not bool(condition):
+        raise RuntimeError(problem)
+    return condition
+
+
+def assert_in_graph(condition: Tensor, problem: str) -> None:
+    """Record a check that raises when the compiled, exported or traced program runs."""
+    (_assert_async if torch.compiler.is_compiling() else require_in_trace)(condition, problem)
 
 
 def _empty_on_cpu(size: tuple[int, ...], stride: tuple[int, ...], dtype: torch.dtype) -> Tensor:

@@ -2,6 +2,7 @@
 
 import functools
 import sys
+import weakref
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -9,10 +10,16 @@ import torch
 from torch import nn
 from torch.compiler import is_dynamo_compiling
 
-from torchmx._core.callers import is_tracing_symbolically, modules_being_run
-from torchmx._core.compat import in_jit_trace, is_exporting, may_be_in_fx_trace
+from torchmx._core.compat import (
+    compilation,
+    in_jit_trace,
+    in_symbolic_trace,
+    is_exporting,
+    with_constant_result,
+)
 
-_PORTABLE = "_is_torchmx_portable"
+# For each export, how many calls of portable models it is in. A failed one takes its count along.
+_portable_calls: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 
 
 def is_exporting_to_onnx() -> bool:
@@ -36,13 +43,30 @@ def refuse_tracing_for_onnx(call: str) -> None:
 
 def refuse_symbolic_tracing(call: str) -> None:
     """For a call that gets no proxy, whose result that tracer would take for a constant."""
-    if may_be_in_fx_trace() and is_tracing_symbolically():
+    if in_symbolic_trace():
         refuse_recording(call, "torch.fx.symbolic_trace")
 
 
 def forbid_kernels_in_exports(model: nn.Module) -> None:
-    """What `forward` calls is known only when it runs, so `checking_exports` looks for this."""
-    vars(model)[_PORTABLE] = True
+    """What `forward` calls is known only when it runs, so `checking_exports` looks for these."""
+    if _enter_portable not in model._forward_pre_hooks.values():
+        model.register_forward_pre_hook(_enter_portable)
+        model.register_forward_hook(_leave_portable)
+
+
+def _enter_portable(*arguments: Any) -> None:
+    _count_portable_calls(1)
+
+
+def _leave_portable(*arguments: Any) -> None:
+    _count_portable_calls(-1)
+
+
+@with_constant_result  # Strict export would otherwise trace it, and drop its effect.
+def _count_portable_calls(change: int) -> bool:
+    if (export := compilation()) is not None:
+        _portable_calls[export] = _portable_calls.get(export, 0) + change
+    return True
 
 
 def checking_exports(name: str, fake: Callable[..., Any]) -> Callable[..., Any]:
@@ -50,7 +74,7 @@ def checking_exports(name: str, fake: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(fake)
     def checked(*arguments: Any, **keywords: Any) -> Any:
-        if is_exporting() and any(_PORTABLE in vars(x) for x in modules_being_run()):
+        if is_exporting() and (export := compilation()) and _portable_calls.get(export):
             raise ValueError(
                 f"portable: forward calls torchmx::{name}, which would not run without torchmx. "
                 "Only the tables and layers that the model holds are converted. Make a table an "

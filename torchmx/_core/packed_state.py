@@ -1,6 +1,6 @@
 """The stored form of a table or sampler: named arrays, packed in one tensor of bytes.
 
-    | format version | length of the index | CRC-32 | index, in JSON | array | array | ... |
+    | format version | length of the index | CRC-32 | index, in JSON | array | array | ... | zeros |
 
 The CRC covers the later pieces, each of which is padded to ALIGNMENT. Every release must read it.
 docs/internals/formats.md describes it.
@@ -19,9 +19,9 @@ import torch
 from torch import Tensor
 
 from torchmx._core.dtypes import BY_NAME, dtype_name
+from torchmx._core.live_state import as_plain
 
-# Format 2 adds the settings of a layer. A state is written in the oldest format that can hold it.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 ALIGNMENT = 16
 _NUMBERS = struct.Struct("<qII")
 _DTYPES = {name: dtype for name, dtype in BY_NAME.items() if not name.startswith("q")}
@@ -42,16 +42,17 @@ def check_version(call: str, version: object, newest: int = FORMAT_VERSION) -> N
         )
 
 
-def pack(arrays: Mapping[str, Tensor], device: torch.device, version: int = 1) -> Tensor:
+def pack(arrays: Mapping[str, Tensor], device: torch.device, size: int = 0) -> Tensor:
+    """If it is shorter than `size`, zeros fill it up."""
     index = {name: [dtype_name(x.dtype), x.shape] for name, x in arrays.items()}
     text = json.dumps(index).encode()
     head = on_device(bytes(_NUMBERS.size) + text, device)
     pieces = []
     for piece in (head, *map(as_bytes, arrays.values())):
         pieces += [piece, piece.new_zeros(-len(piece) % ALIGNMENT)]
-    state = torch.cat(pieces)
+    state = torch.cat([*pieces, head.new_zeros(max(size - sum(map(len, pieces)), 0))])
     if not state.is_meta:
-        numbers = _NUMBERS.pack(version, len(text), _crc_of(state))
+        numbers = _NUMBERS.pack(FORMAT_VERSION, len(text), _crc_of(state))
         state[: _NUMBERS.size] = on_device(numbers, device)
     return state
 
@@ -79,6 +80,7 @@ def checksum_in(state: Tensor) -> int:
 
 def unpack(call: str, state: object) -> dict[str, Tensor]:
     """The arrays, which may share the state's memory."""
+    state = as_plain(state)
     if isinstance(state, Tensor) and state.dtype is not torch.uint8:
         raise TypeError(
             f"{call}: the state must be a dense vector of uint8, but is {state.dtype}. Its bytes "
@@ -119,7 +121,7 @@ def _arrays_in(data: Tensor, length: int) -> dict[str, Tensor]:
     for name, (dtype, shape) in json.loads(take(length).cpu().numpy().tobytes()).items():
         size = math.prod(torch.Size(shape)) * _DTYPES[dtype].itemsize
         arrays[name] = take(size).view(_DTYPES[dtype]).view(shape)
-    if len(data):
+    if data.any():
         raise ValueError(f"{len(data)} bytes follow the last array")
     return arrays
 

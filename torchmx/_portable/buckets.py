@@ -37,10 +37,10 @@ class Buckets(Constants):
         for name, table in tables.items():
             self.register_buffer(name, torch.as_tensor(table, device=device), persistent=False)
 
-    def forward(self, keys: Column, ids: Tensor, unknown: Tensor, first: int) -> Tensor:
+    def forward(self, keys: Column, ids: Tensor, unknown: Tensor, first: Tensor | int) -> Tensor:
         """`ids`, but for each unknown key its bucket, counted from `first`."""
         if self.count == 1:
-            return ids.masked_fill(unknown, first)
+            return torch.where(unknown, first, ids)
         data = parts_of(keys)[0]
         words = data.long().unbind(-1) if isinstance(keys, Tuples) else [data.long()]
         # Stacking ends inductor's loop. In one long loop with the hash, the cache misses of

@@ -1,16 +1,17 @@
 """Copies a model, with portable tables and layers in place of its own."""
 
 import copy
+import warnings
 from typing import Any, TypeVar
 
 from torch import nn
 
-from torchmx._core.checks import warn
 from torchmx._core.exporters import forbid_kernels_in_exports
+from torchmx._core.holder import Holder
 from torchmx._core.modes import outside_graphs
 from torchmx._portable.modules import blank_for
 from torchmx._portable.survey import copied_state, is_convertible, modules_in, obstacles_in
-from torchmx.nn._embedding.pairing import PairedLayer
+from torchmx.nn._embedding.layer import HashLayer
 
 _Module = TypeVar("_Module", bound=nn.Module)
 
@@ -44,14 +45,17 @@ def portable(module: _Module) -> _Module:
     if obstacles := obstacles_in(modules):
         raise ValueError("\n- ".join(["portable: these cannot be converted:", *obstacles]))
     originals = [x for _, x in modules if is_convertible(x)]
+    for original in originals:
+        if isinstance(original, Holder):
+            original._check_digest()
     for path, layer in modules:
-        if isinstance(layer, PairedLayer) and is_convertible(layer):
-            layer._catch_up()  # An average takes over the live layer's new ids whenever it is used.
-            if layer.num_embeddings and not len(layer.table):
-                warn(
-                    f"portable: {path or 'the module itself'} has no ids, so all get the shared "
-                    "rows. Train it or load its state first."
-                )
+        is_embedding = isinstance(layer, HashLayer) and is_convertible(layer)
+        if is_embedding and layer.num_embeddings and not len(layer.table):  # type: ignore[arg-type]
+            warnings.warn(
+                f"portable: {path or 'the module itself'} has no ids, so all get the shared rows. "
+                "Train it or load its state first.",
+                stacklevel=3,
+            )
     # Through the memo, every reference to an original becomes one to its portable copy.
     memo: dict[int, Any] = {id(x): blank_for(type(x)) for x in originals}
     for original in originals:

@@ -1,6 +1,8 @@
 """The keys and values of a portable table. A lookup gathers a salt, a key and a value."""
 
+import copy
 import itertools
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,6 +21,8 @@ class PortableEntries(Constants):
     """No key is reserved: a free slot holds a key that belongs in another.
 
     Attributes:
+        size: The number of keys.
+        seed: With which `_folded` mixes the keys.
         salts: Those of perfect_hash.py.
         keys: The key in each slot, as int64.
         values: The value of each slot, and then the default. Unsigned ones are held as signed,
@@ -27,26 +31,32 @@ class PortableEntries(Constants):
             `values`.
     """
 
+    size: Tensor
+    seed: Tensor
     salts: Tensor
     keys: Tensor
     values: Tensor
     rows: Tensor | None
 
-    def __init__(self, pair: Pair, default: Tensor) -> None:
+    def __init__(self, pair: Pair, default: Tensor, capacity: int | None = None) -> None:
+        """Its shapes follow from `capacity`, by default the number of keys."""
         super().__init__()
         keys, values = columns.parts_of(pair[0])[0].cpu().long(), columns.parts_of(pair[1])[0]
-        self.count, self.dtype = len(keys), default.dtype
-        self.seed = next(seed for seed in itertools.count() if _are_told_apart(keys, seed))
-        salts, slots, self.slot_count = perfect_hash.place(_folded(keys, self.seed).numpy())
-        self.group_count = len(salts)
+        count = self.count = len(keys)
+        self.dtype, self.capacity = default.dtype, capacity
+        seed, (salts, slots, self.slot_count) = _placement(
+            keys, count if capacity is None else capacity
+        )
+        self.register_buffer("size", torch.tensor(count, device="cpu"))
+        self.register_buffer("seed", seed)
         self.register_buffer("salts", torch.from_numpy(salts))
         owners = torch.full([self.slot_count + 1], -1, device="cpu")
-        owners[torch.from_numpy(slots)] = torch.arange(self.count, device="cpu")
+        owners[torch.from_numpy(slots)] = torch.arange(count, device="cpu")
         self.register_buffer("keys", self._keys_by_slot(keys, owners[:-1]))
         rows = None
         if default.dim():
             is_used = owners >= 0
-            rows = torch.where(is_used, is_used.cumsum(0) - 1, self.count)
+            rows = torch.where(is_used, is_used.cumsum(0) - 1, count)
             owners = torch.cat([owners[is_used], owners[-1:]])
         self.register_buffer("rows", rows)
         self.register_buffer("values", _values_of(owners, as_signed(values), as_signed(default)))
@@ -72,7 +82,7 @@ class PortableEntries(Constants):
 
     def _slots_of(self, keys: Tensor) -> Tensor:
         folded = _folded(keys, self.seed)
-        salts = take(self.salts, folded % self.group_count)
+        salts = take(self.salts, folded % self.salts.shape[0])
         return perfect_hash.slots_of(folded, salts, self.slot_count)
 
     def _find(self, queries: Column) -> tuple[Tensor, Tensor]:
@@ -87,8 +97,31 @@ class PortableEntries(Constants):
         rows = slots if self.rows is None else take(self.rows, slots)
         return take(self.values, rows).to(self.dtype)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Release 0.2.0 kept the count and the seed outside the buffers."""
+        seed = state.pop("seed", None)
+        super().__setstate__({"capacity": None, **state})
+        if seed is not None:
+            self.register_buffer("size", self.keys.new_tensor(self.count))
+            self.register_buffer("seed", self.keys.new_zeros(()))
+
+    def _load_from_state_dict(self, state: Any, prefix: str, *rest: Any) -> None:
+        """Its states lack them too, and have other shapes, so their entries are placed afresh."""
+        if f"{prefix}keys" in state and f"{prefix}seed" not in state:
+            old = copy.deepcopy(self)
+            for name in ("salts", "keys", "values", "rows"):
+                setattr(old, name, state.get(prefix + name))
+            old.seed, old.slot_count = old.keys.new_zeros(()), len(old.keys)
+            state.update(
+                PortableEntries(old.unordered(), old.default, self.capacity).state_dict(
+                    prefix=prefix
+                )
+            )
+        super()._load_from_state_dict(state, prefix, *rest)
+        self.count = self.count if self.size.is_meta else int(self.size)
+
     def _keys_by_slot(self, keys: Tensor, owners: Tensor) -> Tensor:
-        if self.count:
+        if len(keys):
             return keys[owners.where(owners >= 0, owners[(owners >= 0).byte().argmax()])]
         # With no keys the salts are 0, and `_folded` leaves the last integer of a key as it is.
         strays = keys.new_zeros(self.slot_count, *keys.shape[1:])
@@ -108,20 +141,27 @@ def _values_of(owners: Tensor, values: Tensor, default: Tensor) -> Tensor:
     return taken
 
 
-def _folded(keys: Tensor, seed: int) -> Tensor:
-    """One integer for each of some flat keys. A row of zeros but for its last gives that one."""
+def _folded(keys: Tensor, seed: Tensor) -> Tensor:
+    """One integer for each of some flat keys. With seed 0, (0, ..., 0, n) gives n."""
     if keys.dim() == 1:
-        return keys
+        return keys ^ seed
     first, *others = map(Word, keys.unbind(1))
-    factor = K1 * Word(2 * seed + 1)
+    factor = K1 * Word(seed | 1)
     for column in others:
         first = (first * factor).smear() * factor ^ column
-    folded: Tensor = first.bits
+    folded: Tensor = first.bits ^ seed
     return folded
 
 
-def _are_told_apart(keys: Tensor, seed: int) -> bool:
-    return keys.dim() == 1 or len(columns.distinct(_folded(keys, seed)).firsts) == len(keys)
+def _placement(keys: Tensor, capacity: int) -> tuple[Tensor, perfect_hash.Placement]:
+    """Under the first seed that tells the keys apart, and breaks any pattern among them."""
+    for attempt in itertools.count():
+        seed = torch.tensor(attempt * 0x9E3779B97F4A7C15 % 2**63, device="cpu")
+        folded = _folded(keys, seed)
+        are_apart = keys.dim() == 1 or len(columns.distinct(folded).firsts) == len(keys)
+        if are_apart and (placement := perfect_hash.place(folded.numpy(), capacity)):
+            return seed, placement
+    raise AssertionError
 
 
 def choose(found: Tensor, values: Tensor, default: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from torchmx._core.checks import check_same_device
+from torchmx._core.compat import assert_in_graph
 from torchmx._core.exporters import is_exporting_to_onnx
 from torchmx._core.modes import can_look
 from torchmx._portable.buckets import Buckets
@@ -19,6 +20,7 @@ from torchmx._portable.entries import PortableEntries, choose
 from torchmx._portable.pooling import pooled
 from torchmx.nn import HashEmbedding, HashEmbeddingBag, IntegerLookup
 from torchmx.nn._embedding.layer import NO_ROW, HashLayer
+from torchmx.nn._rows import RowTable
 from torchmx.tables import HashTable, MutableHashTable, VocabularyTable
 from torchmx.tables._keys import columns
 from torchmx.tables._keys.convert import widens
@@ -41,7 +43,7 @@ class Portable(nn.Module):
     _load_from_state_dict = nn.Module._load_from_state_dict
     get_extra_state = nn.Module.get_extra_state
     set_extra_state = nn.Module.set_extra_state
-    register_parameter = nn.Module.register_parameter
+    named_modules = nn.Module.named_modules
 
     def _fill_from(self, original: Any) -> None:
         """Called once the original's other attributes have been copied."""
@@ -49,9 +51,6 @@ class Portable(nn.Module):
     def train(self: _Module, mode: bool = True) -> _Module:
         """It stays in eval mode, since it cannot admit ids."""
         return nn.Module.train(self, False)
-
-    def _compare_with_other_ranks(self) -> None:
-        """It is no replica."""
 
     def _refuse(self, *arguments: Any, **keywords: Any) -> NoReturn:
         raise TypeError(
@@ -71,7 +70,9 @@ class _PortableTable(Portable, StoredTable):
 
     def _fill_from(self, original: StoredTable) -> None:
         pair = original._with_entries(lambda entries: entries.unordered())
-        self._contents = PortableEntries(pair, original._default)
+        # An embedding's shapes stay the same as it trains, so that a server can swap constants.
+        capacity = original._store.own_rows if isinstance(original, RowTable) else None
+        self._contents = PortableEntries(pair, original._default, capacity)
 
     @property
     def _default(self) -> Tensor:  # type: ignore[override]
@@ -81,10 +82,13 @@ class _PortableTable(Portable, StoredTable):
         """It is filled already."""
 
     def size(self) -> Tensor:
-        return self._contents.keys.new_full((), self._contents.count)
+        return self._contents.size.clone()
 
     def __len__(self) -> int:
-        return self._contents.count
+        contents = self._contents
+        if torch.compiler.is_compiling():  # A graph keeps the count, which a swap would not change.
+            assert_in_graph(contents.size == contents.count, "len(table) has changed. Use size().")
+        return contents.count
 
     def export(self) -> tuple[Any, Any]:
         keys, values = self._contents.unordered()
@@ -130,7 +134,7 @@ class PortableVocabularyTable(Portable, VocabularyTable):
         self._oov = Buckets(self.num_oov_buckets, original.table._device)
 
     def _with_buckets(self, keys: Column, ids: Tensor, unknown: Tensor) -> Tensor:
-        filled: Tensor = self._oov(keys, ids, unknown, len(self.table))
+        filled: Tensor = self._oov(keys, ids, unknown, self.table.size())
         return filled
 
 
@@ -173,7 +177,10 @@ class _PortableHashLayer(Portable, HashLayer):
         self._oov = Buckets(self.num_oov_buckets, original.table._device)
         self.sparse = False  # With padding, a sparse gradient needs sizes that depend on the ids.
 
-    def _rows(self, ids: Column, training: bool, present: Tensor | None) -> Tensor:
+    def _note_read(self, rows: Tensor, vectors: Tensor) -> Tensor:
+        return vectors
+
+    def _rows(self, ids: Column, training: bool, present: Tensor | None, learns: bool) -> Tensor:
         own, found = self.table._look_up_and_contains(ids)
         rows: Tensor = self._oov(ids, own, ~found, self.num_embeddings)
         is_padding = self._is_padding(ids)

@@ -40,14 +40,14 @@ def slots_of(keys: Array, salts: Array, slot_count: int) -> Array:
     return slots
 
 
-def place(keys: np.ndarray) -> Placement:
-    """The keys must be distinct. The result does not depend on their order."""
-    slot_count = _prime_from(math.ceil(len(keys) / _LOAD))
-    group_count, random = _prime_from(len(keys) // _KEYS_A_GROUP), np.random.default_rng(0)
-    # Keys with a pattern may crowd into few groups under one prime, but not under many.
-    while (placement := _try_to_place(keys, group_count, slot_count, random)) is None:
-        group_count = _prime_from(group_count + group_count // 16 + 1)
-    return placement
+def place(keys: np.ndarray, capacity: int) -> Placement | None:
+    """For distinct keys, whose order does not matter. The sizes follow from `capacity` alone.
+
+    It is None if the keys have a pattern that crowds them into few groups.
+    """
+    slot_count = _prime_from(math.ceil(capacity / _LOAD))
+    group_count = _prime_from(capacity // _KEYS_A_GROUP)
+    return _try_to_place(keys, group_count, slot_count, np.random.default_rng(0))
 
 
 def _prime_from(start: int) -> int:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from torchmx._core.holder import STATE, TRANSIENT
 from torchmx._ops.shards import is_sharded
 from torchmx._portable.constants import Constants
 from torchmx._portable.modules import PORTABLE_CLASSES, Portable
@@ -24,7 +25,8 @@ _INTERNAL = {
     *HashTable._HOLDERS,
     *RowTable._HOLDERS,
     *("_initializer", "_default", "_default_off_meta", "_layer"),
-    *("_peers", "_original", "_weight_id", "_eviction"),
+    *("_weight_id", "_shard"),
+    *TRANSIENT,
 }
 
 
@@ -67,6 +69,7 @@ def copied_state(module: nn.Module) -> dict[str, Any]:
     """The attributes that its copy gets. A LightningModule, for one, leaves out its trainer."""
     if isinstance(module, (StoredTable, TableLayer)):
         state = nn.Module.__getstate__(module)
+        state["_buffers"] = {name: x for name, x in module._buffers.items() if name != STATE}
         return {name: x for name, x in state.items() if name not in _INTERNAL}
     state = None if hasattr(module, "__deepcopy__") else module.__getstate__()
     return state if isinstance(state, dict) else vars(module)

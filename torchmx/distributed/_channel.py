@@ -14,6 +14,7 @@ import functools
 import itertools
 import os
 import secrets
+import weakref
 import zlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -56,7 +57,9 @@ class Channel:
             raise ValueError(f"{call}: call torch.distributed.init_process_group first.")
         if not (group is None or isinstance(group, dist.ProcessGroup)):
             raise TypeError(f"{call}: the group must be a ProcessGroup of this rank: {group!r}.")
-        self.call, self.group = call, group
+        # gloo's threads end only when nothing holds their group, and abort a process that exits
+        # before then.
+        self.call, self._group = call, None if group is None else weakref.ref(group)
         self.rank, self.size = dist.get_rank(group), dist.get_world_size(group)
         # Whether the other ranks will wait for this one at a meeting.
         self.awaited = False
@@ -67,6 +70,22 @@ class Channel:
         self._name = 0
         self._age = next(_AGES)
         self._ranks = tuple(dist.get_process_group_ranks(group or dist.group.WORLD))
+
+    @property
+    def group(self) -> "dist.ProcessGroup | None":
+        """None stands for the default group."""
+        group = None if self._group is None else self._group()
+        if self.is_closed:
+            raise ValueError(f"{self.call}: its process group has been destroyed.")
+        return group
+
+    @property
+    def is_closed(self) -> bool:
+        return self._group is not None and self._group() is None
+
+    def fresh(self) -> "Channel":
+        """One for another table in the same group."""
+        return self if self.is_closed else Channel(self.call, self.group)
 
     def default_device(self) -> torch.device:
         """torch's default device if the group can send from it, and otherwise the group's own."""

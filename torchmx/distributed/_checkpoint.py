@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from torchmx._core.checkpointing import write_as_object
+from torchmx._core.live_state import as_plain, write_as_object
 from torchmx._core.packed_state import checksum_in
 from torchmx.distributed._shards import ShardedStore
 from torchmx.tables._keys import columns
@@ -65,6 +65,7 @@ def load(call: str, store: ShardedStore, state: Any) -> None:
             hash(tuple(state["checksums"])) % 2**32,
         )
     else:  # Every rank has the state of a one-process table.
+        state = as_plain(state)
         whole = from_state(call, state, schema) or schema.empty(device)
         rows = torch.arange(len(whole[0]), device=whole[0].device)[store.channel.rank :: ranks]
         pairs, rounds, digest = [columns.take_pair(whole, rows)], 1, checksum_in(state)

@@ -66,5 +66,5 @@ class CollectiveTable(MutableHashTable):
         clone = memo[id(self)] = object.__new__(type(self))
         clone.__setstate__(copy.deepcopy(MutableHashTable.__getstate__(self), memo))
         channel = self._store.channel
-        clone._store.channel = channel and Channel(channel.call, channel.group)
+        clone._store.channel = channel and channel.fresh()
         return clone

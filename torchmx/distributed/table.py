@@ -5,8 +5,9 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch import Tensor
+from torch import Tensor, nn
 
+from torchmx._core.holder import STATE
 from torchmx._core.modes import outside_graphs
 from torchmx.distributed import _checkpoint
 from torchmx.distributed._channel import Channel
@@ -90,6 +91,18 @@ class ShardedHashTable(CollectiveTable):
     def size(self) -> Tensor:
         size: Tensor = self._together(super().size)
         return size
+
+    # Each rank has other entries, so there is no digest to compare, and its state is no tensor.
+
+    def _start_digest(self, device: torch.device) -> None:
+        super()._start_digest(device)
+        del self._buffers[STATE]
+
+    def _skip(self) -> None:
+        pass
+
+    _show_digest = _renew_digest = _check_digest = _skip
+    _save_to_state_dict = nn.Module._save_to_state_dict
 
     @outside_graphs
     def get_extra_state(self) -> Any:

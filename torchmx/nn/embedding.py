@@ -5,14 +5,12 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from torchmx.distributed._replicas import CALL
-from torchmx.nn._embedding.ids import read_ids
-from torchmx.nn._embedding.layer import NO_ROW, HashLayer, plain_rows
+from torchmx.nn._embedding.layer import NO_ROW, HashLayer, embed_if_plain
 from torchmx.nn._rows import RowTable
 from torchmx.tables._keys.queries import in_python, is_untraceable
 from torchmx.tables._keys.structure import check_structure, is_structured, map_stored, present_in
 
-# The name under which pickles hold the table.
+# The name under which pickles of format 1 hold the table.
 _RowTable = RowTable
 
 
@@ -22,8 +20,8 @@ class HashEmbedding(HashLayer, nn.Embedding):
 
     In training mode, each new id takes the lowest free row, in order of first appearance. An id
     with no row of its own gets one of the shared rows that come after those:
-    ``num_embeddings + Fingerprint64(id) % num_oov_buckets``. In eval mode no id is admitted, and
-    the layer can be exported.
+    ``num_embeddings + Fingerprint64(id) % num_oov_buckets``. Those start at zero. In eval mode no
+    id is admitted, and the layer can be exported.
 
     Args:
         num_embeddings: How many ids can have their own row.
@@ -37,7 +35,8 @@ class HashEmbedding(HashLayer, nn.Embedding):
             int64 with the same bits.
         key_shape: With ``(d,)``, each row of ``d`` integers along the last dimension is one id.
         min_count: How often an id must be seen in training before it gets a row; up to 2^20.
-        padding_id: An id that gives zeros and no gradient, and never takes a row.
+        padding_id: An id that gives zeros and no gradient, and never takes a row. With a
+            ``key_shape``, it is a whole row of integers.
         device: Of the weight and the ids.
         dtype: Of the weight.
 
@@ -53,23 +52,19 @@ class HashEmbedding(HashLayer, nn.Embedding):
 
         Ragged lists give a jagged tensor. A null gets the first shared row, and is not admitted.
         """
-        rows = plain_rows(self, ids) if self.training else None
-        if rows is not None:
-            if self.max_norm is None and self.padding_idx is None:  # It saves a tenth of the call.
-                return torch.embedding(self.weight, rows, -1, self.scale_grad_by_freq, self.sparse)
-            return super().forward(rows)
+        if self.training and (vectors := embed_if_plain(self, ids)) is not None:
+            return vectors
         if is_untraceable(ids):
             return cast(Tensor, in_python(self._embed, ids, None))
         if not is_structured(ids):
             return self._embed(ids, None)
-        tuples = bool(self.table.key_shape)
-        self._read(check_structure, CALL, ids, tuples)
-        return map_stored(CALL, ids, lambda x: self._embed(x, present_in(ids, tuples)), tuples)
+        call, tuples = self.table.name, bool(self.table.key_shape)
+        self._read(check_structure, call, ids, tuples)
+        return map_stored(call, ids, lambda x: self._embed(x, present_in(ids, tuples)), tuples)
 
     def _embed(self, ids: Any, present: Tensor | None) -> Tensor:
-        table = self.table
-        queries = self._read(read_ids, ids, table._key_type, table._device)
-        rows = self._rows_of(queries, self.training, present)
+        queries = self._read(self._read_ids, ids)
+        rows = self._rows_of(queries, self.training, present, torch.is_grad_enabled())
         if self._padding is None:
             vectors = super().forward(rows)
         elif (stand_in := self._row_for_padding(rows)) is None:
@@ -79,5 +74,5 @@ class HashEmbedding(HashLayer, nn.Embedding):
         else:
             kept = rows != NO_ROW
             vectors = super().forward(rows.where(kept, stand_in)).masked_fill(~kept[..., None], 0)
-        arranged: Tensor = queries.in_rows(vectors)
+        arranged: Tensor = queries.in_rows(self._note_read(rows, vectors))
         return arranged

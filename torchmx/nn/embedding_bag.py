@@ -14,13 +14,11 @@ from torchmx._core.checks import check_integers, check_same_device
 from torchmx._core.compat import ragged_dim
 from torchmx._core.modes import can_look
 from torchmx._ops.tables.strings import offsets_of
-from torchmx.nn._embedding.ids import read_ids
 from torchmx.nn._embedding.layer import NO_ROW, HashLayer
 from torchmx.tables._keys.convert import arranged, numbers_in
 from torchmx.tables._keys.queries import Queries, in_python, is_untraceable
 from torchmx.tables._keys.structure import is_structured, present_in
-
-CALL = "HashEmbeddingBag"
+from torchmx.tables._layer import Settings
 
 
 class _Bags(NamedTuple):
@@ -61,8 +59,9 @@ class HashEmbeddingBag(HashLayer, nn.EmbeddingBag):
         dtype: torch.dtype | None = None,
         mode: str = "mean",
     ) -> None:
-        if as_choice(CALL, "mode", mode, ("mean", "sum", "max")) == "max" and sparse:
-            raise ValueError(f"{CALL}: torch has no sparse gradient for mode='max'.")
+        call = type(self).__name__
+        if as_choice(call, "mode", mode, ("mean", "sum", "max")) == "max" and sparse:
+            raise ValueError(f"{call}: torch has no sparse gradient for mode='max'.")
         super().__init__(
             num_embeddings,
             embedding_dim,
@@ -77,6 +76,7 @@ class HashEmbeddingBag(HashLayer, nn.EmbeddingBag):
             dtype=dtype,
         )
         self.mode = mode
+        self._own_table()
 
     def forward(self, ids: Any, offsets: Any = None, per_sample_weights: Any = None) -> Tensor:
         """Return a vector for each bag.
@@ -92,15 +92,20 @@ class HashEmbeddingBag(HashLayer, nn.EmbeddingBag):
             forward = HashEmbeddingBag.forward  # Not a subclass's, which may have called this one.
             return cast(Tensor, in_python(forward, self, ids, offsets, per_sample_weights))
         bags, weights = self._read(self._inputs, ids, offsets, per_sample_weights)
-        rows, starts = self._rows_of(bags.ids, self.training, bags.present).flatten(), bags.starts
+        rows = self._rows_of(
+            bags.ids, self.training, bags.present, torch.is_grad_enabled()
+        ).flatten()
         if bags.present is not None:
             rows = rows.where(bags.present.flatten(), NO_ROW)
         has_gaps = bags.present is not None or self._padding is not None
-        pooled = self._pool(rows, starts, weights, has_gaps)
+        pooled = self._note_read(rows, self._pool(rows, bags.starts, weights, has_gaps))
         return pooled if len(bags.shape) == 1 else pooled.view(*bags.shape, pooled.shape[1])
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, mode={self.mode!r}"
+
+    def _settings(self) -> Settings:
+        return {**super()._settings(), "mode": self.mode}
 
     def _pool(self, rows: Tensor, starts: Tensor, weights: Tensor | None, has_gaps: bool) -> Tensor:
         """With `has_gaps`, some of the rows may be `NO_ROW`."""
@@ -111,37 +116,37 @@ class HashEmbeddingBag(HashLayer, nn.EmbeddingBag):
 
     def _inputs(self, ids: Any, offsets: Any, weights: Any) -> tuple[_Bags, Tensor | None]:
         """Everything is checked here, before any id is admitted."""
-        bags = self._bags(ids, offsets)
+        call, bags = self.table.name, self._bags(ids, offsets)
         if weights is None:
             return bags, None
         if self.mode != "sum":
-            raise ValueError(f"{CALL}: per_sample_weights needs mode='sum', not {self.mode!r}.")
-        weights = _read_weights(weights, ids, bags.ids).to(self.weight.dtype)
+            raise ValueError(f"{call}: per_sample_weights needs mode='sum', not {self.mode!r}.")
+        weights = _read_weights(call, weights, ids, bags.ids).to(self.weight.dtype)
         if weights.shape != bags.ids.shape:
             raise ValueError(
-                f"{CALL}: per_sample_weights must have a number for each id, in shape "
+                f"{call}: per_sample_weights must have a number for each id, in shape "
                 f"{tuple(bags.ids.shape)}, but has shape {tuple(weights.shape)}."
             )
-        check_same_device(CALL, "per_sample_weights", weights, "the layer", bags.starts)
+        check_same_device(call, "per_sample_weights", weights, "the layer", bags.starts)
         return bags, weights.flatten()
 
     def _bags(self, ids: Any, offsets: Any) -> _Bags:
-        device, starts, present = self.table._device, None, None
+        call, device, starts, present = self.table.name, self.table._device, None, None
         if is_structured(ids):
             if ids.layout is not torch.jagged or ragged_dim(ids) != 1:
-                raise TypeError(f"{CALL}: a nested or sparse tensor must be jagged in dimension 1.")
+                raise TypeError(f"{call}: a nested or sparse tensor must be jagged in dimension 1.")
             starts, present = ids.offsets()[:-1].long(), present_in(ids, bool(self.table.key_shape))
             ids = ids.values()
-        queries = read_ids(ids, self.table._key_type, device)
+        queries = self._read_ids(ids)
         if queries.source is not None and queries.source.rows is not None:
             starts = arrays.tensor_of(queries.source.rows[:-1]).to(device, torch.int64)
         shape = queries.shape
         if offsets is not None:
             if starts is not None or len(shape) != 1:
                 raise ValueError(
-                    f"{CALL}: offsets go with a vector of ids. These have bags already."
+                    f"{call}: offsets go with a vector of ids. These have bags already."
                 )
-            starts = _read_offsets(offsets, shape[0], device)
+            starts = _read_offsets(call, offsets, shape[0], device)
         if starts is None and _has_no_lists(queries):
             starts = torch.zeros(shape[0], dtype=torch.int64, device=device)
             return _Bags(Queries(queries.present()), None, starts, (shape[0],))
@@ -149,7 +154,7 @@ class HashEmbeddingBag(HashLayer, nn.EmbeddingBag):
             return _Bags(queries, present, starts, (starts.shape[0],))
         if starts is not None or len(shape) < 2:
             raise ValueError(
-                f"{CALL}: ids must be a batch of bags of ids, or a vector with offsets, but have "
+                f"{call}: ids must be a batch of bags of ids, or a vector with offsets, but have "
                 f"shape {tuple(shape)}{' within ragged lists' * (starts is not None)}."
             )
         starts = torch.arange(math.prod(shape[:-1]), device=device) * shape[-1]
@@ -161,14 +166,14 @@ def _has_no_lists(queries: Queries) -> bool:
     return queries.source is not None and len(queries.shape) == 1 and not len(queries.present())
 
 
-def _read_offsets(offsets: Any, count: int, device: torch.device) -> Tensor:
+def _read_offsets(call: str, offsets: Any, count: int, device: torch.device) -> Tensor:
     if not isinstance(offsets, Tensor):
-        found = arrays.read(CALL, "offsets", offsets).dense(CALL, "offsets")
-        offsets = arranged(CALL, "offsets", found, numbers_in(CALL, "offsets", found)).to(device)
-    check_integers(CALL, "offsets", offsets)
+        found = arrays.read(call, "offsets", offsets).dense(call, "offsets")
+        offsets = arranged(call, "offsets", found, numbers_in(call, "offsets", found)).to(device)
+    check_integers(call, "offsets", offsets)
     if offsets.dim() != 1 or offsets.device != device:
         raise ValueError(
-            f"{CALL}: offsets must be a vector on {device}, but has shape {tuple(offsets.shape)} "
+            f"{call}: offsets must be a vector on {device}, but has shape {tuple(offsets.shape)} "
             f"on {offsets.device}."
         )
     starts: Tensor = offsets.long()
@@ -178,13 +183,13 @@ def _read_offsets(offsets: Any, count: int, device: torch.device) -> Tensor:
         if is_bad.any():
             at = int(is_bad.byte().argmax())
             raise ValueError(
-                f"{CALL}: offsets must rise from 0 to at most the {count} ids, but offsets[{at}] "
+                f"{call}: offsets must rise from 0 to at most the {count} ids, but offsets[{at}] "
                 f"is {int(starts[at])}."
             )
     return starts
 
 
-def _read_weights(weights: Any, ids: Any, queries: Queries) -> Tensor:
+def _read_weights(call: str, weights: Any, ids: Any, queries: Queries) -> Tensor:
     """Ragged ones end to end. Their lists must be as long as those of the ids."""
     name = "per_sample_weights"
     if isinstance(weights, Tensor) and not weights.is_nested:
@@ -192,17 +197,17 @@ def _read_weights(weights: Any, ids: Any, queries: Queries) -> Tensor:
     if is_structured(weights):
         own, weights = weights.offsets(), weights.values()
     else:
-        found = arrays.read(CALL, name, weights)
+        found = arrays.read(call, name, weights)
         own = None if found.rows is None else arrays.tensor_of(found.rows)
         flat = found._replace(rows=None)
-        found.refuse_nulls(CALL, name)
-        weights = arranged(CALL, name, flat, numbers_in(CALL, name, flat)).to(queries.keys.device)
+        found.refuse_nulls(call, name)
+        weights = arranged(call, name, flat, numbers_in(call, name, flat)).to(queries.keys.device)
     theirs = ids.offsets() if is_structured(ids) else None
     if queries.source is not None and queries.source.rows is not None:
         theirs = arrays.tensor_of(queries.source.rows)
     is_settled = own is None or theirs is None or own is theirs or not can_look(own)
     if not is_settled and not torch.equal(own.long(), cast(Tensor, theirs).to(own).long()):
-        raise ValueError(f"{CALL}: the lists of {name} must be as long as those of the ids.")
+        raise ValueError(f"{call}: the lists of {name} must be as long as those of the ids.")
     checked: Tensor = weights
     return checked
 

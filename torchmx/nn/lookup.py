@@ -79,7 +79,6 @@ class _Lookup(TableLayer):
         """
         if not self.table._initialized:
             raise ValueError(f"{self._call}: it has no vocabulary. Pass, adapt() or load one.")
-        self._compare_with_other_ranks()
         if self.invert:
             return self.table(inputs, None, pad)
         if pad is not None:
@@ -141,8 +140,6 @@ class _Lookup(TableLayer):
         if self._was_loaded:
             self._require_same_indices(tokens.tolist())
         self._put(tokens)
-        self._compare_with_other_ranks()
-        self._peers.expect_a_change()  # The other ranks may not have adapted yet.
 
     def _require_same_indices(self, tokens: list[Any]) -> None:
         start = len(self._special)
@@ -204,8 +201,8 @@ class _Lookup(TableLayer):
     def _put(self, tokens: Column) -> None:
         self._check_size(len(self._special) + len(tokens))
         entries = self._table_for(tokens)._entries
-        self._peers.expect_a_change()
         self.table._put(entries.to(self.table._device), self.table._device)
+        self.table._renew_digest()
 
     def _load_from_state_dict(self, state: Any, prefix: str, *rest: Any) -> None:
         super()._load_from_state_dict(state, prefix, *rest)

@@ -3,13 +3,11 @@
 import weakref
 from typing import Any, NoReturn
 
-import torch
 from torch import nn
 
 from torchmx._core.exporters import refuse_recording
 from torchmx._core.modes import outside_graphs
 from torchmx.tables._keys.columns import Pair
-from torchmx.tables._peers import Peers
 
 Settings = dict[str, Any]
 
@@ -46,12 +44,7 @@ class TableLayer(nn.Module):
     def _own_table(self) -> None:
         """Call it once `table` is set. Saving and loading do too, as users may have replaced it."""
         self.table._layer = weakref.ref(self)
-        if "_peers" not in vars(self):
-            self._peers = Peers(type(self).__name__, self._settings())
-
-    def _compare_with_other_ranks(self) -> None:
-        if not torch.compiler.is_compiling() and self._peers.tries_left:
-            self._peers.compare(self.table)
+        self.table._layer_settings = self._settings()  # A held state may outlive the layer.
 
     def _save_to_state_dict(self, *arguments: Any) -> None:
         self._own_table()
@@ -64,11 +57,6 @@ class TableLayer(nn.Module):
     def __prepare_scriptable__(self) -> NoReturn:
         refuse_recording(type(self).__name__, "torch.jit.script")
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "_peers"}
-
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        # Copies are counted apart, since one rank alone often makes them.
-        self._peers = Peers(type(self).__name__, {**self._settings(), "copy": True})
         self._own_table()

@@ -157,9 +157,11 @@ class HashTable(StoredTable):
         return self._cell.revision
 
     def _look_up(self, keys: Column, default: Tensor | None) -> Any:
+        self._check_digest()
         return self._entries.look_up(keys, self._default if default is None else default)
 
     def _contains(self, keys: Column) -> Tensor:
+        self._check_digest()
         return self._entries.contains(keys)
 
     def _with_entries(self, use: Callable[[Entries], Any]) -> Any:

@@ -10,7 +10,7 @@ from torch import Tensor
 from torchmx._core.arguments import as_int
 from torchmx._core.arrays import first_item
 from torchmx._core.checks import check_same_device
-from torchmx._core.compat import is_exporting
+from torchmx._core.compat import is_exporting, require_in_trace
 from torchmx._core.exporters import refuse_symbolic_tracing
 from torchmx._core.modes import outside_graphs
 from torchmx._ops.routing import route
@@ -157,7 +157,7 @@ class MutableHashTable(StoredTable):
         count = self._local_count()
         if torch.jit.is_tracing():  # type: ignore[attr-defined]
             problem = f"{self.name}: the trace took len() to be {count}. Trace size() in its place."
-            _require(self.size().cpu() == count, problem)
+            require_in_trace(self.size().cpu() == count, problem)
         return count
 
     def _local_count(self) -> int:
@@ -168,7 +168,20 @@ class MutableHashTable(StoredTable):
     def _revision(self) -> object:
         return self._store.revision
 
+    def _is_worth_summing_up(self) -> bool:
+        """Summing up walks the table, so the changes since the last time must pay for it."""
+        store = self._store
+        return self._summed[0] is store.revision or store.entries.count <= 8 * store.unsummed + 1024
+
+    def _summary(self) -> tuple[int, int]:
+        self._store.unsummed = 0
+        return super()._summary()
+
     def _run(self, op: str, method: str, *arguments: Any) -> Any:
+        self._check_digest()
+        return self._run_unchecked(op, method, *arguments)
+
+    def _run_unchecked(self, op: str, method: str, *arguments: Any) -> Any:
         return _run_op(self, op, f"{self.name}.{method}", arguments)
 
     def _look_up(self, keys: Column, default: Tensor | None) -> Any:
@@ -200,16 +213,10 @@ class MutableHashTable(StoredTable):
         entries = entries or no_entries(self._schema, device)
         if "_store" in vars(self):
             self._store.locked(self._store.install, entries)
+            self._store.unsummed = entries.count
         else:
             self._store = self._STORE(entries)
-            self._handle = new_handle(self._store)
-
-
-@torch.jit.script_if_tracing  # A trace would drop a plain assertion, whose result nothing uses.
-def _require(condition: Tensor, problem: str) -> Tensor:
-    if not bool(condition):
-        raise RuntimeError(problem)
-    return condition
+            self._store.call, self._handle = self.name, new_handle(self._store)
 
 
 def _run_on_store(table: MutableHashTable, op: str, call: str, arguments: tuple[Any, ...]) -> Any:

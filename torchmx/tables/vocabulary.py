@@ -92,7 +92,6 @@ class VocabularyTable(LookupTable, TableLayer):
             )
 
     def _look_up(self, keys: Column, default: Tensor | None) -> Tensor:
-        self._compare_with_other_ranks()
         # No id is the least integer, so one probe also tells which keys are unknown.
         mark = INT64_MIN if self.table.value_dtype is torch.int64 else -(2**31)
         ids: Tensor = self.table.lookup(kind_of(keys).for_users(keys), mark)

@@ -108,7 +108,7 @@ _define("hash_table_admit", "Tensor keys, SymInt limit, Tensor? present=None")
 _define(
     "hash_table_rows",
     f"{_KEYS}, bool tuples, SymInt own_rows, SymInt buckets, SymInt min_count, bool training, "
-    "Tensor? present",
+    "Tensor? present, bool learns=True",
     "Tensor",
     _fake_rows,
 )

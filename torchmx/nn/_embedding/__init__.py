@@ -1,17 +1,15 @@
 """The insides of `HashEmbedding` and `HashEmbeddingBag`.
 
-layer.py      what the two share: their arguments and their public methods
-ids.py        reading the ids that users pass
-admission.py  how a call finds its rows, and gives rows to new ids
-store.py      the other changes to who owns which row: eviction, loading and the user's own
-numbering.py  what the store works out from its entries, and keeps so as not to do it again
-queue.py      rows in order of a score, for the lowest free row and the least used one
-history.py    what is saved beside the entries: the use of each row, totals, and waiting ids
-waiting.py    the counts of ids that have no row yet
-vectors.py    changes to the weights and to an optimizer's state
-pairing.py    keeps the weights with their ids through loads and copies, using the next two
-copies.py
-owners.py
+An id goes from `forward` through layer.py to the table in torchmx/nn/_rows.py, whose numbering.py
+finds or gives its row.
 
-The table itself is in torchmx/nn/_rows.py, since pickles name it there.
+layer.py       what the two layers share: their arguments, methods and state
+numbering.py   which id owns which row: admission and eviction
+ids.py         reading the ids that users pass
+history.py     what is saved beside the ids: the use of each row, totals and the policy
+waiting.py     the counts of ids that have no row yet
+row_index.py   the lowest free rows and the least used ones, kept in the queues of queue.py
+vectors.py     starting rows anew, in the weights and in the state of their optimizers
+passes.py      the forward passes whose backward passes are still to come
+averages.py    keeping a weight average's ids those of the layer that it averages
 """

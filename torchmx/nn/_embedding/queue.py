@@ -45,7 +45,7 @@ class RowQueue:
             pieces[-2:] = [torch.cat(pieces[-2:])]
 
     def take(self, count: int) -> Tensor:
-        """Remove the lowest `count`, which there must be, and return them by rising number."""
+        """Remove the lowest `count`, or all that there are, and return them by rising number."""
         below: list[Tensor] = []
         while True:
             bound, pieces = self._buckets.pop()
@@ -61,6 +61,9 @@ class RowQueue:
             rows, scores = rows[stays], scores[stays]
             if len(rows) >= count:
                 break
+            if bound is None:
+                self._buckets.append(_Bucket(None, [rows[:0].to(self._dtype)]))
+                return rows.sort().values
             below = [rows.to(self._dtype)]
         while True:
             wanted = len(rows) // 4 if len(rows) > 4 * count + SMALL else count

@@ -1,18 +1,17 @@
-"""Changes rows of a layer's weight, with their gradients and their state in an optimizer."""
+"""Starts rows anew, or adds some: in the weights, their gradients and their optimizers' state."""
 
-import math
-import numbers
-from collections.abc import Callable
+import functools
+import weakref
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from torchmx._core.compat import coo_parts
 from torchmx._ops.shards import is_sharded, own_chunk
 from torchmx._ops.tables.sets import isin
-from torchmx.distributed._replicas import CALL
 from torchmx.random import fold_in, key
 from torchmx.sampling import sample_normal
 
@@ -20,28 +19,97 @@ DEFAULT_STD = 0.01
 # Resumed runs rely on it, so it never changes.
 _SEED = 0x746D785F726F7773
 
-
-def as_std(std: Any) -> float:
-    if not isinstance(std, numbers.Real) or not 0 <= float(std) < math.inf:
-        raise ValueError(f"{CALL}: std must be a finite number of at least 0, but is {std!r}.")
-    return float(std)
+# Allocating comes first. What it returns changes things, and does no harm if it is repeated.
+Prepared = Callable[[], None]
 
 
-def _group_of(optimizer: Optimizer, weight: Tensor) -> dict[str, Any] | None:
-    groups = optimizer.param_groups
-    return next((group for group in groups if any(x is weight for x in group["params"])), None)
+class Vectors:
+    """All that has an entry for each row of one table. It keeps none of it alive."""
 
+    def __init__(self) -> None:
+        self._layers: list[weakref.ref[Any]] = []
+        self.optimizers: weakref.WeakSet[Optimizer] = weakref.WeakSet()
 
-def check_optimizer(optimizer: Any, weight: Tensor) -> None:
-    if not isinstance(optimizer, Optimizer):
-        raise TypeError(
-            f"{CALL}: optimizer must be a torch.optim.Optimizer, not {optimizer!r:.80}."
+    @property
+    def layers(self) -> list[Any]:
+        return [layer for held in self._layers if (layer := held()) is not None]
+
+    @layers.setter
+    def layers(self, layers: list[Any]) -> None:
+        self._layers = list(map(weakref.ref, layers))
+
+    def weights(self) -> list[Tensor]:
+        """Each once. Under `fully_shard`, both the shard and any gathered copy."""
+        held = ((x._parameters.get("weight"), x._shard) for x in self.layers)
+        return list(
+            {id(x): x for both in held for x in both if isinstance(x, nn.Parameter)}.values()
         )
-    if _group_of(optimizer, weight) is None:
-        raise ValueError(
-            f"{CALL}: this optimizer does not train the layer's weight. Pass the one that does, "
-            "made after any fully_shard."
+
+    def check_weights(self, call: str) -> None:
+        if any("weight" not in layer._parameters for layer in self.layers):
+            raise ValueError(
+                f"{call}: its weight is computed from other parameters, so a row of it cannot "
+                "start anew or be added. Remove the parametrization, or do without eviction."
+            )
+
+    def renewal(self, call: str, rows: Tensor, steps: int, std: float) -> Prepared:
+        """A gradient that the old owner left must not reach the next."""
+        self.check_weights(call)
+        changes = [self.state_renewal(call, x, rows) for x in self.optimizers]
+        for weight in self.weights():
+            vectors = fresh_vectors(rows.to(weight.device), steps, weight.shape[1], std)
+            changes.append(set_rows(call, weight, rows, vectors.to(weight.dtype)))
+            if weight.grad is not None:
+                changes.append(set_rows(call, weight.grad, rows, 0))
+        return _all_of(changes)
+
+    def state_renewal(self, call: str, optimizer: Optimizer, rows: Tensor) -> Prepared:
+        self.fit_state(call, optimizer)
+        return _all_of(
+            [
+                set_rows(call, state[name], rows, initial)
+                for weight in self.weights()
+                for state, name, initial in _state_by_row(optimizer, weight)
+            ]
         )
+
+    def fit_state(self, call: str, optimizer: Optimizer) -> None:
+        """Grow a state from before a resize, past whose end a fused step would write."""
+        buckets = self.layers[0].num_oov_buckets if self.layers else 0
+        for weight in self.weights():
+            # A pass from before the resize leaves a gradient of the old size.
+            if weight.grad is not None and (size := len(weight.grad)) < len(weight):
+                weight.grad = _with_rows(weight.grad, size - buckets, len(weight) - size, 0)
+            for state, name, initial in _state_by_row(optimizer, weight):
+                size = len(state[name])
+                if not buckets <= size <= len(weight):
+                    raise ValueError(
+                        f"{call}: the optimizer's {name} has {size} rows, but the weight has "
+                        f"{len(weight)}. Load the optimizer's state that was saved with this layer."
+                    )
+                if size < len(weight):
+                    state[name] = _with_rows(
+                        state[name], size - buckets, len(weight) - size, initial
+                    )
+
+    def enlargement(self, call: str, at: int, count: int, steps: int) -> Prepared:
+        """Put `count` fresh rows before row `at`. Parameters stay the same objects."""
+        self.check_weights(call)
+        changes: list[Prepared] = []
+        for optimizer in self.optimizers:
+            self.fit_state(call, optimizer)
+        for weight in self.weights():
+            rows = torch.arange(at, at + count, device=weight.device)
+            fresh = fresh_vectors(rows, steps, weight.shape[1], DEFAULT_STD).to(weight.dtype)
+            larger = torch.cat([weight.detach()[:at], fresh, weight.detach()[at:]])
+            gradient = None if weight.grad is None else _with_rows(weight.grad, at, count, 0)
+            changes.append(functools.partial(_replace_data, weight, larger, gradient))
+            changes += [
+                functools.partial(state.update, {name: _with_rows(state[name], at, count, initial)})
+                for optimizer in self.optimizers
+                for state, name, initial in _state_by_row(optimizer, weight)
+            ]
+        return _all_of(changes)
 
 
 def fresh_vectors(rows: Tensor, steps: int, width: int, std: float) -> Tensor:
@@ -51,52 +119,58 @@ def fresh_vectors(rows: Tensor, steps: int, width: int, std: float) -> Tensor:
     return vectors
 
 
-def _by_row(weight: Tensor, optimizer: Any) -> list[tuple[dict[str, Any], str, float]]:
-    """Where the optimizer has a tensor with an entry for each row, and that of an untrained row."""
-    if optimizer is None:
-        return []
+def group_of(optimizer: Optimizer, weight: Tensor) -> dict[str, Any] | None:
+    groups = optimizer.param_groups
+    return next((group for group in groups if any(x is weight for x in group["params"])), None)
+
+
+def _state_by_row(optimizer: Any, weight: Tensor) -> Iterator[tuple[dict[str, Any], str, float]]:
+    """Where the optimizer has an entry for each row, and that of an untrained row."""
     # A ZeroRedundancyOptimizer has its state in `optim`.
     state = getattr(optimizer, "optim", optimizer).state.get(weight, {})
-    group = _group_of(optimizer, weight) or {}
-    # Of torch's optimizers, only Adagrad and Rprop start from anything but 0.
-    initial = {"sum": group.get("initial_accumulator_value", 0)}
-    if "step_sizes" in group:
-        initial["step_size"] = group.get("initial_lr", group["lr"])
-    return [
-        (state, name, float(initial.get(name, 0)))
-        for name, x in state.items()
-        if isinstance(x, Tensor) and x.shape[:1] == weight.shape[:1]
-    ]
+    for name, x in list(state.items()):
+        if not (isinstance(x, Tensor) and x.dim()) or name == "col_var":  # That is Adafactor's.
+            continue
+        if len(x) == len(weight) or (x.dim() == 2 and x.shape[1] in (1, weight.shape[1])):
+            yield state, name, _initial_value(name, group_of(optimizer, weight) or {})
 
 
-def renewal(weight: Tensor, optimizer: Any, std: float) -> Callable[..., Callable[[], None]]:
-    """As store.py's Renewal. A gradient that the old owner left must not reach the next."""
-
-    def prepare(rows: Tensor, steps: int) -> Callable[[], None]:
-        rows = rows.to(weight.device)
-        vectors = fresh_vectors(rows, steps, weight.shape[1], std).to(weight.dtype)
-        others = [(x[name], initial) for x, name, initial in _by_row(weight, optimizer)]
-        others += [] if weight.grad is None else [(weight.grad, 0)]
-        places = [(*_own_part(x, rows)[:2], initial) for x, initial in others]
-        own, own_rows, chosen, starts = _own_part(weight, rows)
-        vectors = vectors[chosen].narrow(1, starts[1], own.shape[1])
-
-        def reset() -> None:
-            own.index_copy_(0, own_rows, vectors)
-            for tensor, at, initial in places:
-                _fill_rows(tensor, at.to(tensor.device), initial)
-
-        return reset
-
-    return prepare
+def _initial_value(name: str, group: dict[str, Any]) -> float:
+    """Of torch's optimizers, only Adagrad and Rprop start from anything but 0."""
+    if name == "step_size" and "step_sizes" in group:
+        return float(group.get("initial_lr", group["lr"]))
+    return float(group.get("initial_accumulator_value", 0)) if name == "sum" else 0
 
 
-def _own_part(tensor: Any, rows: Tensor) -> tuple[Tensor, Tensor, Any, list[int]]:
-    """This rank's part, the rows that lie in it, which of `rows` those are, and where it starts."""
-    starts, sizes = [0] * tensor.dim(), list(tensor.shape)
-    if not is_sharded(tensor):
-        return tensor.detach(), rows, slice(None), starts
-    mesh = tensor.device_mesh
+def _all_of(changes: list[Prepared]) -> Prepared:
+    def change_all() -> None:
+        for change in changes:
+            change()
+
+    return change_all
+
+
+def set_rows(call: str, tensor: Tensor, rows: Tensor, values: Tensor | float) -> Prepared:
+    """It goes through `data`, since a graph may have saved the tensor for other rows."""
+    rows = rows.to(tensor.device)
+    if tensor.is_sparse:
+        indices, stored = coo_parts(tensor)
+        own, own_rows = stored, isin(indices[0], rows).nonzero().flatten()
+    elif is_sharded(tensor):
+        own, starts = _local_part(call, tensor)
+        chosen = (rows >= starts[0]) & (rows < starts[0] + len(own))
+        own_rows = rows[chosen] - starts[0]
+        if isinstance(values, Tensor):
+            values = values[chosen].narrow(1, starts[1], own.shape[1])
+    else:
+        own, own_rows = tensor, rows
+    fill: Any = own.data.index_copy_ if isinstance(values, Tensor) else own.data.index_fill_
+    return functools.partial(fill, 0, own_rows, values)
+
+
+def _local_part(call: str, tensor: Any) -> tuple[Tensor, list[int]]:
+    """This rank's part of a DTensor, and where it starts."""
+    starts, sizes, mesh = [0] * tensor.dim(), list(tensor.shape), tensor.device_mesh
     for axis, placement in enumerate(tensor.placements):
         if type(placement).__name__ == "Shard":
             dim = placement.dim
@@ -104,45 +178,16 @@ def _own_part(tensor: Any, rows: Tensor) -> tuple[Tensor, Tensor, Any, list[int]
             starts[dim] += before
         elif not (placement.is_replicate() or placement.is_partial()):
             raise ValueError(
-                f"{CALL}: it cannot evict from a weight that is placed as {placement}."
+                f"{call}: it cannot set rows of a weight that is placed as {placement}."
             )
-    chosen = (rows >= starts[0]) & (rows < starts[0] + sizes[0])
-    return tensor.detach().to_local(), rows[chosen] - starts[0], chosen, starts
+    return tensor.detach().to_local(), starts
 
 
-def _fill_rows(tensor: Tensor, rows: Tensor, value: float) -> None:
-    if tensor.is_sparse:
-        indices, values = coo_parts(tensor)
-        values[isin(indices[0], rows)] = value
-    else:
-        tensor.index_fill_(0, rows, value)
-
-
-def enlargement(
-    weight: Tensor, optimizer: Any, at: int, count: int, steps: int
-) -> Callable[[], None]:
-    """Returns a function that puts `count` fresh rows before row `at`.
-
-    The parameter stays the same object, which optimizers and tied modules hold.
-    """
-    rows = torch.arange(at, at + count, device=weight.device)
-    fresh = fresh_vectors(rows, steps, weight.shape[1], DEFAULT_STD).to(weight.dtype)
-    larger = torch.cat([weight.detach()[:at], fresh, weight.detach()[at:]])
-    gradient = None if weight.grad is None else _with_rows(weight.grad, at, count, 0)
-    states = [
-        (x, name, _with_rows(x[name], at, count, initial))
-        for x, name, initial in _by_row(weight, optimizer)
-    ]
-
-    def enlarge() -> None:
-        # A graph that is still alive keeps the old shape for the gradient, until the dtype changes.
-        other = torch.float64 if larger.dtype is torch.float32 else torch.float32
-        weight.grad, weight.data = None, larger.new_empty(0, dtype=other)
-        weight.data, weight.grad = larger, gradient
-        for state, name, tensor in states:
-            state[name] = tensor
-
-    return enlarge
+def _replace_data(weight: Tensor, data: Tensor, gradient: Tensor | None) -> None:
+    # A graph that is still alive keeps the old shape for the gradient, until the dtype changes.
+    other = torch.float64 if data.dtype is torch.float32 else torch.float32
+    weight.grad, weight.data = None, data.new_empty(0, dtype=other)
+    weight.data, weight.grad = data, gradient
 
 
 def _with_rows(tensor: Tensor, at: int, count: int, value: float) -> Tensor:

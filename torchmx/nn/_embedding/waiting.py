@@ -5,7 +5,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchmx.distributed._replicas import CALL
 from torchmx.tables._keys import columns
 from torchmx.tables._keys.kind import Column
 from torchmx.tables._storage.entries import build_entries
@@ -23,7 +22,7 @@ class Waiting:
     def __init__(self, ids: Column, counts: Tensor) -> None:
         """For distinct ids, the one seen longest ago first."""
         serials = torch.arange(len(counts), device=counts.device)
-        self._store = Store(build_entries(CALL, ids, serials << COUNT_BITS | counts))
+        self._store = Store(build_entries("waiting_keys", ids, serials << COUNT_BITS | counts))
         self.next_serial = len(counts)
 
     def __len__(self) -> int:

@@ -1,6 +1,5 @@
 """The arrays in a table's stored form, which docs/internals/formats.md describes."""
 
-import contextlib
 import json
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchmx._core.packed_state import on_device, pack, unpack, version_of
+from torchmx._core.packed_state import on_device, pack, unpack
 from torchmx.tables._keys import columns
 from torchmx.tables._keys.columns import Pair, Schema
 from torchmx.tables._keys.kind import Column, Tuples
@@ -33,15 +32,15 @@ def to_state(
     device: torch.device,
     settings: dict[str, Any] | None = None,
     extras: Mapping[str, Tensor] | None = None,
+    size: int = 0,
 ) -> Tensor:
     """`pair` is None for a table that is not initialized."""
     keys, values = pair or schema.empty(device)
     arrays = {"initialized": torch.tensor(pair is not None, device=device)}
     arrays |= arrays_of("keys", keys) | arrays_of("values", values)
-    if not (settings or extras or schema.key_kind.has_tuples):
-        return pack(arrays, device)
-    arrays["settings"] = on_device(json.dumps(settings or {}).encode(), device)
-    return pack(arrays | {EXTRA + name: x for name, x in (extras or {}).items()}, device, 2)
+    if settings:
+        arrays["settings"] = on_device(json.dumps(settings).encode(), device)
+    return pack(arrays | {EXTRA + name: x for name, x in (extras or {}).items()}, device, size)
 
 
 def from_state(call: str, state: object, schema: Schema) -> Pair | None:
@@ -54,13 +53,19 @@ def read_state(
 ) -> tuple[dict[str, Any] | None, Callable[[], Contents]]:
     """The settings, if a layer saved the state, and a function that reads the rest."""
     arrays = unpack(call, state)
-    settings = None
-    if version_of(state) > 1:
-        with contextlib.suppress(KeyError, ValueError, TypeError, RecursionError):
-            settings = json.loads(arrays["settings"].cpu().numpy().tobytes())
-        if not isinstance(settings, dict):
-            raise ValueError(f"{call}: the state is damaged: its settings are no JSON object.")
+    settings = object_in(call, arrays, "settings")
     return settings or None, lambda: _contents_in(call, arrays, schema)
+
+
+def object_in(call: str, arrays: Mapping[str, Tensor], name: str) -> dict[str, Any]:
+    """The JSON object whose bytes are that array. It is empty if there is no such array."""
+    try:
+        found = json.loads(arrays[name].cpu().numpy().tobytes()) if name in arrays else {}
+    except (ValueError, TypeError, RecursionError):
+        found = None
+    if not isinstance(found, dict):
+        raise ValueError(f"{call}: the state is damaged: its {name} are no JSON object.")
+    return found
 
 
 def _contents_in(call: str, arrays: dict[str, Tensor], schema: Schema) -> Contents:

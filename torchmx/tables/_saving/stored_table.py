@@ -7,12 +7,13 @@ import torch
 from torch import Tensor
 
 from torchmx._core.holder import Holder, finish_even_if_interrupted
+from torchmx._core.live_state import as_plain
 from torchmx._core.modes import outside_graphs
 from torchmx._core.packed_state import from_pickle, to_pickle
 from torchmx.tables._keys.columns import Pair, Schema, concatenate, kind_for
 from torchmx.tables._saving import sharded_state
 from torchmx.tables._saving.state import Contents, read_state, to_state
-from torchmx.tables._storage.entries import Entries, build_entries
+from torchmx.tables._storage.entries import Entries, build_entries, checksum_of
 from torchmx.tables.base import LookupTable
 
 # A layer puts this in place of a state that it has loaded into its table itself.
@@ -24,8 +25,13 @@ class StoredTable(LookupTable, Holder):
     _HOLDERS: tuple[str, ...]
     # A weak reference to the `TableLayer` that owns the table, if one does.
     _layer: Any = None
+    _layer_settings: dict[str, Any] | None = None
     # While the table is on the meta device, the default value that it had before.
     _default_off_meta: Tensor | None = None
+
+    @property
+    def _call(self) -> str:
+        return self.name
 
     @property
     def _schema(self) -> Schema:
@@ -76,9 +82,12 @@ class StoredTable(LookupTable, Holder):
 
         found = None if self._default.is_meta else self._with_entries(contents)
         pair, extras = found or (None, {})
-        layer = self._layer and self._layer()
-        settings = None if layer is None else layer._settings()
-        return to_state(self._schema, pair, self._device, settings, extras)
+        settings, size = self._layer_settings, self._fixed_size()
+        return to_state(self._schema, pair, self._device, settings, extras, size)
+
+    def _summary(self) -> tuple[int, int]:
+        found = self._with_entries(lambda x: (x.count, int(checksum_of(*x.unordered()))))
+        return found or (0, 0)
 
     def _extras(self, pair: Pair) -> dict[str, Tensor]:
         """What is saved beside these entries."""
@@ -98,7 +107,7 @@ class StoredTable(LookupTable, Holder):
     def _read_state(self, state: Any) -> Callable[[], None]:
         """Check a state, and return its `_loader`."""
         extras: dict[str, Tensor] = {}
-        layer = self._layer and self._layer()
+        layer, state = self._layer and self._layer(), as_plain(state)
         if isinstance(state, Mapping):
             pairs = sharded_state.from_parts(
                 self.name, state, self._schema, range(sharded_state.PARTS)
@@ -111,15 +120,11 @@ class StoredTable(LookupTable, Holder):
             if layer is not None:
                 layer._check_settings(settings)
             (pair, extras), device = read(), self._device_for(state.device)
-        if layer is not None:
-            if pair is not None:
-                layer._check_entries(pair)
-            layer._peers.expect_a_change()
+        if layer is not None and pair is not None:
+            layer._check_entries(pair)
         return self._loader(pair, extras, device, private=False)
 
     def _can_stand_for(self, state: Tensor) -> bool:
-        if state.is_meta:
-            return True
         settings, read = read_state(self.name, state, self._schema)
         layer = self._layer and self._layer()
         if layer is not None:
@@ -147,8 +152,9 @@ class StoredTable(LookupTable, Holder):
 
     @outside_graphs
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({name: value for name, value in state.items() if name != "_state"})
-        self._default, packed = from_pickle(*state["_default"]), from_pickle(*state["_state"])
+        own = {name: value for name, value in state.items() if name != "_state"}
+        super().__setstate__({**own, "_default": from_pickle(*state["_default"])})
+        packed = from_pickle(*state["_state"])
         contents = (
             (None, {}) if packed.is_meta else read_state(self.name, packed, self._schema)[1]()
         )

@@ -8,13 +8,15 @@ import torch
 from torch import Tensor
 
 from torchmx._backend import backend_of
-from torchmx._core.arguments import as_choice
+from torchmx._core.arguments import INT64_MAX, as_choice
 from torchmx._core.checks import place_of, subscript
 from torchmx._core.compat import mark_length_dynamic
 from torchmx._core.dtypes import SIGNED
 from torchmx._core.modes import is_eager
+from torchmx._core.packed_state import as_bytes
 from torchmx._native.constants import HEADER_TAGS, PRESENT, SEED, SIZE, SLOTS
 from torchmx._ops.tables import slots as table_ops
+from torchmx._ops.tables.strings import buckets_of
 from torchmx.tables._keys import columns
 from torchmx.tables._keys.columns import Pair, Schema, kind_of
 from torchmx.tables._keys.kind import Column
@@ -169,6 +171,29 @@ def build_entries(
     own = (lambda column: column) if is_copied else columns.copy
     stored = own(schema.key_kind.widened(keys)) if schema.key_kind.is_hashed else None
     return Entries(schema, slots, stored, None if schema.inline else own(values), count, seed)
+
+
+def checksum_of(keys: Column, values: Column) -> Tensor:
+    """A sum over flat entries, which wraps around, so that their order does not matter."""
+    return _mixed(_mixed(hashes_of(keys)) + hashes_of(values)).sum()
+
+
+def hashes_of(column: Column) -> Tensor:
+    """An int64 for each row, which is the same in every process and on every device."""
+    data, offsets = columns.parts_of(column)
+    if offsets is not None:
+        needed = torch.ones(len(column), dtype=torch.bool, device=data.device)
+        return buckets_of(data, offsets, False, needed, INT64_MAX)
+    if data.dim() == 1 and data.dtype is torch.int64:
+        return data
+    bits = next(x for x in reversed(SIGNED) if data.itemsize % x.itemsize == 0)
+    words = as_bytes(data).view(bits).view(len(data), -1 if data.numel() else 0).long()
+    return _mixed(words + _mixed(torch.arange(words.shape[1], device=data.device))).sum(1)
+
+
+def _mixed(words: Tensor) -> Tensor:
+    words = words * 0x2545F4914F6CDD1D
+    return words.bitwise_xor_(words >> 29).mul_(0x5851F42D4C957F2D)
 
 
 def as_duplicates(call: str, value: Any) -> str:

@@ -110,6 +110,7 @@ def _entries(
 
 @kernel_of("hash_table_insert")
 def _insert(call: str, store: Store, *keys_and_values: Any) -> None:
+    store.check_process("insert")
     store.insert(*_entries(call, store, *keys_and_values))
 
 
@@ -119,6 +120,7 @@ def _add(
 ) -> None:
     check_addable(call, store.entries.schema.value_dtype)
     _check_default(call, store, default, False)
+    store.check_process("add")
     store.add(*_entries(call, store, keys, offsets, values, None), default)
 
 
@@ -128,6 +130,7 @@ def _remove(call: str, store: Store, keys: Tensor, offsets: Tensor | None) -> No
     negative = schema.key_kind.never_stored(queries, schema.key_dtype)
     if negative is not None:
         queries = columns.take(columns.flat(queries), (~negative).flatten().nonzero().flatten())
+    store.check_process("remove")
     store.remove(queries)
 
 
@@ -140,6 +143,7 @@ def _reserve(call: str, store: Store, n: int) -> None:
 
 @kernel_of("hash_table_clear")
 def _clear(call: str, store: Store) -> None:
+    store.check_process("clear")
     store.clear()
 
 
@@ -166,10 +170,11 @@ def _rows(
     min_count: int,
     training: bool,
     present: Tensor | None,
+    learns: bool = True,
 ) -> Tensor:
     ids = _keys(call, store, keys, offsets, tuples)
     _check_present(call, ids, present)
-    return store.rows(ids, (own_rows, buckets, min_count), training, present)
+    return store.rows(ids, (own_rows, buckets, min_count), training, present, learns)
 
 
 def _check_present(call: str, keys: Any, present: Tensor | None) -> None:

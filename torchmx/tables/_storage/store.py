@@ -11,7 +11,6 @@ A change happens whole or not at all, at whichever line an exception or a fork f
    count afresh.
 """
 
-import contextlib
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -19,6 +18,7 @@ from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
+from torch.utils.data import get_worker_info
 
 from torchmx._backend import graphs, kernels
 from torchmx._native.constants import (
@@ -58,9 +58,10 @@ class Store:
     """Callers go through `run`, and pass keys and values that suit the schema."""
 
     number: int  # What its handle holds.
+    call = "MutableHashTable"  # Its name in messages.
 
     def __init__(self, entries: Entries) -> None:
-        self._lock = Lock()
+        self.lock = Lock()
         self.entries = entries
         # With None, `entries.count` is stale too.
         self._counts: Counts | None = _counts_of(entries)
@@ -69,10 +70,13 @@ class Store:
         # Whether a recorded program holds the slots. The next change is then made in a copy.
         self.is_lent = False
         self.was_lent = False  # Whether one holds these slots or earlier ones.
+        self.unsummed = entries.count  # How many keys have changed since its last digest.
+        # The DataLoader worker that made it. One that a worker inherits or unpickles has None.
+        self._worker = get_worker_info()
 
     def locked(self, call: Callable[..., Any], *arguments: Any) -> Any:
         """Make a call that no other thread's can overlap."""
-        return self._lock.run(self._prepared, call, arguments)
+        return self.lock.run(self._prepared, call, arguments)
 
     run = locked
 
@@ -114,6 +118,15 @@ class Store:
         graphs.keep_captured(self, self.entries.tensors, entries.tensors)
         self._counts, self.revision = None, object()
         self.entries = entries
+
+    def check_process(self, change: str) -> None:
+        """Raise in a DataLoader worker, unless the table was made there."""
+        if get_worker_info() is not self._worker:
+            raise ValueError(
+                f"{self.call}: {change} in a DataLoader worker would change the worker's copy "
+                "alone, and be lost. Return the keys from the dataset, and make the change in the "
+                "main process. For a table of the worker's own, make it or copy.deepcopy it there."
+            )
 
     def _before_commit(self) -> None:
         """Called once in each change, when nothing is left to allocate and nothing has changed."""
@@ -170,6 +183,7 @@ class Store:
         """Change the slots of `entries`, which are the table's own or will replace them."""
         if self.is_lent and entries.slots is self.entries.slots:
             entries = replace(entries, slots=entries.slots.clone())
+        self.unsummed += ids.numel()
         slots, text = entries.slots, counts.text - _text_of(entries, ids)
         self._before_commit()
         if slots is self.entries.slots:
@@ -177,7 +191,7 @@ class Store:
         kernels.change_table(change, slots, ids, payloads, entries.seed)
         self._replace(entries)
         self.is_lent = False
-        with _if_memory_allows():
+        with _IfMemoryAllows():
             after = _recounted(entries)
             if change == REMOVE:
                 counts = Counts(counts.removed + entries.count - after.count, text)
@@ -195,7 +209,7 @@ class Store:
         new = new[columns.distinct(new).firsts[: max(limit - count, 0)]]
         self.insert(new, torch.arange(count, count + len(new), device=new.device))
 
-    def rows(self, ids: Column, sizes: Any, training: bool, present: Tensor | None) -> Tensor:
+    def rows(self, ids: Column, sizes: Any, training: bool, present: Any, learns: bool) -> Tensor:
         raise TypeError("hash_table_rows: the handle must be that of an embedding's table.")
 
     def _known_counts(self) -> Counts:
@@ -210,7 +224,7 @@ class Store:
         needed = entries.count * _bytes_per_entry(entries) + self._known_counts().text
         # Compacting walks the reserved slots too, so the waste must be in proportion to them.
         if held > MOST_ROOM * needed + 1.25 * self.reserved * SLOT_BYTES_PER_KEY + SLACK:
-            with _if_memory_allows():
+            with _IfMemoryAllows():
                 self.install(self._compacted(entries))
 
     def _compacted(self, entries: Entries) -> Entries:
@@ -224,9 +238,15 @@ def no_entries(schema: Schema, device: torch.device) -> Entries:
     return build_entries("table", *schema.empty(device))
 
 
-def _if_memory_allows() -> contextlib.suppress:
+class _IfMemoryAllows:
     """For tidying after a change, which has succeeded. torch's allocators raise RuntimeError."""
-    return contextlib.suppress(MemoryError, RuntimeError)
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> bool:
+        is_a_fault = isinstance(error, torch.AcceleratorError)  # Of the device.
+        return isinstance(error, (MemoryError, RuntimeError)) and not is_a_fault
 
 
 def _recounted(entries: Entries) -> Entries:

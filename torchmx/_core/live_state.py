@@ -1,0 +1,180 @@
+"""The tensor that stands for a table in a `state_dict()`.
+
+A state's weights share memory with the model: they follow its training, and writing to them changes
+it. A table's bytes must do the same, or they would part from those weights. Their length varies, so
+no memory can be shared. This subclass packs the table again when it is read after a change, and
+loads the table when it is written to. It is saved as a plain tensor.
+"""
+
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchmx._core.compat import version_of
+
+# Above the rounding of a float32 average of equal bytes, which is at most 255 * 2^-22.
+ROUNDING = 1e-4
+# Their results are still states, which a distributed checkpoint must store as such.
+_COPIES = {"clone", "contiguous", "cpu", "cuda", "empty_like", "new_empty", "pin_memory", "to"}
+
+
+class Link:
+    """Ties a state and its aliases to a `Holder`. Unless it `follows`, only writes pass."""
+
+    def __init__(self, holder: Any, follows: bool) -> None:
+        self.holder: Callable[[], Any] = (lambda: holder) if follows else weakref.ref(holder)
+        self.follows = follows
+        self.pack()
+
+    def pack(self) -> None:
+        holder = self.holder()
+        self.revision = holder._state_revision
+        with torch.inference_mode(False):  # An inference tensor would not show writes.
+            self.data: Tensor = holder._packed()
+
+    def refresh(self) -> None:
+        if self.follows and self.revision != self.holder()._state_revision:
+            self.pack()
+
+    def release(self) -> None:
+        """Make the state a snapshot of this moment."""
+        self.refresh()
+        self.follows, self.holder = False, lambda: None
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> None:
+        return None
+
+
+class LiveState(Tensor):
+    link: Link | None = None
+    _data: Tensor | None = None  # What `link.data` was when this tensor took its memory.
+    _is_being_saved = False
+
+    @classmethod
+    def of(cls, data: Tensor, link: Link | None = None) -> "LiveState":
+        state = data.as_subclass(cls)
+        if link is not None:
+            state.link = link
+        return state
+
+    def holder(self) -> Any:
+        return self.link and self.link.holder()
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # Tensor's own method runs a function with subclasses set aside.
+        return Tensor.__torch_function__(_run, (), (func, args, kwargs or {}))
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return as_plain(self).__reduce_ex__(protocol)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
+        return self.clone()
+
+    # torch.distributed.checkpoint loads a tensor in place, as it does the weights, but only into
+    # one of the same size. So a state whose size may differ there is saved as an object.
+
+    def __create_write_items__(self, name: str, state: Any) -> list[Any]:
+        if (holder := self.holder()) is not None and holder._fixed_size() == len(self):
+            return _write_as_tensor(name, self)
+        self._is_being_saved = True
+        return write_as_object(name, state)
+
+    def __get_tensor_shard__(self, index: Any) -> Tensor:
+        # An object is loaded to the device that it was saved from, which the loader may not have.
+        was_saved, self._is_being_saved = self._is_being_saved, False
+        return as_plain(self).cpu() if was_saved and not self.is_meta else self
+
+
+def write_as_object(name: str, state: Any) -> list[Any]:
+    # Imported here, as it takes seconds.
+    from torch.distributed.checkpoint.metadata import MetadataIndex
+    from torch.distributed.checkpoint.planner import WriteItem, WriteItemType
+
+    return [WriteItem(MetadataIndex(name), WriteItemType.BYTE_IO)]
+
+
+def _write_as_tensor(name: str, state: Tensor) -> list[Any]:
+    from torch.distributed.checkpoint import metadata, planner
+
+    start, size = torch.Size([0]), state.shape
+    properties = metadata.TensorProperties.create_from_tensor(state)
+    data = planner.TensorWriteData(metadata.ChunkStorageMetadata(start, size), properties, size)
+    index = metadata.MetadataIndex(name, start)
+    return [planner.WriteItem(index, planner.WriteItemType.TENSOR, tensor_data=data)]
+
+
+def as_plain(state: Any) -> Any:
+    """The bytes of this moment, if it is a `LiveState`."""
+    return state.detach().as_subclass(Tensor) if isinstance(state, LiveState) else state
+
+
+def _states_in(arguments: Any) -> Iterator[LiveState]:
+    for x in arguments:
+        if isinstance(x, LiveState):
+            yield x
+        elif isinstance(x, (list, tuple)):
+            yield from _states_in(x)
+
+
+def _update(state: LiveState) -> None:
+    link = state.link
+    if link is not None:
+        link.refresh()
+        if state._data is not link.data:
+            state.data = state._data = link.data
+
+
+def _run(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    name, first = getattr(func, "__name__", ""), args[0] if args else None
+    states = list(_states_in([*args, *kwargs.values()]))
+    for state in states:
+        _update(state)
+    if name == "_foreach_copy_":
+        for pair in zip(*args[:2], strict=True):
+            _run(Tensor.copy_, pair, {})
+        return first
+    is_linked = isinstance(first, LiveState) and first.holder() is not None
+    if is_linked and _replaces_all(func, name, args):
+        _load(first, args[2 if name == "__setitem__" else 1])
+        return first if name == "copy_" else None
+    versions = [(x, version_of(x)) for x in states if x.holder() is not None]
+    result = func(*args, **kwargs)
+    for state, version in versions:
+        if version_of(state) != version:
+            _load(state, state)
+    if not (isinstance(first, LiveState) and type(result) is Tensor):
+        return result
+    if result.dtype is not torch.uint8 or result.is_meta:
+        return result
+    if (result.data_ptr(), result.shape) == (first.data_ptr(), first.shape):
+        return LiveState.of(result, first.link)
+    return LiveState.of(result) if name in _COPIES else result
+
+
+def _replaces_all(func: Any, name: str, args: Any) -> bool:
+    if name == "__setitem__":
+        is_whole = args[1] is ... or (isinstance(args[1], slice) and args[1] == slice(None))
+        return is_whole and isinstance(args[2], Tensor)
+    return len(args) > 1 and (name == "copy_" or func == vars(Tensor.__base__)["data"].__set__)
+
+
+def _load(state: Any, given: Tensor) -> None:
+    """If the bytes are refused, the state is the table's again."""
+    holder, link = state.holder(), state.link
+    source = given.holder() if isinstance(given, LiveState) and given is not state else None
+    try:
+        if not given.is_floating_point():
+            holder._receive(given.as_subclass(Tensor), source)
+        elif given.shape != state.shape or (given.to(state.device) - state).abs().max() > ROUNDING:
+            raise TypeError(
+                f"{holder._call}: _extra_state holds a table, so two that differ cannot be "
+                "averaged. Average the floating-point entries of a state_dict(), and copy_ the "
+                "others, as timm's ModelEmaV3 does."
+            )
+    finally:
+        link.pack()
+        _update(state)

@@ -199,13 +199,16 @@ def test_writing_to_a_state_loads_the_table(make, write):
     assert_same([own, [*module.state_dict().values()][-1]], [new, new])
 
 
-def test_damaging_a_state_in_place_is_refused_and_undone():
-    state = (layer := embedding(IDS)).state_dict()
-    before = copy.deepcopy(state)
+def test_a_state_that_is_edited_in_place_loads_if_it_is_whole_and_is_refused_later_if_not():
+    layer, other = embedding(IDS), embedding(IDS.flip(0))
+    state = layer.state_dict()
+    state["table._extra_state"].add_(
+        other.state_dict()["table._extra_state"] - state["table._extra_state"]
+    )
+    state["table._extra_state"][40] = 0
     with pytest.raises(ValueError, match="damaged"):
-        state["table._extra_state"][-1:] += 1
-        state["table._extra_state"][40] = 0
-    assert_same([state, layer.state_dict()], [before, before])
+        layer.load_state_dict(state)
+    assert layer.rows(IDS).tolist() == [2, 1, 0]
 
 
 def test_layers_that_share_a_weight_share_their_ids():

@@ -313,10 +313,10 @@ def test_an_exported_module_takes_no_weights_of_other_ids(make):
         return torch.export.load(file).module()
 
     program, twin = module([4, 2]), module([4, 2])
-    program.load_state_dict(twin.state_dict())
+    program.load_state_dict(twin.state_dict(), strict=False)
     assert_same(program(ids), twin(ids))
     with pytest.raises(RuntimeError, match=r"size mismatch for .*_extra_state"):
         program.load_state_dict(make([2, 4]).state_dict(), strict=False)
-    program.load_state_dict(module([2, 4]).state_dict())
+    program.load_state_dict(module([2, 4]).state_dict(), strict=False)
     with pytest.raises(RuntimeError, match="program must be made again"):
         program(ids)

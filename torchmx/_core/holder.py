@@ -112,10 +112,13 @@ class Holder(nn.Module):
         if self._device.type == "meta":
             destination[prefix + STATE] = self._packed()
             return
-        # Without a prefix there are no weights beside it, and a snapshot is of more use.
-        link = Link(self, follows=bool(prefix))
+        link = Link(self, follows=not self._is_saved_alone(prefix))
         self._links.add(link)
         destination[prefix + STATE] = LiveState.of(link.data, link)
+
+    def _is_saved_alone(self, prefix: str) -> bool:
+        """Then there are no weights to agree with, and a snapshot is of more use."""
+        return not prefix
 
     def _release_states(self) -> None:
         """For when the weights move to other memory, so that those of a held state stay behind."""
@@ -165,9 +168,17 @@ class Holder(nn.Module):
 
     def named_modules(self, *arguments: Any, **keywords: Any) -> Any:
         """As for any module. torch lists a model's buffers through this method."""
+        self._show_digest_if_stale()
+        return super().named_modules(*arguments, **keywords)
+
+    def named_children(self) -> Any:
+        """As for any module. `torch.jit.trace` walks a model through this one."""
+        self._show_digest_if_stale()
+        return super().named_children()
+
+    def _show_digest_if_stale(self) -> None:
         if not torch.compiler.is_compiling() and self._shown_at != self._revision:
             self._show_digest()
-        return super().named_modules(*arguments, **keywords)
 
     def _digest(self) -> list[int]:
         revision = self._revision

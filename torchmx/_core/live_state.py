@@ -145,7 +145,7 @@ def _run(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     result = func(*args, **kwargs)
     for state, version in versions:
         if version_of(state) != version:
-            _load(state, state)
+            _load_what_was_written(state)
     if not (isinstance(first, LiveState) and type(result) is Tensor):
         return result
     if result.dtype is not torch.uint8 or result.is_meta:
@@ -162,10 +162,21 @@ def _replaces_all(func: Any, name: str, args: Any) -> bool:
     return len(args) > 1 and (name == "copy_" or func == vars(Tensor.__base__)["data"].__set__)
 
 
+def _load_what_was_written(state: Any) -> None:
+    """Bytes that are no state of the table's are left as they are, for a later load to refuse."""
+    link = state.link
+    try:
+        state.holder()._receive(state.as_subclass(Tensor), None)
+    except (ValueError, TypeError):
+        link.follows, link.holder = False, lambda: None
+    else:
+        link.pack()
+
+
 def _load(state: Any, given: Tensor) -> None:
     """If the bytes are refused, the state is the table's again."""
     holder, link = state.holder(), state.link
-    source = given.holder() if isinstance(given, LiveState) and given is not state else None
+    source = given.holder() if isinstance(given, LiveState) else None
     try:
         if not given.is_floating_point():
             holder._receive(given.as_subclass(Tensor), source)

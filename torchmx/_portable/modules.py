@@ -44,6 +44,7 @@ class Portable(nn.Module):
     get_extra_state = nn.Module.get_extra_state
     set_extra_state = nn.Module.set_extra_state
     named_modules = nn.Module.named_modules
+    named_children = nn.Module.named_children
 
     def _fill_from(self, original: Any) -> None:
         """Called once the original's other attributes have been copied."""

@@ -365,7 +365,7 @@ class Numbering(CollectiveStore):
     def mirror(self, change: Change) -> None:
         """Make the change that another numbering has made, which was equal to this one."""
         parts = zip(Change._fields[:4], change, strict=False)
-        moved: Any = {name: x.to(self.entries.slots.device) for name, x in parts}  # type: ignore[attr-defined]
+        moved: Any = {name: x.to(self.entries.slots.device) for name, x in parts}  # type: ignore[union-attr]
         self._commit_change(self._take_index(), change._replace(**moved))
 
     # The one place where rows change hands.
@@ -399,7 +399,9 @@ class Numbering(CollectiveStore):
             self.locked(Store.insert, self, new, taken)
             history.usage[taken], history.admitted = usage, admitted
 
-        stages = [*[free] * bool(len(freed)), renew, *[take] * bool(len(taken)), *afterwards]
+        # Only `take` needs more memory. If that fails, what it follows must be sound by itself.
+        taking = [take] if len(taken) else []
+        stages = [*([free, renew, *taking] if len(freed) else [*taking, renew]), *afterwards]
         if not len(taken):
             self._before_commit()
         revision, done, self._is_torn = self.revision, 0, True

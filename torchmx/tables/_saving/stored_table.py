@@ -85,6 +85,13 @@ class StoredTable(LookupTable, Holder):
         settings, size = self._layer_settings, self._fixed_size()
         return to_state(self._schema, pair, self._device, settings, extras, size)
 
+    def _is_saved_alone(self, prefix: str) -> bool:
+        layer = self._layer and self._layer()
+        has_only_the_table = (
+            layer is not None and not layer._parameters and len(layer._modules) == 1
+        )
+        return not prefix or (has_only_the_table and prefix == "table.")
+
     def _summary(self) -> tuple[int, int]:
         found = self._with_entries(lambda x: (x.count, int(checksum_of(*x.unordered()))))
         return found or (0, 0)

@@ -44,7 +44,8 @@ def counts():
 
 
 def normalized():
-    return nn.utils.parametrizations.weight_norm(trained(HashEmbedding(999, 2)))
+    nn.init.normal_((layer := HashEmbedding(999, 2)).weight)
+    return nn.utils.parametrizations.weight_norm(trained(layer))
 
 
 @pytest.mark.parametrize("make", [lambda: trained(Scaled()), counts, normalized])

@@ -226,6 +226,14 @@ def test_layers_that_share_a_weight_share_their_ids():
     assert late.rows([7]) == 0 and late.weight is not a.weight
 
 
+def test_assigning_a_live_layers_state_shares_no_rows():
+    first, second = embedding([1]), embedding([])
+    second.load_state_dict(first.state_dict(), assign=True)
+    before = second([2]).detach()
+    first([3]).sum().backward(), torch.optim.SGD(first.parameters(), 1).step()
+    assert_same(second([2]).detach(), before)
+
+
 def test_layers_that_share_a_table_all_start_a_row_anew_and_grow():
     vectors, biases = embedding([7]), HashEmbedding(6, 1)
     biases.table = vectors.table

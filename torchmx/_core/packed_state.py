@@ -69,10 +69,6 @@ def _numbers_in(state: Tensor) -> tuple[int, ...]:
     return _NUMBERS.unpack(state[: _NUMBERS.size].cpu().numpy().tobytes())
 
 
-def version_of(state: Tensor) -> int:
-    return _numbers_in(state)[0]
-
-
 def checksum_in(state: Tensor) -> int:
     """Of a state that `pack` made or `unpack` accepted."""
     return _numbers_in(state)[2]

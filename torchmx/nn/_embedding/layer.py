@@ -19,7 +19,7 @@ from torchmx._core.compat import (
     saved_tensor_hooks,
 )
 from torchmx._core.holder import STATE, finish_even_if_interrupted, loading
-from torchmx._core.live_state import as_plain
+from torchmx._core.live_state import LiveState, as_plain
 from torchmx._core.modes import levels_of, outside_graphs, outside_transforms
 from torchmx._ops.routing import route
 from torchmx._ops.shards import is_sharded
@@ -437,6 +437,10 @@ class HashLayer(TableLayer):
             if _is_weight_of(saved, state.get(f"{prefix}weight")):
                 self._require_settings(saved)
             load_ids = table._read_state(given)
+        source = state[name].holder() if isinstance(state[name], LiveState) else None
+        is_assigned = metadata.get("assign_to_params_buffers") and f"{prefix}weight" in state
+        if is_assigned and source not in (None, table):  # Two numberings must not share memory.
+            state[f"{prefix}weight"] = state[f"{prefix}weight"].detach().clone()
 
         def load() -> None:
             load_weights(state, prefix, metadata, *rest)

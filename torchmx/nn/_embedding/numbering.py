@@ -199,12 +199,11 @@ class Numbering(CollectiveStore):
         )
         calls, waiting, results = history.calls, history.waiting, [rows]
         serial = 0 if waiting is None else waiting.next_serial
-        waits = torch.ones_like(counts, dtype=torch.bool)
-        waits = waits.index_fill_(0, ready[: len(taken)], False).nonzero().flatten()
 
         def count() -> None:
             if waiting is not None:
-                others = waits if sizes[2] > 1 else waits[:0]
+                waits = torch.full_like(counts, sizes[2] > 1, dtype=torch.bool)
+                others = waits.index_fill_(0, ready[: len(taken)], False).nonzero().flatten()
                 waiting.update(columns.take(unknown, others), counts[others], serial, new)
                 history.waiting = waiting.pruned(own_rows)
 
@@ -297,8 +296,7 @@ class Numbering(CollectiveStore):
         busy = self._pending_rows() if in_use is None else torch.cat([in_use, self._pending_rows()])
 
         def must_stay(rows: Tensor) -> Tensor:
-            is_busy = isin(rows, busy[isin(busy, rows)])  # The smaller set is made the table.
-            return self.history.were_used_since(rows, step) | is_busy
+            return self.history.were_used_since(rows, step) | isin(rows, busy)
 
         return index.take_least_used(self.entries, count, policy.policy, must_stay)
 

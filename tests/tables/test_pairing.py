@@ -102,6 +102,23 @@ def test_compiled_code_checks_the_buffers_that_it_is_given(make):
         compiled(module, dict(other.named_buffers()))
 
 
+@pytest.mark.usefixtures("fresh_compiler")
+def test_compiled_code_can_take_and_write_a_whole_state():
+    layer, twin, other = (embedding(ids).eval() for ids in (IDS, IDS, IDS.flip(0)))
+    compiled = torch.compile(plainly, backend="aot_eager")
+    assert_same(compiled(layer, twin.state_dict()), twin(IDS))
+    with pytest.raises(ValueError, match="other entries"):
+        compiled(layer, other.state_dict())
+
+    @torch.compile(backend="aot_eager")
+    def overwrite(own, new):
+        for name in own:
+            own[name].copy_(new[name])
+
+    overwrite(layer.state_dict(), other.state_dict())
+    assert_same(layer(IDS), other(IDS))
+
+
 @pytest.mark.parametrize("base", ["cpu", "meta"])
 @pytest.mark.parametrize(
     "make",

@@ -83,7 +83,12 @@ OTHERS = {
     ],
     "default_value": lambda x, keys: (x.default_value, x(keys)),
     "get_vocabulary": lambda x, keys: x.get_vocabulary(),
-    "adapt": lambda x, keys: (x.adapt([keys, x.get_vocabulary()]), x.get_vocabulary())[1],
+    "adapt": lambda x, keys: (
+        known := x.get_vocabulary(),
+        x.set_vocabulary([]),  # A loaded vocabulary is not renumbered.
+        x.adapt([keys, known]),
+        x.get_vocabulary(),
+    )[3],
     "set_vocabulary": lambda x, keys: (x.set_vocabulary(x.get_vocabulary()), x(keys))[1],
     "evict": lambda x, keys: (x.rows(keys), x.evict(keys), x.rows(keys), x.weight)[2:],
     "resize": lambda x, keys: (x.resize(x.num_embeddings + 1), x(keys))[1],

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from torchmx._core.compat import version_of
+from torchmx._core.modes import outside_graphs
 
 # Above the rounding of a float32 average of equal bytes, which is at most 255 * 2^-22.
 ROUNDING = 1e-4
@@ -64,6 +65,7 @@ class LiveState(Tensor):
         return self.link and self.link.holder()
 
     @classmethod
+    @outside_graphs
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         # Tensor's own method runs a function with subclasses set aside.
         return Tensor.__torch_function__(_run, (), (func, args, kwargs or {}))
@@ -148,7 +150,9 @@ def _run(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
             _load_what_was_written(state)
     if not (isinstance(first, LiveState) and type(result) is Tensor):
         return result
-    if result.dtype is not torch.uint8 or result.is_meta:
+    # Of its attributes, `_base` must end somewhere for the compiler, which follows it.
+    is_attribute = name == "__get__" and func.__self__.__name__ != "data"
+    if result.dtype is not torch.uint8 or result.is_meta or is_attribute:
         return result
     if (result.data_ptr(), result.shape) == (first.data_ptr(), first.shape):
         return LiveState.of(result, first.link)

@@ -192,7 +192,8 @@ def sums(size, dtype, device):
 
 
 def embedding(size, key_shape, device):
-    options = {"num_oov_buckets": 9, "min_count": 2, "key_shape": key_shape, "padding_id": 1}
+    options = {"num_oov_buckets": 9, "min_count": 2, "key_shape": key_shape}
+    options["padding_id"] = (1,) * key_shape[0] if key_shape else 1
     layer = torchmx.nn.HashEmbedding(size // 9, 1, device=device, **options)
     ids = (uniform(3, size, *key_shape) ** 3 * size).long().to(device)
     with warnings.catch_warnings():

@@ -103,4 +103,5 @@ def test_compiled_code_pads(name):
     compiled = torch.compile(lambda keys: lookup(keys, pad=-1), backend="aot_eager")
     for keys in ([[7], [8, 9]], jagged([[7], [8, 9]])):
         assert compiled(keys).tolist() == [[1, -1], [2, 3]]
+    compiled = torch.compile(lambda x: lookup(x, pad=-1), fullgraph=True, backend="aot_eager")
     assert compiled(jagged([[7, 7, 7], [9]])).tolist() == [[1, 1, 1], [3, -1, -1]]

@@ -38,7 +38,10 @@ def padded(
     # The answers are numbered from 1, and 0 stands for the padding.
     places = torch.arange(1, math.prod(shape) + 1, device=device).view(shape).movedim(dim, 0)
     places = torch.cat([places.new_zeros(1, *places.shape[1:]), places])[rows].movedim(1, dim + 1)
-    column = kind.concatenate([kind.column_of(pad), kind.flatten(answers, len(shape))])
+    parts = [kind.column_of(pad), kind.flatten(answers, len(shape))]
+    # A kind joins tensors through `out=`, which the compiler cannot trace with jagged sizes.
+    is_traced = torch.compiler.is_compiling() and isinstance(answers, Tensor)
+    column = torch.cat(parts) if is_traced else kind.concatenate(parts)
     return kind.unflatten(kind.take(column, places.flatten()), places.shape)
 
 

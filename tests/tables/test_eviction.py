@@ -528,3 +528,38 @@ def test_errors_name_the_class_that_was_called(call):
 
     with pytest.raises((TypeError, ValueError), match=r"^Tags[:.]"):
         call(Tags(3, 1))
+
+
+def evicting_layer(kind, rows):
+    layer = kind(rows, 1)
+    layer.auto_evict()
+    optimizer = optim.SGD(layer.parameters(), 0.1)
+
+    def step(ids):
+        optimizer.zero_grad()
+        layer(torch.tensor([ids])).sum().backward()
+        optimizer.step()
+
+    return layer, step
+
+
+@pytest.mark.parametrize("kind", [HashEmbedding, HashEmbeddingBag])
+def test_a_validation_loss_that_keeps_its_graph_does_not_stop_eviction(kind):
+    (layer, step), total = evicting_layer(kind, 8), 0
+    for first in range(0, 40, 2):
+        step([first, first + 1])
+        total = total + layer.eval()(torch.tensor([[first, first + 1]])).sum()
+        layer.train()
+    assert layer.stats() == {"rows_in_use": 8, "admitted": 40, "evicted": 32, "oov": 0}
+    with pytest.raises(ValueError, match="made in eval mode before the last optimizer step"):
+        total.backward()
+
+
+@pytest.mark.parametrize("kind", [HashEmbedding, HashEmbeddingBag])
+def test_a_frozen_layer_evicts_nobody(kind):
+    layer, step = evicting_layer(kind, 2)
+    step([1, 2])
+    before = layer.weight.detach().clone()
+    layer.requires_grad_(False)(torch.tensor([[3, 4]]))
+    assert layer.rows([1, 2, 3, 4]).tolist() == [0, 1, 2, 2]
+    assert_same(layer.weight.detach(), before)

@@ -324,7 +324,7 @@ class HashLayer(TableLayer):
     def _note_read(self, rows: Tensor, vectors: Tensor) -> Tensor:
         """The rows keep their owners until the gradient of these vectors has come back."""
         if not (torch.compiler.is_compiling() or in_torch_func()) and type(rows) is Tensor:
-            self.table._store.passes.note_read(rows, vectors)
+            self.table._store.passes.note_read(rows, vectors, not self.training)
         return vectors
 
     # Keeping the weight with its table.

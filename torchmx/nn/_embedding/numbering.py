@@ -94,14 +94,15 @@ class Numbering(CollectiveStore):
         if in_backward():
             rows = self.passes.repeated(_hashes(ids)) if training else None
             return self._find(ids, sizes)[0] if rows is None else rows
+        is_trained = training and (learns or is_in_function) and not self.vectors.are_frozen()
         if not training:
             rows = self._find(ids, sizes)[0]
             if learns and (table := self.table()) is not None:
                 table._note_gradients_in_eval_mode()
         elif self.channel is None:
-            rows = self._train(ids, sizes, present, learns or is_in_function)
+            rows = self._train(ids, sizes, present, is_trained)
         else:
-            self.together(self._train_on_all, ids, sizes, present, learns or is_in_function)
+            self.together(self._train_on_all, ids, sizes, present, is_trained)
             rows = self._find(ids, sizes)[0]
         if training and self.passes.may_be_repeated():
             self.passes.remember(_hashes(ids), rows)
@@ -241,7 +242,8 @@ class Numbering(CollectiveStore):
     def _warn_once(self, own_rows: int) -> None:
         was_warned, self.has_warned = self.has_warned, True
         if own_rows and not was_warned:
-            way_out = "One step has more ids than rows:" if self.policy else "Call auto_evict(), or"
+            busy = "Each was used in this step, or by a pass that awaits its gradient:"
+            way_out = busy if self.policy else "Call auto_evict(), or"
             warnings.warn(
                 f"{self.call}: all {own_rows} rows are taken, so new ids share the OOV rows. "
                 f"{way_out} call resize(), or raise min_count.",
@@ -268,6 +270,8 @@ class Numbering(CollectiveStore):
         """Count an optimizer step, and free the share of rows that the policy asks for."""
         history, policy = self.history, self.policy
         self.passes.end_step()
+        if policy:
+            self.passes.release_eval_passes(self.call)
         if not history.is_in_step:
             return
         steps = history.steps + 1

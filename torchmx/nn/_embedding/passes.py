@@ -26,10 +26,14 @@ MOST_CALLS = 256
 class _Pending:
     """A hook on a node of the graph, which keeps the rows until the backward pass has come by."""
 
-    def __init__(self, rows: Tensor) -> None:
+    def __init__(self, rows: Tensor, is_eval: bool) -> None:
         self.rows: Tensor | None = rows
+        self.is_eval = is_eval
+        self.refusal: str | None = None  # Set once the rows may have other owners.
 
     def __call__(self, gradients: Any) -> None:
+        if self.refusal:
+            raise ValueError(self.refusal)
         self.rows = None
 
 
@@ -55,10 +59,10 @@ class Passes:
         if not len(pending) & 63:
             pending[:] = [x for x in pending if x() is not None]
 
-    def note_read(self, rows: Tensor, vectors: Tensor) -> None:
+    def note_read(self, rows: Tensor, vectors: Tensor, is_eval: bool = False) -> None:
         """For any others. `vectors` were read from them."""
         if vectors.grad_fn is not None:
-            vectors.grad_fn.register_prehook(hook := _Pending(rows))
+            vectors.grad_fn.register_prehook(hook := _Pending(rows, is_eval))
             self.note_saved(hook)
 
     def pending_rows(self, device: torch.device) -> Tensor:
@@ -71,6 +75,16 @@ class Passes:
 
     def end_step(self) -> None:
         self._calls.clear()
+
+    def release_eval_passes(self, call: str) -> None:
+        """A validation loss that keeps its graph would otherwise hold its rows for ever."""
+        refusal = (
+            f"{call}: this pass was made in eval mode before the last optimizer step, so its ids "
+            "may have been evicted since. Call backward() before step()."
+        )
+        for hook in (x() for x in self._pending):
+            if isinstance(hook, _Pending) and hook.is_eval and hook.rows is not None:
+                hook.rows, hook.refusal = None, refusal
 
     def may_be_repeated(self) -> bool:
         """Whether this is a checkpoint of either kind, or compiled code, which looks like one."""

@@ -38,6 +38,10 @@ class Vectors:
     def layers(self, layers: list[Any]) -> None:
         self._layers = list(map(weakref.ref, layers))
 
+    def are_frozen(self) -> bool:
+        weights = self.weights()
+        return bool(weights) and not any(x.requires_grad for x in weights)
+
     def weights(self) -> list[Tensor]:
         """Each once. Under `fully_shard`, both the shard and any gathered copy."""
         held = ((x._parameters.get("weight"), x._shard) for x in self.layers)

@@ -95,6 +95,7 @@ def digits_of(ids):
 
 
 MUTABLE = ["export", "vmap"]
+CHANGING = [*MUTABLE, "threads", "workers"]  # A worker may not change the main process's table.
 
 
 def filtered(probs, ids, keys):
@@ -284,14 +285,14 @@ CASES = {
     "vocabulary": Case(lambda vocabulary, ids: vocabulary(ids)),
     "integer_lookup": Case(lambda integer_lookup, ids: integer_lookup(ids)),
     "no_oov_slot": Case(lambda strict_lookup, ids: strict_lookup(ids)),
-    "mutable": Case(change_and_read, without=[*MUTABLE, "threads"]),
+    "mutable": Case(change_and_read, without=CHANGING),
     "order": Case(take_turns, without=[*MUTABLE, "meta"]),
     "mutable_names": Case(lambda labels, ids: as_pair(labels(ids)), without=[*MUTABLE, "meta"]),
     "hash_embedding": Case(lambda embedding, ids: embedding(ids), without=MUTABLE),
     "hash_embedding_bag": Case(lambda bag, ids: bag(pairs_of(ids)), without=MUTABLE),
-    "admit": Case(number_ids, without=[*MUTABLE, "threads"]),
+    "admit": Case(number_ids, without=CHANGING),
     "pairs": Case(lambda pair_vocabulary, ids: pair_vocabulary(pairs_of(ids))),
-    "mutable_pairs": Case(count_pairs, without=[*MUTABLE, "threads"]),
+    "mutable_pairs": Case(count_pairs, without=CHANGING),
     "unique": Case(distinct_ids, without=["vmap", "meta"]),
     "isin": Case(lambda ids: mx.isin(ids, ids[0] + 1)),
     "isin_strings": Case(lambda ids: mx.isin(digits_of(ids), digits_of(ids[0])), without=["vmap"]),

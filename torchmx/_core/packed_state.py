@@ -117,7 +117,7 @@ def _arrays_in(data: Tensor, length: int) -> dict[str, Tensor]:
     for name, (dtype, shape) in json.loads(take(length).cpu().numpy().tobytes()).items():
         size = math.prod(torch.Size(shape)) * _DTYPES[dtype].itemsize
         arrays[name] = take(size).view(_DTYPES[dtype]).view(shape)
-    if data.any():
+    if data.cpu().numpy().any():
         raise ValueError(f"{len(data)} bytes follow the last array")
     return arrays
 

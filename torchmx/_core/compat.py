@@ -116,9 +116,8 @@ def in_compiler() -> bool:
     return _tracing_context() is not None
 
 
-# The tensors of torch.func, and fake ones.
+# Fake tensors.
 
-is_mapped: Callable[[Tensor], bool] = _find("torch._C._functorch:is_batchedtensor", _never)
 FakeTensor: Any = _find("torch._subclasses.fake_tensor:FakeTensor", type("FakeTensor", (), {}))
 active_fake_mode: Callable[[], object] = _find("torch._guards:active_fake_mode", lambda: None)
 without_modes: Callable[[], contextlib.AbstractContextManager[Any]] = _find(

@@ -366,9 +366,9 @@ class Numbering(CollectiveStore):
 
     def mirror(self, change: Change) -> None:
         """Make the change that another numbering has made, which was equal to this one."""
-        parts = zip(Change._fields[:4], change, strict=False)
-        moved: Any = {name: x.to(self.entries.slots.device) for name, x in parts}  # type: ignore[union-attr]
-        self._commit_change(self._take_index(), change._replace(**moved))
+        parts: Any = change[:4]
+        moved = [part.to(self.entries.slots.device) for part in parts]
+        self._commit_change(self._take_index(), Change._make([*moved, *change[4:]]))
 
     # The one place where rows change hands.
 

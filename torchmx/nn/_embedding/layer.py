@@ -519,6 +519,7 @@ def _embed_if_plain(layer: Any, ids: Any) -> Tensor | None:
         and not ids.is_nested
         and id(weight) == own["_weight_id"]
         and weight is not None
+        and weight.requires_grad
         and own.get("_padding") is own["max_norm"] is own["padding_idx"] is store.channel is None
         and torch.is_grad_enabled()
         and saved_tensor_hooks(True) is None

@@ -13,9 +13,9 @@ import torch.distributed as dist
 from torch import Tensor
 
 from torchmx._core.arguments import INT64_MAX, as_count, as_int, require_flag, require_tensor
-from torchmx._core.arrays import as_weights
 from torchmx._core.checks import signed_key
 from torchmx._core.errors import as_torchs
+from torchmx._data import as_weights
 from torchmx._ops.draws import key_for
 from torchmx._ops.weights import alias, race
 from torchmx._ops.weights.alias_table import build_table

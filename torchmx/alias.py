@@ -12,9 +12,9 @@ from torchmx._core.arguments import (
     as_shape,
     require_tensor,
 )
-from torchmx._core.arrays import as_weights
 from torchmx._core.holder import Holder
 from torchmx._core.packed_state import pack, unpack
+from torchmx._data import as_weights
 from torchmx._native.constants import SHARE_BITS
 from torchmx._ops.draws import key_for
 from torchmx._ops.weights import alias

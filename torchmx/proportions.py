@@ -5,8 +5,8 @@ import torch
 from torch import Tensor
 
 from torchmx._core.arguments import Dtype, Shape, require_tensor
-from torchmx._core.arrays import as_tensor_of_weights
 from torchmx._core.compat import is_exporting
+from torchmx._data import as_tensor_of_weights
 from torchmx._elements import sample_elements
 from torchmx._native.constants import MAX_TRIALS
 from torchmx._ops.elementwise import BETA, BINOMIAL, DIRICHLET

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchmx._core import arrays
+from torchmx import _data
 from torchmx._core.arguments import as_bits, as_int, require_tensor
 from torchmx._core.checks import check_integers
 from torchmx._ops import keys as _keys
@@ -38,8 +38,8 @@ def _nested_bits(call: str, each: str, numbers: Any) -> Any:
 def _words(call: str, name: str, each: str, given: Any, device: Any) -> Tensor:
     """A list or array of 64-bit integers as int64. Errors call it `name`, and an item `each`."""
     listed = given
-    if arrays.is_array(given) and not torch.compiler.is_compiling():
-        found = arrays.read(call, name, given, as_keys=True).dense(call, name)
+    if _data.is_array(given) and not torch.compiler.is_compiling():
+        found = _data.read(call, name, given, as_keys=True).dense(call, name)
         found.refuse_nulls(call, name)
         listed = np.array(found.listed_items(), object)[found.all_codes()].reshape(found.shape)
     listed = listed.tolist() if hasattr(listed, "tolist") else listed
@@ -93,7 +93,7 @@ def fold_in(key: Tensor, data: int | Tensor | Sequence[Any] | np.ndarray[Any, An
     """
     require_tensor("fold_in", "key", key)
     if type(data) is int or not isinstance(data, Tensor):  # isinstance is slow.
-        if type(data) is not int and (isinstance(data, list) or arrays.is_array(data)):
+        if type(data) is not int and (isinstance(data, list) or _data.is_array(data)):
             data = _words("fold_in", "data", "each item of data", data, key.device)
         else:
             data = as_bits("fold_in", "data", data)

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from torchmx._core.arguments import Dtype, Shape, require_flag, sampler_arguments
-from torchmx._core.arrays import as_tensor_of_weights
 from torchmx._core.out import Out, as_outs, deliver
+from torchmx._data import as_tensor_of_weights
 from torchmx._elements import sample_elements
 from torchmx._ops.elementwise import (
     EXPONENTIAL,

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchmx._core import arrays
+from torchmx import _data
 from torchmx._core.arguments import as_int, require_flag
 from torchmx._core.checks import check_integers, check_same_device
 from torchmx._core.dtypes import as_signed
@@ -99,8 +99,8 @@ def _read(call: str, name: str, data: Any, device: torch.device) -> Queries:
     if isinstance(data, (Tensor, Strings)):
         queries = Queries(data)
     else:
-        found = arrays.read(call, name, list(data) if isinstance(data, Set) else data, as_keys=True)
-        reader = items_in if isinstance(found.items, arrays.Text) else numbers_in
+        found = _data.read(call, name, list(data) if isinstance(data, Set) else data, as_keys=True)
+        reader = items_in if isinstance(found.items, _data.Text) else numbers_in
         queries = queries_of(found, reader(call, name, found), device)
     if isinstance(queries.keys, Tensor):
         check_integers(call, name, queries.keys)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchmx._core import arrays
+from torchmx import _data
 from torchmx._core.arguments import as_shape, require_tensor
 from torchmx._core.compat import register_collation, register_tensor_bundle
 from torchmx._core.modes import can_look
@@ -193,35 +193,35 @@ def strings_of(data: Tensor, offsets: Tensor, shape: Sequence[int] = (-1,)) -> S
 
 def unpack(strings: Strings, decode: bool) -> list[Any]:
     """A flat list of `str`, or of `bytes`."""
-    parts = arrays.Text(strings.data, strings.offsets).as_arrays()
+    parts = _data.Text(strings.data, strings.offsets).as_arrays()
     items: list[Any] = unpack_buffers(*parts, decode)
     return items
 
 
-def items_in(call: str, name: str, found: arrays.Incoming) -> Strings:
+def items_in(call: str, name: str, found: _data.Parsed) -> Strings:
     """Its items, which must be strings."""
     items = found.items
-    if not isinstance(items, arrays.Text):
+    if not isinstance(items, _data.Text):
         if len(items):
-            raise arrays.not_text(call, name, found, 0)
-        items = arrays.packed([])
+            raise _data.not_text(call, name, found, 0)
+        items = _data.packed([])
     return strings_of(*items)
 
 
-def strings_in(call: str, name: str, found: arrays.Incoming) -> Strings:
+def strings_in(call: str, name: str, found: _data.Parsed) -> Strings:
     found = found.dense(call, name)
     found.refuse_nulls(call, name)
     items = items_in(call, name, found)
     parts = (items.data, items.offsets)
     if found.codes is not None:
-        parts = text.take(*parts, arrays.tensor_of(found.codes), items.data[:0])
+        parts = text.take(*parts, _data.tensor_of(found.codes), items.data[:0])
     return strings_of(*parts, found.shape)
 
 
 def as_strings(call: str, name: str, values: Any) -> Strings:
     if isinstance(values, Tensor):
         raise TypeError(f"{call}: {name} must be strings, but are a tensor of {values.dtype}.")
-    return strings_in(call, name, arrays.read(call, name, values, as_keys=True))
+    return strings_in(call, name, _data.read(call, name, values, as_keys=True))
 
 
 def joined(pieces: Sequence[Strings]) -> Strings:

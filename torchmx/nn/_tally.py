@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, default_collate
 
-from torchmx._core import arrays
+from torchmx import _data
 from torchmx.nn._value_counts import refuse_value_counts
 from torchmx.strings import Strings
 from torchmx.tables._keys import columns
@@ -120,18 +120,18 @@ class Tally:
 def _batches_of(data: Any) -> Iterable[Any]:
     if isinstance(data, (list, tuple)) and data:
         is_one = not (
-            arrays.is_row(data[0]) or arrays.is_array(data[0]) or isinstance(data[0], Mapping)
+            _data.is_row(data[0]) or _data.is_array(data[0]) or isinstance(data[0], Mapping)
         )
         is_one = is_one or isinstance(data[0], np.generic)
-        return [data] if is_one and not any(map(arrays.is_row, data[:1000])) else data
-    is_one = isinstance(data, (Strings, str, bytes, Mapping, range)) or arrays.is_array(data)
+        return [data] if is_one and not any(map(_data.is_row, data[:1000])) else data
+    is_one = isinstance(data, (Strings, str, bytes, Mapping, range)) or _data.is_array(data)
     return [data] if is_one or not isinstance(data, Iterable) else data
 
 
 def _refuse_fields(call: str, batch: Any, is_collated: bool) -> None:
     """Labels would be counted as tokens. Fields are a tuple, or a list after torch's collation."""
     has_parts = isinstance(batch, (list, tuple) if is_collated else tuple) and len(batch) > 1
-    if has_parts and any(map(arrays.is_row, batch)):
+    if has_parts and any(map(_data.is_row, batch)):
         raise ValueError(
             f"{call}: a batch has {len(batch)} parts, which may be tokens and labels. Pass the "
             "tokens alone, as in adapt(batch[0] for batch in loader), or if all are tokens, "

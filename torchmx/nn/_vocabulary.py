@@ -20,7 +20,7 @@ from torchmx.tables.text_file import TextFileInitializer, with_placeholders
 CPU = torch.device("cpu")
 
 
-class Numbering(NamedTuple):
+class IndexLayout(NamedTuple):
     call: str
     dtype: ColumnDtype
     special: Tensor | Strings  # The mask token if any, and then the OOV token for each slot.
@@ -80,33 +80,31 @@ def _first_repeat(tokens: Column) -> tuple[int, int] | None:
     return (int(repeats[0]), int(first[repeats[0]])) if len(repeats) else None
 
 
-def from_tokens(numbering: Numbering, data: Any) -> Any:
+def from_tokens(layout: IndexLayout, data: Any) -> Any:
     if isinstance(data, Mapping):
         raise TypeError(
-            f"{numbering.call}: a vocabulary is tokens in order. For a mapping to ids, pass "
+            f"{layout.call}: a vocabulary is tokens in order. For a mapping to ids, pass "
             "sorted(mapping, key=mapping.get), and to keep those ids, num_oov_indices=0. A mapping "
             "to counts goes to adapt."
         )
-    given = as_tokens(numbering.call, "vocabulary", data, numbering.dtype)
-    start = numbering.special_count(given, lambda at: f"vocabulary[{at}]")
-    tokens, masked = given[start:], numbering.is_mask(given[start:]).nonzero()
+    given = as_tokens(layout.call, "vocabulary", data, layout.dtype)
+    start = layout.special_count(given, lambda at: f"vocabulary[{at}]")
+    tokens, masked = given[start:], layout.is_mask(given[start:]).nonzero()
     if len(masked):
         at, earlier = start + int(masked[0]), "the mask or OOV token"
-    elif not numbering.invert and (repeat := _first_repeat(tokens)):
+    elif not layout.invert and (repeat := _first_repeat(tokens)):
         at, earlier = start + repeat[0], f"vocabulary[{start + repeat[1]}]"
     else:
         return tokens
     shown = columns.item(given, at)
-    raise ValueError(f"{numbering.call}: vocabulary[{at}], {shown!r}, repeats {earlier}.")
+    raise ValueError(f"{layout.call}: vocabulary[{at}], {shown!r}, repeats {earlier}.")
 
 
-def from_file(numbering: Numbering, path: str | os.PathLike[str], chosen: dict[str, Any]) -> Any:
+def from_file(layout: IndexLayout, path: str | os.PathLike[str], chosen: dict[str, Any]) -> Any:
     """A line that has an index but can have no token gets a placeholder."""
     if unfit := {"value_index", "value_dtype", "value_index_offset", "key_dtype"} & set(chosen):
-        raise TypeError(
-            f"{numbering.call}: it numbers the lines itself, and takes no {min(unfit)}."
-        )
-    file = TextFileInitializer(path, numbering.dtype, **chosen)
+        raise TypeError(f"{layout.call}: it numbers the lines itself, and takes no {min(unfit)}.")
+    file = TextFileInitializer(path, layout.dtype, **chosen)
     refuses_empty = file.empty_lines == "error"
     tokens, numbers, lines = file._rows(keep_empty_lines=refuses_empty)
     assert isinstance(numbers, Tensor) and isinstance(tokens, (Tensor, Strings))
@@ -116,16 +114,16 @@ def from_file(numbering: Numbering, path: str | os.PathLike[str], chosen: dict[s
 
     size = int(numbers[-1]) + 1
     whole = with_placeholders(tokens, numbers, size) if size > len(numbers) else tokens
-    if numbering.dtype is str and size == len(numbers) + 1 and len(numbering.special):
+    if layout.dtype is str and size == len(numbers) + 1 and len(layout.special):
         # In a file of `get_vocabulary()`, an empty line is the token "".
         gap = int((numbers == torch.arange(len(numbers), device=CPU)).sum())
         own = columns.concatenate([tokens[:gap], Strings([""]), tokens[gap:]])
-        whole, refuses_empty = (own, False) if numbering.starts(own) else (whole, refuses_empty)
+        whole, refuses_empty = (own, False) if layout.starts(own) else (whole, refuses_empty)
     if refuses_empty and size > len(numbers):
         file._rows()  # It raises, unless `skip_missing` made the gaps.
-    start = numbering.special_count(whole, lambda at: f"line {line_of(at)} of {file.filename}")
+    start = layout.special_count(whole, lambda at: f"line {line_of(at)} of {file.filename}")
     tokens = whole[start:]
-    if numbering.invert:
+    if layout.invert:
         return tokens
     if file.duplicates == "error" and (repeat := _first_repeat(tokens)):
         later, first = (line_of(start + i) for i in repeat)
@@ -134,7 +132,7 @@ def from_file(numbering: Numbering, path: str | os.PathLike[str], chosen: dict[s
             f"{first}. To keep one, pass duplicates='first' or 'last'."
         )
     kept = kept_of(tokens, file.duplicates)
-    kept = kept[~numbering.is_mask(tokens)[kept]]
+    kept = kept[~layout.is_mask(tokens)[kept]]
     if len(kept) == len(tokens):
         return tokens
     return with_placeholders(columns.take(tokens, kept), kept + start, size)[start:]

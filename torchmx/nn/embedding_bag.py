@@ -8,7 +8,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from torchmx._core import arrays
+from torchmx import _data
 from torchmx._core.arguments import as_choice
 from torchmx._core.checks import check_integers, check_same_device
 from torchmx._core.compat import ragged_dim
@@ -139,7 +139,7 @@ class HashEmbeddingBag(HashLayer, nn.EmbeddingBag):
             ids = ids.values()
         queries = self._read_ids(ids)
         if queries.source is not None and queries.source.rows is not None:
-            starts = arrays.tensor_of(queries.source.rows[:-1]).to(device, torch.int64)
+            starts = _data.tensor_of(queries.source.rows[:-1]).to(device, torch.int64)
         shape = queries.shape
         if offsets is not None:
             if starts is not None or len(shape) != 1:
@@ -168,7 +168,7 @@ def _has_no_lists(queries: Queries) -> bool:
 
 def _read_offsets(call: str, offsets: Any, count: int, device: torch.device) -> Tensor:
     if not isinstance(offsets, Tensor):
-        found = arrays.read(call, "offsets", offsets).dense(call, "offsets")
+        found = _data.read(call, "offsets", offsets).dense(call, "offsets")
         offsets = arranged(call, "offsets", found, numbers_in(call, "offsets", found)).to(device)
     check_integers(call, "offsets", offsets)
     if offsets.dim() != 1 or offsets.device != device:
@@ -197,14 +197,14 @@ def _read_weights(call: str, weights: Any, ids: Any, queries: Queries) -> Tensor
     if is_structured(weights):
         own, weights = weights.offsets(), weights.values()
     else:
-        found = arrays.read(call, name, weights)
-        own = None if found.rows is None else arrays.tensor_of(found.rows)
+        found = _data.read(call, name, weights)
+        own = None if found.rows is None else _data.tensor_of(found.rows)
         flat = found._replace(rows=None)
         found.refuse_nulls(call, name)
         weights = arranged(call, name, flat, numbers_in(call, name, flat)).to(queries.keys.device)
     theirs = ids.offsets() if is_structured(ids) else None
     if queries.source is not None and queries.source.rows is not None:
-        theirs = arrays.tensor_of(queries.source.rows)
+        theirs = _data.tensor_of(queries.source.rows)
     is_settled = own is None or theirs is None or own is theirs or not can_look(own)
     if not is_settled and not torch.equal(own.long(), cast(Tensor, theirs).to(own).long()):
         raise ValueError(f"{call}: the lists of {name} must be as long as those of the ids.")

@@ -11,7 +11,7 @@ from torchmx._core.arguments import as_count
 from torchmx._core.errors import BadValueError
 from torchmx._core.modes import outside_graphs
 from torchmx.nn._tally import Tally
-from torchmx.nn._vocabulary import Numbering, as_tokens, from_file, from_tokens
+from torchmx.nn._vocabulary import IndexLayout, as_tokens, from_file, from_tokens
 from torchmx.tables import HashTable, TensorInitializer
 from torchmx.tables._keys import columns
 from torchmx.tables._keys.columns import Pair, kind_for
@@ -164,13 +164,13 @@ class _Lookup(TableLayer):
             file_options: Those of :class:`torchmx.TextFileInitializer`, such as ``encoding``.
         """
         special = self._column(self._special)
-        numbering = Numbering(self._call, self._dtype, special, len(self._mask), self.invert)
+        layout = IndexLayout(self._call, self._dtype, special, len(self._mask), self.invert)
         if isinstance(vocabulary, (str, os.PathLike)):
-            self._put(from_file(numbering, vocabulary, file_options))
+            self._put(from_file(layout, vocabulary, file_options))
         elif file_options:
             raise TypeError(f"{self._call}: {min(file_options)} is an option for a file.")
         else:
-            self._put(from_tokens(numbering, vocabulary))
+            self._put(from_tokens(layout, vocabulary))
         self._was_loaded = False
 
     @outside_graphs

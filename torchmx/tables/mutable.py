@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from torchmx._core.arguments import as_int
-from torchmx._core.arrays import first_item
 from torchmx._core.checks import check_same_device
 from torchmx._core.compat import is_exporting, require_in_trace
 from torchmx._core.exporters import refuse_symbolic_tracing
 from torchmx._core.modes import outside_graphs
+from torchmx._data import first_item
 from torchmx._ops.routing import route
 from torchmx._ops.tables.handles import new_handle
 from torchmx._ops.tables.mutable import KERNELS

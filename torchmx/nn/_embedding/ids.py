@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchmx._core import arrays
+from torchmx import _data
 from torchmx._core.arguments import as_bits
 from torchmx._core.compat import in_jit_trace
 from torchmx._core.dtypes import INTEGERS
@@ -24,8 +24,8 @@ def read_ids(call: str, ids: Any, dtype: ColumnDtype, device: torch.device) -> Q
         return read_queries(call, ids, dtype, device, "ids")
     if isinstance(ids, Tensor):
         return Queries(kind.checked_queries(call, _as_int64(call, ids), dtype))
-    found = arrays.read(call, "ids", ids, as_keys=True)
-    if isinstance(found.items, arrays.Text):
+    found = _data.read(call, "ids", ids, as_keys=True)
+    if isinstance(found.items, _data.Text):
         raise TypeError(f"{call}: ids must be integers. For strings, make it with key_dtype=str.")
     found, keys = kind.whole_keys_in(call, "ids", found, dtype)
     return queries_of(

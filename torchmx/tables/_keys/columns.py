@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchmx._core import arrays
+from torchmx import _data
 from torchmx._core.arguments import as_dtype
 from torchmx._core.checks import check_dense
 from torchmx._core.packed_state import from_pickle
@@ -106,8 +106,8 @@ def as_column(call: str, name: str, data: Any, as_keys: bool = False) -> Tensor 
     if isinstance(data, Tensor):
         check_dense(call, name, data)
         return data.detach()
-    found = arrays.read(call, name, data, as_keys).dense(call, name)
-    if isinstance(found.items, arrays.Text):
+    found = _data.read(call, name, data, as_keys).dense(call, name)
+    if isinstance(found.items, _data.Text):
         return strings_in(call, name, found)
     if as_keys:
         found.refuse_nulls(call, name)

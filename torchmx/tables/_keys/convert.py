@@ -8,22 +8,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchmx._core import arrays
-from torchmx._core.arrays import Incoming
+from torchmx import _data
 from torchmx._core.checks import check_dense
 from torchmx._core.dtypes import INTEGERS, as_signed
+from torchmx._data import Parsed
 from torchmx._ops.tables.narrowing import converted
 
 
-def numbers_in(call: str, name: str, found: Incoming, dtype: torch.dtype | None = None) -> Tensor:
+def numbers_in(call: str, name: str, found: Parsed, dtype: torch.dtype | None = None) -> Tensor:
     """Its items, which are not text. `dtype` applies to Python's integers."""
     items = found.items
     if isinstance(items, np.ndarray):
-        return arrays.tensor_of(items)
+        return _data.tensor_of(items)
     if not len(items):
         return torch.empty(0, dtype=dtype or torch.int64, device="cpu")
     if isinstance(items, range) and (dtype is not torch.uint64 or min(items[0], items[-1]) >= 0):
-        whole = arrays.tensor_of(items)
+        whole = _data.tensor_of(items)
         return whole.view(dtype) if dtype is torch.uint64 else whole
     try:
         tensor = _from_list(items, dtype)
@@ -51,7 +51,7 @@ def _from_list(items: Any, dtype: torch.dtype | None) -> Tensor:
     return torch.from_numpy(np.array(list(map(int, items)), dtype=np.uint64))
 
 
-def _unreadable(call: str, name: str, found: Incoming, dtype: torch.dtype | None) -> TypeError:
+def _unreadable(call: str, name: str, found: Parsed, dtype: torch.dtype | None) -> TypeError:
     items, known = found.items, (int, float, complex, np.number, np.bool_)
     others = [i for i, x in enumerate(items) if not isinstance(x, known) and not torch.is_tensor(x)]
     if not others:
@@ -66,7 +66,7 @@ def _unreadable(call: str, name: str, found: Incoming, dtype: torch.dtype | None
     )
 
 
-def arranged(call: str, name: str, found: Incoming, items: Tensor) -> Tensor:
+def arranged(call: str, name: str, found: Parsed, items: Tensor) -> Tensor:
     """The items in their places. A null is NaN among floats, and otherwise an error."""
     if found.codes is None:
         return items.view(found.shape)
@@ -74,7 +74,7 @@ def arranged(call: str, name: str, found: Incoming, items: Tensor) -> Tensor:
         found.refuse_nulls(call, name)
     elif found.has_nulls():
         items = torch.cat([items, items.new_full([1], math.nan)])
-    places = arrays.tensor_of(found.codes).long()
+    places = _data.tensor_of(found.codes).long()
     return as_signed(items)[places].view(items.dtype).view(found.shape)
 
 
@@ -91,9 +91,9 @@ def as_values(
     if isinstance(data, Tensor):
         check_dense(call, name, data)
         return _cast(call, name, data.detach(), dtype, casts).to(device).resolve_conj()
-    found = arrays.read(call, name, data).dense(call, name)
+    found = _data.read(call, name, data).dense(call, name)
     if isinstance(found.items, np.ndarray):
-        items = arrays.tensor_of(found.items)
+        items = _data.tensor_of(found.items)
         items = items if found.codes is not None else items.view(found.shape)
         items = _cast(call, name, items, dtype, casts or not isinstance(data, np.ndarray))
     else:

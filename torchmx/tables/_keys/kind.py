@@ -14,7 +14,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
-from torchmx._core.arrays import Incoming
+from torchmx._data import Parsed
 from torchmx._native.constants import IMPOSTOR
 from torchmx.strings import Strings
 
@@ -150,13 +150,11 @@ class Kind(Generic[C]):
         """Keys for a new table, in a dtype that a table can have."""
         return keys
 
-    def keys_in(self, call: str, name: str, found: Incoming, dtype: Any) -> C:
+    def keys_in(self, call: str, name: str, found: Parsed, dtype: Any) -> C:
         """The items of a list or an array, which are meant for a table with keys of `dtype`."""
         raise NotImplementedError
 
-    def whole_keys_in(
-        self, call: str, name: str, found: Incoming, dtype: Any
-    ) -> tuple[Incoming, C]:
+    def whole_keys_in(self, call: str, name: str, found: Parsed, dtype: Any) -> tuple[Parsed, C]:
         """The same, and how they are arranged. That differs if a key is several items."""
         return found, self.keys_in(call, name, found, dtype)
 

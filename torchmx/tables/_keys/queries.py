@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchmx._core import arrays
+from torchmx import _data
 from torchmx._core.dtypes import SIGNED
 from torchmx._core.exporters import refuse_tracing_for_onnx
 from torchmx._core.modes import is_eager, outside_graphs
@@ -27,7 +27,7 @@ class Queries(NamedTuple):
     keys: Column
     # For each position, its row in `keys`, which are then flat, or -1 for a null.
     codes: np.ndarray | None = None
-    source: arrays.Incoming | None = None
+    source: _data.Parsed | None = None
 
     @property
     def shape(self) -> torch.Size:
@@ -82,7 +82,7 @@ def _is_vector_of_words(x: Column) -> bool:
     return is_plain and isinstance(x, Tensor) and x.dim() == 1 and x.itemsize in _WORDS
 
 
-def queries_of(found: arrays.Incoming, keys: Column, device: torch.device) -> Queries:
+def queries_of(found: _data.Parsed, keys: Column, device: torch.device) -> Queries:
     """`keys` are its items."""
     codes, kind = found.codes, kind_of(keys)
     if codes is None:
@@ -105,7 +105,7 @@ def read_queries(
         return Queries(kind.checked_queries(call, data, dtype))
     if isinstance(data, np.ndarray) and torch.compiler.is_dynamo_compiling():
         return Queries(kind.checked_queries(call, torch.from_numpy(data).to(device), dtype))
-    found, keys = kind.whole_keys_in(call, name, arrays.read(call, name, data, as_keys=True), dtype)
+    found, keys = kind.whole_keys_in(call, name, _data.read(call, name, data, as_keys=True), dtype)
     return queries_of(found, kind.checked_queries(call, keys, dtype), device)
 
 
@@ -135,7 +135,7 @@ def is_untraceable(data: Any) -> bool:
             return True
         lengths = {len(x) if isinstance(x, (list, tuple)) else -1 for x in data}
         return len(lengths) > 1 or any(is_untraceable(x) for x in data[1:])
-    return data is None or isinstance(data, (str, bytes)) or arrays.is_array(data)
+    return data is None or isinstance(data, (str, bytes)) or _data.is_array(data)
 
 
 @outside_graphs

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchmx._core.arrays import Incoming, Text
+from torchmx._data import Parsed, Text
 from torchmx._native.comparing import ascending, equal
 from torchmx._ops.tables import strings as text
 from torchmx.strings import Strings, as_strings, items_in, joined, strings_of
@@ -91,7 +91,7 @@ class StringKind(Kind[Strings]):
 
     # Keys.
 
-    def keys_in(self, call: str, name: str, found: Incoming, dtype: Any) -> Strings:
+    def keys_in(self, call: str, name: str, found: Parsed, dtype: Any) -> Strings:
         return items_in(call, name, found)
 
     def checked_queries(self, call: str, keys: Column, dtype: Any) -> Strings:

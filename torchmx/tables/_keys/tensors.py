@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchmx._core.arrays import Incoming, Text
 from torchmx._core.checks import check_integers, place_of, subscript
 from torchmx._core.dtypes import INTEGERS, SIGNED, UNSIGNED, as_signed
 from torchmx._core.packed_state import as_bytes, to_pickle
+from torchmx._data import Parsed, Text
 from torchmx._ops.tables import slots as table_ops
 from torchmx.tables._keys.convert import as_values, numbers_in, widens
 from torchmx.tables._keys.kind import Column, Kind, other_keys
@@ -93,7 +93,7 @@ class TensorKind(Kind[Tensor]):
             return keys
         return keys.to(torch.int64 if keys.dtype is torch.uint32 else torch.int32)
 
-    def keys_in(self, call: str, name: str, found: Incoming, dtype: torch.dtype) -> Tensor:
+    def keys_in(self, call: str, name: str, found: Parsed, dtype: torch.dtype) -> Tensor:
         if isinstance(found.items, Text):
             raise other_keys(call, dtype, str)
         keys = numbers_in(call, name, found, dtype)

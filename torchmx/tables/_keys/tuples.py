@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from torchmx._core.arguments import as_count
-from torchmx._core.arrays import Incoming, tensor_of
 from torchmx._core.errors import BadDataError
+from torchmx._data import Parsed, tensor_of
 from torchmx._ops.tables.strings import indexed
 from torchmx._ops.tables.tuples import identify
 from torchmx.tables._keys.kind import Column, ColumnDtype, Kind, TupleDtype, Tuples
@@ -45,7 +45,7 @@ def _check_width(call: str, name: str, shape: Sequence[int], dtype: TupleDtype) 
         )
 
 
-def _with_a_key_a_list(call: str, name: str, found: Incoming, width: int) -> Incoming:
+def _with_a_key_a_list(call: str, name: str, found: Parsed, width: int) -> Parsed:
     """For lists of integers that were read as ragged, since a column held them or one was null."""
     assert found.rows is not None
     lengths = np.diff(found.rows)
@@ -55,7 +55,7 @@ def _with_a_key_a_list(call: str, name: str, found: Incoming, width: int) -> Inc
             f"{call}: with key_shape=({width},), each key has {width} integers, but "
             f"{name}[{wrong[0]}] has {lengths[wrong[0]]}."
         )
-    whole = Incoming(found.items, (found.shape[0] // width, width), found.codes)
+    whole = Parsed(found.items, (found.shape[0] // width, width), found.codes)
     return whole if lengths.all() else whole.among_nulls(lengths == 0)
 
 
@@ -112,8 +112,8 @@ class TupleKind(Kind[Tuples]):
     # Keys.
 
     def whole_keys_in(
-        self, call: str, name: str, found: Incoming, dtype: TupleDtype
-    ) -> tuple[Incoming, Tuples]:
+        self, call: str, name: str, found: Parsed, dtype: TupleDtype
+    ) -> tuple[Parsed, Tuples]:
         """A key is null if any of its integers is."""
         width = dtype.width
         if found.shape[-1:] == (0,):  # No lists say nothing of their length.
@@ -129,7 +129,7 @@ class TupleKind(Kind[Tuples]):
                 places, codes = places[is_whole], np.where(is_whole, is_whole.cumsum() - 1, -1)
             items = TENSORS.take(items, tensor_of(places.ravel()).long())
         keys = items.view(-1, width)
-        return Incoming(range(len(keys)), found.shape[:-1], codes, found.rows), Tuples(keys)
+        return Parsed(range(len(keys)), found.shape[:-1], codes, found.rows), Tuples(keys)
 
     def checked_queries(self, call: str, keys: Column, dtype: TupleDtype) -> Tuples:
         data = TENSORS.checked_queries(

@@ -22,7 +22,7 @@ class Text(NamedTuple):
         return self.data.cpu().contiguous().numpy(), self.offsets.long().cpu().contiguous().numpy()
 
 
-class Incoming(NamedTuple):
+class Parsed(NamedTuple):
     """`items` is flat and holds no null: `Text`, an array of numbers, or other Python objects."""
 
     items: Any
@@ -71,7 +71,7 @@ class Incoming(NamedTuple):
                 f"{call}: {place} is null. Drop the nulls, or fill them with a value."
             )
 
-    def dense(self, call: str, name: str) -> "Incoming":
+    def dense(self, call: str, name: str) -> "Parsed":
         """Ragged rows must have equal lengths."""
         if self.rows is None:
             return self
@@ -84,19 +84,19 @@ class Incoming(NamedTuple):
                 f"{call}: here the lists must have equal lengths, but {name}[{row}] has "
                 f"{lengths[row]} items and {name}[0] has {width}.{or_null}"
             )
-        return Incoming(self.items, (len(lengths), width, *self.shape[1:]), self.codes)
+        return Parsed(self.items, (len(lengths), width, *self.shape[1:]), self.codes)
 
-    def among_nulls(self, nulls: np.ndarray) -> "Incoming":
+    def among_nulls(self, nulls: np.ndarray) -> "Parsed":
         """Given the rows that are not null, all of them. The result's shape starts as `nulls`."""
         width = math.prod(self.shape[1:])
         codes = np.full((nulls.size, width), -1)
         codes[~nulls.ravel()] = self.all_codes().reshape(self.shape[0], width)
-        return Incoming(self.items, (*nulls.shape, *self.shape[1:]), codes.ravel())
+        return Parsed(self.items, (*nulls.shape, *self.shape[1:]), codes.ravel())
 
-    def picked(self, codes: np.ndarray) -> "Incoming":
+    def picked(self, codes: np.ndarray) -> "Parsed":
         """Given the categories, a column of them. A code of -1 is a null."""
         own = codes if self.codes is None else np.append(self.codes, -1)[codes]
-        return Incoming(self.items, codes.shape, own)
+        return Parsed(self.items, codes.shape, own)
 
 
 def tensor_of(array: np.ndarray | range) -> Tensor:

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchmx._core.arrays.incoming import Incoming, Text
 from torchmx._core.dtypes import INTEGERS
 from torchmx._core.errors import BadDataError
+from torchmx._data.parsed import Parsed, Text
 from torchmx._native.packing import pack
 
 MAX_DEPTH = 64  # NumPy's limit on dimensions.
@@ -68,13 +68,13 @@ def packed(items: list[Any]) -> Text | int:
     return Text(tensor_on(data, torch.uint8), torch.from_numpy(offsets))
 
 
-def from_numpy(call: str, name: str, array: np.ndarray, as_keys: bool) -> Incoming:
+def from_numpy(call: str, name: str, array: np.ndarray, as_keys: bool) -> Parsed:
     if isinstance(array, np.ma.MaskedArray):
         known = from_numpy(call, name, array.compressed(), as_keys)
         return known.dense(call, name).among_nulls(np.ma.getmaskarray(array))
     kind, flat = array.dtype.kind, np.asarray(array).reshape(-1)
     if kind in "UST" and not array.size:
-        return Incoming(packed([]), array.shape)
+        return Parsed(packed([]), array.shape)
     if kind in "OUST":
         return from_objects(call, name, flat.tolist(), array.shape, as_keys, array.ndim == 1)
     if kind not in "biufc" or array.dtype.char in "gG":
@@ -83,8 +83,8 @@ def from_numpy(call: str, name: str, array: np.ndarray, as_keys: bool) -> Incomi
             "first, as astype('int64') does for dates."
         )
     if as_keys and kind == "f" and np.isnan(flat).all():  # pandas' dtype for a column of no keys.
-        return Incoming([], array.shape, np.full(array.size, -1))
-    return Incoming(flat.astype(flat.dtype.newbyteorder("="), copy=False), array.shape)
+        return Parsed([], array.shape, np.full(array.size, -1))
+    return Parsed(flat.astype(flat.dtype.newbyteorder("="), copy=False), array.shape)
 
 
 def from_objects(
@@ -94,9 +94,9 @@ def from_objects(
     shape: tuple[int, ...],
     as_keys: bool,
     is_column: bool = False,
-) -> Incoming:
+) -> Parsed:
     """The items may be lists in their turn. Those of a column are ragged whatever their lengths."""
-    level = Incoming(items, shape)
+    level = Parsed(items, shape)
     while True:
         first = next((x for x in level.items if not _is_null(x)), None)
         if hasattr(first, "as_py"):  # Arrow's scalars.
@@ -116,7 +116,7 @@ def from_objects(
             )
 
 
-def _one_deeper(call: str, name: str, level: Incoming, is_column: bool) -> Incoming:
+def _one_deeper(call: str, name: str, level: Parsed, is_column: bool) -> Parsed:
     lists = level.items
     kinds = set(map(type, lists)) - {list, tuple}
     if kinds and kinds <= {np.ndarray, NoneType} and all(getattr(x, "ndim", 1) for x in lists):
@@ -139,7 +139,7 @@ def _one_deeper(call: str, name: str, level: Incoming, is_column: bool) -> Incom
             f"{level.place(name, other)} has {lengths[other]} items and {level.place(name, 0)} "
             f"has {lengths[0]}."
         )
-    return Incoming(_joined(lists), shape, None, rows)
+    return Parsed(_joined(lists), shape, None, rows)
 
 
 def _joined(lists: list[Any]) -> Any:
@@ -157,18 +157,18 @@ def _joined(lists: list[Any]) -> Any:
     return list(itertools.chain.from_iterable(full))
 
 
-def without_nulls(call: str, name: str, level: Incoming, first: Any, as_keys: bool) -> Incoming:
+def without_nulls(call: str, name: str, level: Parsed, first: Any, as_keys: bool) -> Parsed:
     """For items that are no lists. `first` is the first that is not null."""
     items, is_text = level.items, isinstance(first, (str, bytes))
     if is_text and isinstance(text := packed(items), Text):
-        return Incoming(text, level.shape, None, level.rows)
+        return Parsed(text, level.shape, None, level.rows)
     if not is_text and set(map(type, items)) <= ({int} if as_keys else {int, float}):
         return level
     keeps_nan = not (is_text or as_keys)
     nulls = [type(x) is not str and _is_null(x) and not (keeps_nan and _is_nan(x)) for x in items]
     if any(nulls):
         known = [x for x, is_null in zip(items, nulls, strict=True) if not is_null]
-        codes = Incoming(known, (len(known),)).among_nulls(np.array(nulls)).codes
+        codes = Parsed(known, (len(known),)).among_nulls(np.array(nulls)).codes
         level = level._replace(items=known, codes=codes)
     if not is_text:
         return level
@@ -178,7 +178,7 @@ def without_nulls(call: str, name: str, level: Incoming, first: Any, as_keys: bo
     return level._replace(items=text)
 
 
-def not_text(call: str, name: str, found: Incoming, item: int) -> TypeError:
+def not_text(call: str, name: str, found: Parsed, item: int) -> TypeError:
     return TypeError(
         f"{call}: each of {name} must be bytes or a str that UTF-8 can encode, but "
         f"{found.describe(name, item)}."

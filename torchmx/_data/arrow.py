@@ -8,8 +8,8 @@ import pyarrow as pa
 import torch
 from pyarrow import types
 
-from torchmx._core.arrays.incoming import Incoming, Text
-from torchmx._core.arrays.objects import from_numpy, from_objects, packed, tensor_on
+from torchmx._data.objects import from_numpy, from_objects, packed, tensor_on
+from torchmx._data.parsed import Parsed, Text
 
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 _NARROW, _WIDE = (pa.string(), pa.binary()), (pa.large_string(), pa.large_binary())
@@ -25,7 +25,7 @@ def imported(call: str, name: str, data: Any) -> Any:
         raise TypeError(f"{call}: Arrow cannot read {name} ({error}). Cast it first.") from error
 
 
-def from_arrow(call: str, name: str, data: Any, as_keys: bool) -> Incoming:
+def from_arrow(call: str, name: str, data: Any, as_keys: bool) -> Parsed:
     array = imported(call, name, data)
     if types.is_struct(array.type):
         raise TypeError(
@@ -40,7 +40,7 @@ def from_arrow(call: str, name: str, data: Any, as_keys: bool) -> Incoming:
         return _from_items(call, name, array, as_keys)
 
 
-def _from_items(call: str, name: str, array: Any, as_keys: bool) -> Incoming:
+def _from_items(call: str, name: str, array: Any, as_keys: bool) -> Parsed:
     is_ragged = not isinstance(array.type, (pa.FixedSizeListType, pa.FixedShapeTensorType))
     return from_objects(call, name, array.to_pylist(), (len(array),), as_keys, is_ragged)
 
@@ -50,7 +50,7 @@ def _nulls_in(array: Any) -> np.ndarray:
     return nulls
 
 
-def _from_array(call: str, name: str, array: Any, as_keys: bool) -> Incoming:
+def _from_array(call: str, name: str, array: Any, as_keys: bool) -> Parsed:
     kind = array.type
     if isinstance(kind, _LISTS) and not types.is_map(kind):
         return _from_lists(call, name, array, as_keys)
@@ -66,14 +66,14 @@ def _from_array(call: str, name: str, array: Any, as_keys: bool) -> Incoming:
     if types.is_primitive(kind):
         return from_numpy(call, name, array.to_numpy(zero_copy_only=False), as_keys)
     if not len(array):
-        return Incoming(packed([]), (0,))
+        return Parsed(packed([]), (0,))
     _, offsets, data = map(_borrow, array.buffers())
     all_offsets = tensor_on(offsets, torch.int64 if kind in _WIDE else torch.int32)
     text = Text(tensor_on(data, torch.uint8), all_offsets[array.offset :][: len(array) + 1])
-    return Incoming(text, (len(array),))
+    return Parsed(text, (len(array),))
 
 
-def _from_lists(call: str, name: str, array: Any, as_keys: bool) -> Incoming:
+def _from_lists(call: str, name: str, array: Any, as_keys: bool) -> Parsed:
     """`flatten` leaves out the null lists. If the size is fixed, their items are nulls."""
     try:
         inner = _from_array(call, name, array.flatten(), as_keys).dense(call, name)

@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.fx import Proxy
 
 from torchmx._core.arguments import require_tensor
-from torchmx._core.arrays.incoming import Incoming, Text, tensor_of
-from torchmx._core.arrays.objects import from_numpy, from_objects, without_nulls
 from torchmx._core.exporters import refuse_recording
+from torchmx._data.objects import from_numpy, from_objects, without_nulls
+from torchmx._data.parsed import Parsed, Text, tensor_of
 
 
 def _is_arrow(data: Any) -> bool:
@@ -23,14 +23,14 @@ def is_array(data: Any) -> bool:
     return hasattr(data, "__array__") or _is_arrow(data)
 
 
-def read(call: str, name: str, data: Any, as_keys: bool = False) -> Incoming:
+def read(call: str, name: str, data: Any, as_keys: bool = False) -> Parsed:
     """NaN is a null among strings, and with `as_keys` among Python's integers too."""
     if type(data) is list and data and type(data[0]) in (int, str):  # The commonest, and so first.
-        return without_nulls(call, name, Incoming(data, (len(data),)), data[0], as_keys)
+        return without_nulls(call, name, Parsed(data, (len(data),)), data[0], as_keys)
     if isinstance(data, np.ndarray):
         return from_numpy(call, name, data, as_keys)
     if isinstance(data, range) and max(map(abs, (data.start, data.stop, data.step))) <= 2**62:
-        return Incoming(data, (len(data),))
+        return Parsed(data, (len(data),))
     if isinstance(data, Proxy):
         refuse_recording(call, "torch.fx.symbolic_trace")
     if isinstance(data, (list, tuple, int, float, str, bytes)) or not is_array(data):
@@ -47,7 +47,7 @@ def read(call: str, name: str, data: Any, as_keys: bool = False) -> Incoming:
     if not _is_arrow(data):
         return from_numpy(call, name, np.asarray(data), as_keys)
     if importlib.util.find_spec("pyarrow"):
-        from torchmx._core.arrays.arrow import from_arrow
+        from torchmx._data.arrow import from_arrow
 
         return from_arrow(call, name, data, as_keys)
     if not hasattr(data, "to_list"):
@@ -58,7 +58,7 @@ def read(call: str, name: str, data: Any, as_keys: bool = False) -> Incoming:
     return from_objects(call, name, data.to_list(), (len(data),), as_keys, is_ragged)
 
 
-def _from_pandas(call: str, name: str, array: Any, as_keys: bool) -> Incoming:
+def _from_pandas(call: str, name: str, array: Any, as_keys: bool) -> Parsed:
     pandas = sys.modules["pandas"]
     if isinstance(array, pandas.Categorical):
         if len(array.categories) > len(array):
@@ -78,7 +78,7 @@ def _from_pandas(call: str, name: str, array: Any, as_keys: bool) -> Incoming:
     return from_numpy(call, name, np.asarray(array), as_keys)
 
 
-def _from_frame(call: str, name: str, frame: Any, as_keys: bool) -> Incoming:
+def _from_frame(call: str, name: str, frame: Any, as_keys: bool) -> Parsed:
     """As a matrix. Each column has a dtype and nulls of its own."""
     if hasattr(frame, "iloc"):
         columns = [column for _, column in frame.items()]
@@ -105,8 +105,8 @@ def _from_frame(call: str, name: str, frame: Any, as_keys: bool) -> Incoming:
     joined = np.concatenate([part.items for part in parts])
     if joined.dtype.kind == "f" and all(part.items.dtype.kind in "iub" for part in parts):
         listed = [item for part in parts for item in part.listed_items()]  # int64 and uint64.
-        return Incoming(listed, shape, order)
-    return Incoming(joined, shape, order)
+        return Parsed(listed, shape, order)
+    return Parsed(joined, shape, order)
 
 
 def as_weights(call: str, name: str, data: Any) -> Tensor:

@@ -54,7 +54,7 @@ def test_a_gpu_without_kernels_is_a_failure(monkeypatch):
 def test_a_gpu_can_be_required(monkeypatch):
     monkeypatch.setattr(cpu, "AVAILABLE", [])
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
-    with pytest.raises(SystemExit, match="FAILED: torch finds no GPU"):
+    with pytest.raises(SystemExit, match="FAILED: torch finds no NVIDIA GPU"):
         report.check_everything(needs_a_gpu=True)
 
 

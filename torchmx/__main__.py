@@ -21,10 +21,10 @@ def main() -> None:
     arguments = parser.parse_args()
     print(f"torchmx {__version__} on torch {torch.__version__}")
     print(f"SIMD: {cpu.SIMD}")
-    if cuda.library_path():
-        print(f"CUDA: built by {cuda.build_note()}")
+    if reason := cuda.why_unusable():
+        print(f"CUDA: not {'used' if cuda.library_path() else 'built'}. {reason}")
     else:
-        print(f"CUDA: not built. {cuda.why_not_built()}")
+        print(f"CUDA: built by {cuda.build_note()}")
     if arguments.command == "check":
         check_everything(needs_a_gpu=arguments.gpu)
 

@@ -7,12 +7,14 @@ import sys
 
 import pytest
 import torch
+from torch._subclasses import FakeTensorMode
 
 from scripts.nvcc import NoCuda, architecture_flags, build_command, find_nvcc, is_required
 from tests.cuda.ptx.device import Card
 from tests.support import ROOT, run_python
-from torchmx import _backend, sample_poisson
-from torchmx._backend import cuda, devices
+from torchmx import sample_poisson
+from torchmx.__main__ import main
+from torchmx._backend import cpu, cuda, devices
 
 
 def toolkit(home, script=""):
@@ -99,7 +101,7 @@ def test_a_build_that_requires_cuda_has_it():
 def check_that_the_driver_is_missed(path, monkeypatch):
     if ctypes.util.find_library("cuda"):
         pytest.skip("there is a driver")
-    monkeypatch.setattr(devices, "for_cpu_tensors", cuda.Cuda(path, Card(None, 1, 0, 1)))
+    monkeypatch.setattr(devices, "for_cpu_tensors", cuda.Cuda(str(path), Card(None, 1, 0, 1)))
     with pytest.raises(RuntimeError, match="driver is missing, or too old"):
         sample_poisson(torch.ones(3))
 
@@ -118,8 +120,28 @@ def test_this_toolkit_links_a_library_for_every_default_architecture(tmp_path, m
     check_that_the_driver_is_missed(library, monkeypatch)
 
 
+def backend_on(device):
+    """That of a tensor on a device which this machine need not have."""
+    cuda.installed.cache_clear()
+    with FakeTensorMode():
+        return devices.backend_of(torch.empty(1, device=device))
+
+
 def test_without_the_kernels_a_gpu_tensor_is_told_how_to_rebuild(monkeypatch):
     monkeypatch.setattr(cuda, "library_path", lambda: None)
-    cuda.installed.cache_clear()
     with pytest.raises(RuntimeError, match="TORCHMX_CUDA=1 pip install"):
-        _backend.backend_of(torch.ones(1, device="meta"))
+        backend_on("cuda:0")
+
+
+@pytest.mark.parametrize("library", [None, "kernels.so"])
+def test_rocm_is_told_which_devices_are_served_and_not_to_get_nvcc(library, monkeypatch, capsys):
+    monkeypatch.setattr(cuda, "library_path", lambda: library)
+    monkeypatch.setattr(torch.version, "hip", "7.0")
+    with pytest.raises(RuntimeError, match=r"the CPU and for NVIDIA GPUs, but .* ROCm"):
+        backend_on("cuda:0")
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(cpu, "AVAILABLE", [])
+    monkeypatch.setattr(sys, "argv", ["torchmx", "check"])
+    main()
+    printed = capsys.readouterr().out
+    assert "ROCm" in printed and "nvcc" not in printed

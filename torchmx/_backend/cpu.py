@@ -37,5 +37,5 @@ class Cpu:
     def can_wait(self, tensor: Tensor) -> bool:
         return True
 
-    def note_reads(self, *tensors: Tensor | None) -> None:
+    def note_reads(self, *tensors: Tensor) -> None:
         """Only CUDA graphs care."""

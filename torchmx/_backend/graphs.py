@@ -14,8 +14,8 @@ _captured: weakref.WeakSet[UntypedStorage] = weakref.WeakSet()
 _kept: weakref.WeakKeyDictionary[object, list[Tensor]] = weakref.WeakKeyDictionary()
 
 
-def note_captured(tensors: Iterable[Tensor]) -> None:
-    _captured.update(tensor.untyped_storage() for tensor in tensors)
+def note_captured(tensors: Iterable[Tensor | None]) -> None:
+    _captured.update(tensor.untyped_storage() for tensor in tensors if tensor is not None)
 
 
 def keep_captured(

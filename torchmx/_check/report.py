@@ -55,14 +55,15 @@ def check_everything(needs_a_gpu: bool = False) -> None:
     for simd in cpu.AVAILABLE:
         with cpu_tensors_on(cpu.Cpu(simd)):
             failed += check(simd, "cpu")
-    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    # A ROCm build of torch calls AMD's GPUs cuda too.
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count()) if not torch.version.hip]
     for gpu in gpus:
         print(f"{gpu} is {torch.cuda.get_device_name(gpu)}")
         failed += check(gpu, gpu) if cuda.library_path() else [f"{gpu}, as CUDA is not built"]
     if needs_a_gpu and not gpus:
-        failed.append("torch finds no GPU")
+        failed.append("torch finds no NVIDIA GPU")
     if failed:
         raise SystemExit(f"FAILED: {', '.join(failed)}.")
     print(f"Every kernel gives the known answers on {', '.join([*cpu.AVAILABLE, *gpus])}.")
     if not gpus:
-        print("torch finds no GPU, so the CUDA kernels were not checked.")
+        print("torch finds no NVIDIA GPU, so the CUDA kernels were not checked.")

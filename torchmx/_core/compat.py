@@ -61,8 +61,8 @@ PROFILER_STATE: dict[str, Any] = (
 
 _HAS_FORWARD_LEVEL = _has("torch.autograd.forward_ad:_current_level")
 # In torch 2.11, torch.compiler.is_exporting() is true under torch.compile too, while the flag
-# behind it is right.
-_HAS_EXPORT_FLAG = _has("torch.compiler:_is_exporting_flag")
+# behind it is right. Later releases need no flag, and the newest have none.
+_HAS_EXPORT_FLAG = torch.__version__ < "2.13" and _has("torch.compiler:_is_exporting_flag")
 _tracing_context = _find("torch._guards:TracingContext.try_get", lambda: None)
 _backward_task = _find("torch._C:_current_graph_task_id", lambda: -1)
 _forward_grad_is_on = _find("torch._C:_is_fwd_grad_enabled", _always)
@@ -158,12 +158,22 @@ def _stream_handle(device: int) -> int:
     return int(torch.cuda.current_stream(device).cuda_stream)
 
 
-# The handle of a device's current stream, with no Stream object. Only CUDA builds of torch have it.
-raw_cuda_stream: Callable[[int], int] = (
-    _find("torch._C:_cuda_getCurrentRawStream", _stream_handle)
-    if torch.version.cuda
-    else _stream_handle
-)
+def _empty_on_cuda(size: tuple[int, ...], stride: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    return torch.empty_strided(size, stride, dtype=dtype, device="cuda")
+
+
+def _find_for_cuda(name: str, stand_in: Function) -> Function:
+    """Only CUDA builds of torch have these."""
+    found: Function = _find(name, stand_in) if torch.version.cuda else stand_in
+    return found
+
+
+# The handle of a device's current stream, with no Stream object.
+raw_cuda_stream = _find_for_cuda("torch._C:_cuda_getCurrentRawStream", _stream_handle)
+# The public function runs three Python frames to see that CUDA is initialized.
+current_cuda_device = _find_for_cuda("torch._C:_cuda_getDevice", torch.cuda.current_device)
+# As `empty_on_cpu`, on the current device.
+empty_on_cuda = _find_for_cuda("torch._C._dynamo.guards:_empty_strided_cuda", _empty_on_cuda)
 _HAS_VERSION = _has("torch:Tensor._version")
 _HAS_RAW_SPARSE = all([_has("torch:Tensor._values"), _has("torch:Tensor._indices")])
 

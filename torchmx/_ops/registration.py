@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchmx._backend.devices import OTHER_DEVICES, refuse
 from torchmx._core.compat import Function
 from torchmx._core.exporters import checking_exports
 from torchmx._ops.compiler_cache import tagging
@@ -30,6 +31,8 @@ def define_kernel(
     name = _library.define(schema, tags=(torch.Tag.pt2_compliant_tag, *tags))
     for device in ("CPU", "CUDA"):
         _library.impl(name, run, device)
+    for device in OTHER_DEVICES:
+        _library.impl(name, refuse, device)
     if gradient is None:
         # Without this, results would silently require gradients.
         _library.impl(name, torch.library.fallthrough_kernel, "Autograd")

@@ -9,6 +9,7 @@ from ctypes import POINTER, c_char_p, c_int, c_void_p
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from tests.cuda.ptx import build
 from tests.cuda.ptx.execute import execute, link
@@ -84,25 +85,25 @@ class Card:
     def is_capturing(self):
         return self.capturing
 
+    def empty(self, size, stride, dtype):
+        """Junk, which the job may use."""
+        memory = torch.empty_strided(size, stride, dtype=dtype, device="cpu").fill_(0xAB)
+        _job.regions = [*getattr(_job, "regions", ()), _region_of(memory)]
+        return memory
+
 
 class Backend(Cuda):
     """It tells the interpreter which memory each job was given."""
 
     def __init__(self, card):
         super().__init__(card.kernels.path, card)
+        self.card = card
 
     def queue(self, kernel, job, held, check, of_table):
-        _job.regions = [*map(_region_of, held)]
-        return super().queue(kernel, job, held, check, of_table)
-
-    def _start(self, kernel, job, beside, first_bad, scratch):
-        if scratch is not None:
-            scratch.fill_(0xAB)
-        _job.regions += [_region_of(x) for x in (first_bad, scratch) if x is not None]
-        _job.card, _job.failure = self._runtime, None
-        self._runtime.kernels.library.set_processors(self._runtime.processors)
+        _job.card, _job.regions, _job.failure = self.card, [*map(_region_of, held)], None
+        self.card.kernels.library.set_processors(self.card.processors)
         try:
-            super()._start(kernel, job, beside, first_bad, scratch)
+            return super().queue(kernel, job, held, check, of_table)
         finally:
             if _job.failure is not None:
                 raise _job.failure

@@ -6,7 +6,8 @@ import pytest
 import torch
 
 import torchmx
-from tests.support import ROOT, assert_same
+from tests.distributions import stored_samplers
+from tests.support import DATA, assert_same
 from torchmx import distributions as ours
 from torchmx.random import key, split
 
@@ -85,14 +86,28 @@ def test_a_pickle_names_only_the_public_module(name):
     assert_same(pickle.loads(stored).sample(key=key(5)), model.sample(key=key(5)))
 
 
-def test_stored_distributions_and_a_stored_pass_keep_their_draws():
-    stored = pickle.loads((ROOT / "tests/data/format-2/samplers.pickle").read_bytes())
-    assert set(stored["distributions"]) == set(BUILDS)
+@pytest.mark.parametrize(
+    ("folder", "names"), [("format-2", BUILDS), ("format-3", [*BUILDS, "Categorical", "Poisson"])]
+)
+def test_stored_distributions_and_a_stored_pass_keep_their_draws(folder, names):
+    stored = pickle.loads((DATA / folder / "samplers.pickle").read_bytes())
+    assert set(stored["distributions"]) == set(names)
     for model, draws in stored["distributions"].values():
         assert model.sample(key=key(5)).tolist() == draws
     sampler, state, rest = stored["pass"]
     sampler.load_state_dict(state)
     assert list(sampler) == rest
+
+
+@pytest.mark.parametrize("name", stored_samplers.OPTIONS)
+def test_a_sampler_of_format_3_resumes_from_its_state_and_from_its_pickle(name):
+    stored = torch.load(DATA / "format-3" / "sampler-states.pt", weights_only=True)[name]
+    loaded = stored_samplers.weighted(name)
+    loaded.load_state_dict(stored["state"])
+    for sampler in (loaded, pickle.loads(stored["pickle"])):
+        if sampler is not loaded:  # A pickle starts a pass of its own unless it is given a state.
+            sampler.load_state_dict(sampler.state_dict())
+        assert [list(sampler) for _ in stored["passes"]] == stored["passes"]
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """`torchmx.nn.PoissonNoise`."""
 
 import math
+import operator
 
 import pytest
 import torch
@@ -65,6 +66,18 @@ def test_the_division_by_the_peak_is_rounded_as_the_cpus(peak, dtype, real_devic
         noisy, rough = PoissonNoise(peak)(x.to(real_device), key(1)), counts / peak
     assert_same(noisy, counts / peak)
     assert not torch.equal(rough, counts / peak)
+
+
+def test_code_compiled_for_a_gpu_divides_by_a_float64_tensor():
+    """Triton's float32 division is approximate. Inductor makes one by a number a product."""
+    divisors = []
+
+    def backend(graph, inputs):
+        divisors.extend(x.args[1] for x in graph.graph.nodes if x.target is operator.truediv)
+        return graph
+
+    torch.compile(PoissonNoise(30), backend=backend, fullgraph=True)(torch.ones(3, device="meta"))
+    assert [x.meta["example_value"].dtype for x in divisors] == [torch.float64]
 
 
 def test_bad_values_are_named():

@@ -109,6 +109,23 @@ def test_a_new_step_number_or_seed_does_not_recompile(real_device):
         assert_same(compiled(lam, 2**64 - 5, 2**63), draw(lam, 2**64 - 5, 2**63))
 
 
+def test_a_step_in_a_tensor_gives_one_graph_with_no_int_among_its_inputs(real_device):
+    """`reduce-overhead` records a CUDA graph for each value of an int input."""
+
+    def draw(lam, key, step):
+        return sample_poisson(lam, key=random.fold_in(key, step))
+
+    def backend(graph, inputs):
+        kinds.append({type(x) for x in inputs})
+        return graph
+
+    kinds, compiled = [], torch.compile(draw, fullgraph=True, backend=backend)
+    lam, key = torch.full((9,), 100.0, device=real_device), random.key(1, real_device)
+    for step in torch.arange(4, device=real_device):
+        assert_same(compiled(lam, key, step), draw(lam, key, int(step)))
+    assert kinds == [{torch.Tensor}]
+
+
 def test_out_is_filled_by_a_compiled_graph(real_device):
     def draw(probs, key, samples, logs):
         sample_multinomial(probs, get_prob=True, key=key, out=(samples, logs))

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 
 from torchmx._backend.cpu import SIMD
@@ -37,6 +38,18 @@ def run_on_two_ranks(script, cwd=ROOT):
     meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     torchrun = ["-m", "torch.distributed.run", *meeting, "--nproc-per-node=2"]
     return run_python(*torchrun, script, cwd=cwd, GLOO_SOCKET_IFNAME="lo")
+
+
+def _of_torchscript(name):
+    """torch 2.16 has no way into TorchScript, so there a test ends where it would call one."""
+
+    def skip(*arguments, **options):
+        pytest.skip(f"this torch has no torch.jit.{name}")
+
+    return getattr(torch.jit, name, skip)
+
+
+jit_script, jit_trace = _of_torchscript("script"), _of_torchscript("trace")
 
 
 def last_head(n):

@@ -12,6 +12,7 @@ from torch.distributions import kl_divergence
 from torch.nn.functional import softplus
 
 import torchmx as mx
+from tests.support import jit_trace
 from torchmx import distributions as ours
 from torchmx.random import key
 
@@ -183,7 +184,7 @@ def test_a_trace_is_the_same_with_and_without_gradients(name):
         def forward(self, x):
             return CALLS[name](self.model(x))
 
-    traced, y = torch.jit.trace(Program(), x), torch.randn(ROWS, 3)
+    traced, y = jit_trace(Program(), x), torch.randn(ROWS, 3)
     found, right = (
         (result, *torch.autograd.grad(result.square().sum(), model.weight))
         for result in (traced(y), Program()(y))

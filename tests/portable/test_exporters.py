@@ -8,6 +8,7 @@ from torch import nn
 
 import torchmx as mx
 from tests.portable.support import Model, table_of, vocabulary_of
+from tests.support import jit_script
 from torchmx.nn import HashEmbedding, HashEmbeddingBag, IntegerLookup
 
 IDS = torch.tensor([[5, 7], [9, 9]])
@@ -34,7 +35,7 @@ def onnx_by_tracing(model):
 RECORDERS = [
     pytest.param(onnx, marks=pytest.mark.slow),
     onnx_by_tracing,
-    torch.jit.script,
+    jit_script,
     torch.fx.symbolic_trace,
 ]
 

@@ -21,7 +21,7 @@ from tests.portable.support import (
     tuples_of,
     vocabulary_of,
 )
-from tests.support import assert_same, run_python
+from tests.support import assert_same, jit_trace, run_python
 from tests.tables.replay import RECORDED
 from torchmx._portable import entries
 from torchmx.nn import HashEmbeddingBag, IntegerLookup
@@ -194,7 +194,7 @@ def test_it_traces_and_exports_strictly(case, fresh_compiler):
     copy = mx.portable(model)
     shapes = dynamic_batches(copy, inputs[0])
     program = torch.export.export(copy, inputs[0], dynamic_shapes=shapes, strict=True)
-    trace = torch.jit.trace(copy, inputs[0], strict=False)
+    trace = jit_trace(copy, inputs[0], strict=False)
     assert not [x for x in trace.inlined_graph.nodes() if x.kind().startswith("torchmx")]
     for run in (program.module(), trace):
         assert_same(run(*inputs[1]), model(*inputs[1]))

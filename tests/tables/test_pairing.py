@@ -13,7 +13,7 @@ from torch.optim.swa_utils import AveragedModel
 from torch.utils.data import DataLoader
 
 import torchmx as mx
-from tests.support import assert_same
+from tests.support import assert_same, jit_trace
 from torchmx.nn import HashEmbedding, HashEmbeddingBag, IntegerLookup
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -307,7 +307,7 @@ def test_a_layer_on_the_meta_device_has_no_ids_to_compare():
     averaged = AveragedModel(live).eval().module
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        torch.jit.trace(recorded, IDS)
+        jit_trace(recorded, IDS)
     live(IDS), live.to("meta"), recorded.to("meta")
     assert averaged.rows(IDS).tolist() == [0, 1, 2]
     for layer in (averaged, recorded):

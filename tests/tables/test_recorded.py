@@ -9,7 +9,7 @@ from torch import nn
 from torch.utils._pytree import tree_map_only
 
 import torchmx as mx
-from tests.support import assert_same, run_python
+from tests.support import assert_same, jit_trace, run_python
 from tests.tables.marks import slow_except
 from torchmx.nn import HashEmbedding, IntegerLookup, StringLookup
 
@@ -190,7 +190,7 @@ def test_traced(name):
     members = {member: IN_A_GRAPH[member] for member in ("forward", "contains", "rows", "size")}
     members["insert"] = lambda x, keys: (x.insert(keys, keys + x.size()), x(keys))[1]
     eager, model = Calls(name, members), Calls(name, members)
-    traced = torch.jit.trace(model, batch(name, 5), check_trace=False)
+    traced = jit_trace(model, batch(name, 5), check_trace=False)
     eager(batch(name, 5))
     for size in (0, 1, 7, 9):
         assert_agree(traced(batch(name, size)), eager(batch(name, size)))
@@ -198,7 +198,7 @@ def test_traced(name):
 
 def test_a_trace_of_len_raises_once_that_is_out_of_date():
     table, ids = mutable(), torch.arange(2)
-    traced = torch.jit.trace(lambda ids: ids + len(table), ids)
+    traced = jit_trace(lambda ids: ids + len(table), ids)
     assert traced(ids).tolist() == [3, 4]
     table.clear()
     with pytest.raises(torch.jit.Error, match=r"took len\(\) to be 3. Trace size\(\)"):
@@ -207,7 +207,7 @@ def test_a_trace_of_len_raises_once_that_is_out_of_date():
 
 @pytest.mark.slow
 def test_a_traced_embedding_runs_in_another_process(tmp_path):
-    torch.jit.trace(embedding().eval(), torch.arange(3)).save(tmp_path / "layer.pt")
+    jit_trace(embedding().eval(), torch.arange(3)).save(tmp_path / "layer.pt")
     use = "print(*torch.jit.load('layer.pt')(torch.arange(5))[:, 0].int().tolist())"
     assert run_python("-c", f"import torch, torchmx; {use}", cwd=tmp_path) == "40 40 1 40 0\n"
 
@@ -215,7 +215,7 @@ def test_a_traced_embedding_runs_in_another_process(tmp_path):
 @pytest.mark.parametrize(
     "record",
     [
-        torch.jit.trace,
+        jit_trace,
         lambda *arguments: torch.export.export(*arguments, strict=False).module(),
         lambda *arguments: torch.export.export(*arguments, strict=True).module(),
     ],
@@ -277,7 +277,7 @@ def test_an_exported_model_of_ids_and_strings_takes_any_batch(strict, named):
 @pytest.mark.parametrize("training", [False, True])
 def test_a_traced_embedding_refuses_float_ids(training, dtype):
     layer = embedding().train(training)
-    traced = torch.jit.trace(layer, torch.tensor([2], dtype=dtype))
+    traced = jit_trace(layer, torch.tensor([2], dtype=dtype))
     assert traced(torch.tensor([2, 4], dtype=torch.uint8)).tolist() == [[1], [0]]
     with pytest.raises(torch.jit.Error, match="ids must be integers"):
         traced(torch.tensor([2.5]))
@@ -285,7 +285,7 @@ def test_a_traced_embedding_refuses_float_ids(training, dtype):
 
 
 RECORDERS = {
-    "trace": torch.jit.trace,
+    "trace": jit_trace,
     "export": lambda *arguments: torch.export.export(*arguments, strict=False).module(),
     "strict export": lambda *arguments: torch.export.export(*arguments, strict=True).module(),
 }

@@ -134,7 +134,13 @@ is_all_true: Callable[[Tensor], Tensor] = _find("torch:_is_all_true", torch.all)
 _assert_async = _find("torch:_assert_async", lambda condition, problem: None)
 
 
-@torch.jit.script_if_tracing  # A trace would drop a plain assertion, whose result nothing uses.
+# It is public, but TorchScript is being removed: torch 2.16 has no `torch.jit.trace`.
+script_if_tracing: Callable[[Function], Function] = _find(
+    "torch.jit:script_if_tracing", lambda function: function
+)
+
+
+@script_if_tracing  # A trace would drop a plain assertion, whose result nothing uses.
 def require_in_trace(condition: Tensor, problem: str) -> Tensor:
     if not bool(condition):
         raise RuntimeError(problem)

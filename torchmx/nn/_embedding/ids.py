@@ -7,7 +7,7 @@ from torch import Tensor
 
 from torchmx import _data
 from torchmx._core.arguments import as_bits
-from torchmx._core.compat import in_jit_trace
+from torchmx._core.compat import in_jit_trace, script_if_tracing
 from torchmx._core.dtypes import INTEGERS
 from torchmx._core.exporters import refuse_tracing_for_onnx
 from torchmx.strings import Strings
@@ -43,7 +43,7 @@ def _as_int64(call: str, ids: Tensor) -> Tensor:
     return ids if ids.dtype is torch.int64 else ids.long()
 
 
-@torch.jit.script_if_tracing  # A trace records a conversion, but not the check in Python before it.
+@script_if_tracing  # A trace records a conversion, but not the check in Python before it.
 def _require_integers(ids: Tensor, problem: str) -> Tensor:
     if ids.is_floating_point() or ids.is_complex() or ids.dtype == torch.bool:
         raise TypeError(problem)

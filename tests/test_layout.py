@@ -110,7 +110,14 @@ def test_every_released_name_keeps_its_path_and_its_parameters(module):
 
 
 def test_tables_and_layers_never_read_the_call_stack():
-    ours = ("nn/", "tables/", "distributed/", "_portable/", "_core/holder", "_core/exporters")
+    ours = (
+        "nn/",
+        "tables/",
+        "distributed/",
+        "_portable/",
+        "_core/packed_module",
+        "_core/exporters",
+    )
     spying = re.compile(r"_getframe|walk_stack|f_locals|import inspect|checks import.*\bwarn\b")
     texts = {k: x for k, x in SOURCES.items() if k.startswith(ours) and "_files/" not in k}
     assert [name for name, text in texts.items() if spying.search(text)] == []

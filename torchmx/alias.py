@@ -12,7 +12,7 @@ from torchmx._core.arguments import (
     as_shape,
     require_tensor,
 )
-from torchmx._core.holder import Holder
+from torchmx._core.packed_module import PackedModule
 from torchmx._core.packed_state import pack, unpack
 from torchmx._data import as_weights
 from torchmx._native.constants import SHARE_BITS
@@ -27,7 +27,7 @@ __all__ = ["AliasSampler", "WeightedRandomSampler"]
 WeightedRandomSampler.__module__ = __name__  # Pickles name this module, which is public.
 
 
-class AliasSampler(Holder):
+class AliasSampler(PackedModule):
     """Draws indices with replacement from fixed weights, in constant time for each draw.
 
     It holds 16 bytes a category, follows ``.to(device)``, and is saved in ``state_dict()``.

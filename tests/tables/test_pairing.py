@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader
 import torchmx as mx
 from tests.support import assert_same, jit_trace
 from torchmx.nn import HashEmbedding, HashEmbeddingBag, IntegerLookup
+from torchmx.tables._storage.entries import Entries
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -52,7 +53,7 @@ def test_functional_call_takes_a_state_only_if_it_has_the_modules_ids(make, call
     before = copy.deepcopy(module.state_dict())
     for source in (module, twin):
         assert_same(call(module, source.state_dict()), source(IDS))
-    with pytest.raises(ValueError, match=r"functional_call .* load_state_dict"):
+    with pytest.raises(ValueError, match=r"functional_call.* load_state_dict"):
         call(module, other.state_dict())
     assert_same(module.state_dict(), before)
 
@@ -345,3 +346,30 @@ def test_a_dataloader_worker_changes_only_tables_of_its_own(change):
         in_a_worker(lambda ids: change(table))
     assert in_a_worker(table).tolist() == [0, 1, 2]
     assert in_a_worker(lambda ids: change(copy.deepcopy(table))) is None
+
+
+@pytest.mark.parametrize(
+    ("key_dtype", "value_dtype"),
+    [(torch.int64, torch.int64), (torch.int32, torch.float16), (torch.uint64, str), (str, str)],
+)
+def test_the_digest_of_a_large_table_follows_each_small_change(key_dtype, value_dtype, monkeypatch):
+    def digest_of(table):
+        return next(table.buffers()).tolist()
+
+    def column(dtype, numbers):
+        return [str(x) if dtype is str else x for x in numbers]
+
+    table = mx.MutableHashTable(key_dtype, value_dtype, "" if value_dtype is str else 0)
+    table.insert(column(key_dtype, range(20_000)), column(value_dtype, [1] * 20_000))
+    seen = [digest_of(table)]
+    for change in (
+        lambda: table.insert(column(key_dtype, [5, 30_000, 5]), column(value_dtype, [2, 3, 4])),
+        lambda: table.insert(column(key_dtype, [5]), column(value_dtype, [9])),
+        lambda: table.remove(column(key_dtype, [7, 7, 40_000])),
+    ):
+        with monkeypatch.context() as patch:
+            patch.delattr(Entries, "unordered")  # It must not walk the table.
+            change()
+            assert digest_of(table) not in seen
+        seen.append(digest_of(table))
+        assert seen[-1] == digest_of(table.freeze())

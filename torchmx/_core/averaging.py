@@ -14,6 +14,8 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_module_registration_hook
 from torch.optim.swa_utils import AveragedModel
 
+from torchmx._core.live_state import STATE
+
 
 @functools.cache
 def watch_for_averaged_models() -> None:
@@ -22,14 +24,18 @@ def watch_for_averaged_models() -> None:
 
 
 def _on_new_submodule(parent: nn.Module, name: str, child: nn.Module | None) -> None:
-    if isinstance(parent, AveragedModel) and child is not None and (holders := _holders_in(child)):
+    if (
+        isinstance(parent, AveragedModel)
+        and child is not None
+        and (modules := _packed_modules_in(child))
+    ):
         vars(parent)["update_parameters"] = UpdateWithTables(parent)
-        for holder in holders:
-            holder._become_average()
+        for module in modules:
+            module._become_average()
 
 
-def _holders_in(model: nn.Module) -> list[Any]:
-    return [module for module in model.modules() if "_extra_state" in module._buffers]
+def _packed_modules_in(model: nn.Module) -> list[Any]:
+    return [module for module in model.modules() if STATE in module._buffers]
 
 
 class UpdateWithTables:
@@ -39,21 +45,23 @@ class UpdateWithTables:
 
     def __call__(self, model: nn.Module) -> None:
         averaged: Any = self._averaged()
-        pairs = list(zip(_holders_in(averaged.module), _holders_in(model), strict=False))
+        pairs = list(
+            zip(_packed_modules_in(averaged.module), _packed_modules_in(model), strict=False)
+        )
         endings = [
             own._start_average_update(live, self._shares)
             for own, live in pairs
             if self._copied.get(id(own)) != (own._revision, live._revision) or own._has_rows
         ]
         # With `use_buffers`, torch would average the digests, which some devices cannot do.
-        digests = {x: x._buffers["_extra_state"] for pair in pairs for x in pair}
+        digests = {x: x._buffers[STATE] for pair in pairs for x in pair}
         try:
-            for holder in digests:
-                holder._buffers["_extra_state"] = None
+            for module in digests:
+                module._buffers[STATE] = None
             type(averaged).update_parameters(averaged, model)
         finally:
-            for holder, digest in digests.items():
-                holder._buffers["_extra_state"] = digest
+            for module, digest in digests.items():
+                module._buffers[STATE] = digest
         for end in endings:
             end()
         self._copied = {id(own): (own._revision, live._revision) for own, live in pairs}

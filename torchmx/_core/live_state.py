@@ -16,6 +16,7 @@ from torch import Tensor
 from torchmx._core.compat import version_of
 from torchmx._core.modes import outside_graphs
 
+STATE = "_extra_state"
 # Above the rounding of a float32 average of equal bytes, which is at most 255 * 2^-22.
 ROUNDING = 1e-4
 # Their results are still states, which a distributed checkpoint must store as such.
@@ -23,27 +24,27 @@ _COPIES = {"clone", "contiguous", "cpu", "cuda", "empty_like", "new_empty", "pin
 
 
 class Link:
-    """Ties a state and its aliases to a `Holder`. Unless it `follows`, only writes pass."""
+    """Ties a state and its aliases to a `PackedModule`. Unless it `follows`, only writes pass."""
 
-    def __init__(self, holder: Any, follows: bool) -> None:
-        self.holder: Callable[[], Any] = (lambda: holder) if follows else weakref.ref(holder)
+    def __init__(self, module: Any, follows: bool) -> None:
+        self.module: Callable[[], Any] = (lambda: module) if follows else weakref.ref(module)
         self.follows = follows
         self.pack()
 
     def pack(self) -> None:
-        holder = self.holder()
-        self.revision = holder._state_revision
+        module = self.module()
+        self.revision = module._state_revision
         with torch.inference_mode(False):  # An inference tensor would not show writes.
-            self.data: Tensor = holder._packed()
+            self.data: Tensor = module._packed()
 
     def refresh(self) -> None:
-        if self.follows and self.revision != self.holder()._state_revision:
+        if self.follows and self.revision != self.module()._state_revision:
             self.pack()
 
     def release(self) -> None:
         """Make the state a snapshot of this moment."""
         self.refresh()
-        self.follows, self.holder = False, lambda: None
+        self.follows, self.module = False, lambda: None
 
     def __deepcopy__(self, memo: dict[int, Any]) -> None:
         return None
@@ -61,8 +62,8 @@ class LiveState(Tensor):
             state.link = link
         return state
 
-    def holder(self) -> Any:
-        return self.link and self.link.holder()
+    def module(self) -> Any:
+        return self.link and self.link.module()
 
     @classmethod
     @outside_graphs
@@ -80,7 +81,7 @@ class LiveState(Tensor):
     # one of the same size. So a state whose size may differ there is saved as an object.
 
     def __create_write_items__(self, name: str, state: Any) -> list[Any]:
-        if (holder := self.holder()) is not None and holder._fixed_size() == len(self):
+        if (module := self.module()) is not None and module._fixed_size() == len(self):
             return _write_as_tensor(name, self)
         self._is_being_saved = True
         return write_as_object(name, state)
@@ -139,11 +140,11 @@ def _run(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         for pair in zip(*args[:2], strict=True):
             _run(Tensor.copy_, pair, {})
         return first
-    is_linked = isinstance(first, LiveState) and first.holder() is not None
+    is_linked = isinstance(first, LiveState) and first.module() is not None
     if is_linked and _replaces_all(func, name, args):
         _load(first, args[2 if name == "__setitem__" else 1])
         return first if name == "copy_" else None
-    versions = [(x, version_of(x)) for x in states if x.holder() is not None]
+    versions = [(x, version_of(x)) for x in states if x.module() is not None]
     result = func(*args, **kwargs)
     for state, version in versions:
         if version_of(state) != version:
@@ -170,23 +171,23 @@ def _load_what_was_written(state: Any) -> None:
     """Bytes that are no state of the table's are left as they are, for a later load to refuse."""
     link = state.link
     try:
-        state.holder()._receive(state.as_subclass(Tensor), None)
+        state.module()._receive(state.as_subclass(Tensor), None)
     except (ValueError, TypeError):
-        link.follows, link.holder = False, lambda: None
+        link.follows, link.module = False, lambda: None
     else:
         link.pack()
 
 
 def _load(state: Any, given: Tensor) -> None:
     """If the bytes are refused, the state is the table's again."""
-    holder, link = state.holder(), state.link
-    source = given.holder() if isinstance(given, LiveState) else None
+    module, link = state.module(), state.link
+    source = given.module() if isinstance(given, LiveState) else None
     try:
         if not given.is_floating_point():
-            holder._receive(given.as_subclass(Tensor), source)
+            module._receive(given.as_subclass(Tensor), source)
         elif given.shape != state.shape or (given.to(state.device) - state).abs().max() > ROUNDING:
             raise TypeError(
-                f"{holder._call}: _extra_state holds a table, so two that differ cannot be "
+                f"{module._name}: _extra_state holds a table, so two that differ cannot be "
                 "averaged. Average the floating-point entries of a state_dict(), and copy_ the "
                 "others, as timm's ModelEmaV3 does."
             )

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 from torch import nn
 
 from torchmx._core.exporters import forbid_kernels_in_exports
-from torchmx._core.holder import Holder
 from torchmx._core.modes import outside_graphs
+from torchmx._core.packed_module import PackedModule
 from torchmx._portable.modules import blank_for
 from torchmx._portable.survey import copied_state, is_convertible, modules_in, obstacles_in
 from torchmx.nn._embedding.layer import HashLayer
@@ -46,7 +46,7 @@ def portable(module: _Module) -> _Module:
         raise ValueError("\n- ".join(["portable: these cannot be converted:", *obstacles]))
     originals = [x for _, x in modules if is_convertible(x)]
     for original in originals:
-        if isinstance(original, Holder):
+        if isinstance(original, PackedModule):
             original._check_digest()
     for path, layer in modules:
         is_embedding = isinstance(layer, HashLayer) and is_convertible(layer)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from torchmx._core.holder import STATE, TRANSIENT
+from torchmx._core.live_state import STATE
 from torchmx._ops.shards import is_sharded
 from torchmx._portable.constants import Constants
 from torchmx._portable.modules import PORTABLE_CLASSES, Portable
@@ -22,11 +22,10 @@ from torchmx.tables._saving.stored_table import StoredTable
 _OPAQUE = (type, types.ModuleType, types.FunctionType, Tensor, int, float, str, bytes)
 # What tables and layers hold for their kernels, for training and for saving.
 _INTERNAL = {
-    *HashTable._HOLDERS,
-    *RowTable._HOLDERS,
-    *("_initializer", "_default", "_default_off_meta", "_layer"),
+    *HashTable._TRANSIENT,
+    *RowTable._TRANSIENT,
+    *("_initializer", "_default", "_default_off_meta"),
     *("_weight_id", "_shard"),
-    *TRANSIENT,
 }
 
 
@@ -40,28 +39,28 @@ def modules_in(model: nn.Module) -> Iterator[tuple[str, nn.Module]]:
     seen: set[int] = set()
     waiting: list[tuple[str, Any]] = [("", model)]
     while waiting:
-        path, holder = waiting.pop()
-        if id(holder) in seen:
+        path, parent = waiting.pop()
+        if id(parent) in seen:
             continue
-        seen.add(id(holder))
-        path = registered.get(id(holder), path)
-        if isinstance(holder, nn.Module):
-            yield path.removeprefix("."), holder
-        waiting += reversed([(path + step, held) for step, held in _held_by(holder)])
+        seen.add(id(parent))
+        path = registered.get(id(parent), path)
+        if isinstance(parent, nn.Module):
+            yield path.removeprefix("."), parent
+        waiting += reversed([(path + step, held) for step, held in _held_by(parent)])
 
 
-def _held_by(holder: Any) -> Iterator[tuple[str, Any]]:
+def _held_by(parent: Any) -> Iterator[tuple[str, Any]]:
     form = ".{}"
-    items: Iterable[tuple[Any, Any]] = getattr(holder, "__dict__", {}).items()
-    if isinstance(holder, nn.Module):
-        own = [(name, x) for name, x in copied_state(holder).items() if name != "_modules"]
-        items = [*holder.named_children(), *own]
-    elif isinstance(holder, types.MethodType):
-        items = [("__self__", holder.__self__)]
-    elif isinstance(holder, dict):
-        form, items = "[{!r}]", holder.items()
-    elif isinstance(holder, (list, tuple, set, frozenset)):
-        form, items = "[{}]", enumerate(holder)
+    items: Iterable[tuple[Any, Any]] = getattr(parent, "__dict__", {}).items()
+    if isinstance(parent, nn.Module):
+        own = [(name, x) for name, x in copied_state(parent).items() if name != "_modules"]
+        items = [*parent.named_children(), *own]
+    elif isinstance(parent, types.MethodType):
+        items = [("__self__", parent.__self__)]
+    elif isinstance(parent, dict):
+        form, items = "[{!r}]", parent.items()
+    elif isinstance(parent, (list, tuple, set, frozenset)):
+        form, items = "[{}]", enumerate(parent)
     return ((form.format(name), x) for name, x in items if not isinstance(x, _OPAQUE))
 
 

@@ -7,7 +7,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from torchmx._core.holder import STATE
+from torchmx._core.live_state import STATE
 from torchmx._core.modes import outside_graphs
 from torchmx.distributed import _checkpoint
 from torchmx.distributed._channel import Channel
@@ -101,7 +101,7 @@ class ShardedHashTable(CollectiveTable):
     def _skip(self) -> None:
         pass
 
-    _show_digest = _renew_digest = _check_digest = _skip
+    _update_digest = _renew_digest = _check_digest = _skip
     _save_to_state_dict = nn.Module._save_to_state_dict
 
     @outside_graphs

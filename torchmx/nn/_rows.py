@@ -19,8 +19,9 @@ from torch.optim.optimizer import (
 from torch.utils.hooks import unserializable_hook
 
 from torchmx._core.compat import in_jit_trace, is_exporting
-from torchmx._core.holder import STATE, finish_even_if_interrupted
+from torchmx._core.live_state import STATE
 from torchmx._core.modes import outside_graphs
+from torchmx._core.packed_module import finish_even_if_interrupted
 from torchmx._ops.tables.handles import lend
 from torchmx._ops.tables.strings import buckets_of
 from torchmx.distributed._collective import CollectiveTable
@@ -38,7 +39,14 @@ TABLES: "weakref.WeakSet[RowTable]" = weakref.WeakSet()
 class RowTable(CollectiveTable):
     """Maps ids to rows."""
 
-    _HOLDERS = (*CollectiveTable._HOLDERS, "_lineage", "_copies", "_recorded", "_reset", "_eval")
+    _TRANSIENT = (
+        *CollectiveTable._TRANSIENT,
+        "_lineage",
+        "_copies",
+        "_recorded",
+        "_reset",
+        "_eval",
+    )
     _STORE = Numbering
     _has_rows = True
     _store: Numbering
@@ -138,8 +146,8 @@ class RowTable(CollectiveTable):
     def _after_change(self, change: Change, averages: list[Lineage]) -> None:
         for lineage in averages:
             lineage.mirror(change)
-        if self._buffers[STATE] is not self._buffer:  # It may be gone before anybody asks.
-            self._show_digest()
+        if self._buffers[STATE] is not self._digest.buffer:  # It may be gone before anybody asks.
+            self._digest.write(self)
 
     def _leave_programs(self, makes_them_wrong: bool) -> None:
         """An exported or traced program shares the weights and the digest, but keeps its ids.
@@ -147,7 +155,7 @@ class RowTable(CollectiveTable):
         New ids do it no harm. Once one of its own has lost its row, its digest must fail it.
         """
         if self._store.was_lent:
-            self._recorded.append(self._buffer)
+            self._recorded.append(self._digest.buffer)
             self._start_digest(self._device)
             self._store.was_lent = False
         while makes_them_wrong and self._recorded:
@@ -230,14 +238,6 @@ class RowTable(CollectiveTable):
         store = self._store
         return store.revision, store.records, store.policy
 
-    def _summary(self) -> tuple[int, int]:
-        store = self._store
-        summary: tuple[int, int] = store.locked(lambda: (store.size(), int(store.checksum())))
-        return summary
-
-    def _is_worth_summing_up(self) -> bool:
-        return True
-
     def _fixed_size(self) -> int:
         """Room for an id, a row and a usage for each row. Text and waiting ids have no bound."""
         settings = self._layer_settings
@@ -310,10 +310,9 @@ class RowTable(CollectiveTable):
         clone._lineage = Lineage(clone, self)
         return clone  # type: ignore[no-any-return]
 
-    def _agrees_with(self, given: Tensor) -> bool:
-        if given is self._buffer and self._lineage is not None:
+    def _on_digest_written(self) -> None:
+        if self._lineage is not None:
             self._lineage.catch_up()
-        return super()._agrees_with(given)
 
     def _become_average(self) -> None:
         if self._lineage is not None:
@@ -335,7 +334,7 @@ class RowTable(CollectiveTable):
         history.policy = theirs.policy
         self._leave_programs(self._summary() != other._summary())
         self._put(entries, device)
-        self._store.locked(self._store.set_history, history, theirs.checksum().to(device))
+        self._store.locked(self._store.set_history, history)
 
 
 @functools.cache

@@ -36,7 +36,7 @@ class HashTable(StoredTable):
                 [0, 0]])
     """
 
-    _HOLDERS = ("_cell", "_spent")
+    _TRANSIENT = (*StoredTable._TRANSIENT, "_cell", "_spent")
 
     def __init__(
         self,

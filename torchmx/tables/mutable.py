@@ -48,7 +48,7 @@ class MutableHashTable(StoredTable):
         tensor([3., 0.])
     """
 
-    _HOLDERS: tuple[str, ...] = ("_store", "_handle")
+    _TRANSIENT: tuple[str, ...] = (*StoredTable._TRANSIENT, "_store", "_handle")
     _NAME = "MutableHashTable"
     _STORE: type[Store] = Store
     _store: Store
@@ -168,14 +168,9 @@ class MutableHashTable(StoredTable):
     def _revision(self) -> object:
         return self._store.revision
 
-    def _is_worth_summing_up(self) -> bool:
-        """Summing up walks the table, so the changes since the last time must pay for it."""
-        store = self._store
-        return self._summed[0] is store.revision or store.entries.count <= 8 * store.unsummed + 1024
-
     def _summary(self) -> tuple[int, int]:
-        self._store.unsummed = 0
-        return super()._summary()
+        summary: tuple[int, int] = self._store.locked(self._store.summary)
+        return summary
 
     def _run(self, op: str, method: str, *arguments: Any) -> Any:
         self._check_digest()
@@ -213,7 +208,6 @@ class MutableHashTable(StoredTable):
         entries = entries or no_entries(self._schema, device)
         if "_store" in vars(self):
             self._store.locked(self._store.install, entries)
-            self._store.unsummed = entries.count
         else:
             self._store = self._STORE(entries)
             self._store.call, self._handle = self.name, new_handle(self._store)

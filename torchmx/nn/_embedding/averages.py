@@ -52,7 +52,8 @@ class Lineage:
         copy, original = self.copy, self.original()
         if copy is None or original is None or "meta" in (copy._device.type, original._device.type):
             return
-        if not copy._has_its_digest() and copy._buffer.tolist() == original._digest():
+        digest = copy._digest
+        if not digest.is_intact(copy) and digest.buffer.tolist() == original._digest.of(original):
             self._restart(renumber(copy, original))
         if self._weight_versions() == self._versions:
             return

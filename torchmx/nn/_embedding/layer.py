@@ -18,9 +18,9 @@ from torchmx._core.compat import (
     is_managed_by_fsdp,
     saved_tensor_hooks,
 )
-from torchmx._core.holder import STATE, finish_even_if_interrupted, loading
-from torchmx._core.live_state import LiveState, as_plain
+from torchmx._core.live_state import STATE, LiveState, as_plain
 from torchmx._core.modes import levels_of, outside_graphs, outside_transforms
+from torchmx._core.packed_module import finish_even_if_interrupted, loading
 from torchmx._ops.routing import route
 from torchmx._ops.shards import is_sharded
 from torchmx.distributed._channel import Channel
@@ -437,7 +437,7 @@ class HashLayer(TableLayer):
             if _is_weight_of(saved, state.get(f"{prefix}weight")):
                 self._require_settings(saved)
             load_ids = table._read_state(given)
-        source = state[name].holder() if isinstance(state[name], LiveState) else None
+        source = state[name].module() if isinstance(state[name], LiveState) else None
         is_assigned = metadata.get("assign_to_params_buffers") and f"{prefix}weight" in state
         if is_assigned and source not in (None, table):  # Two numberings must not share memory.
             state[f"{prefix}weight"] = state[f"{prefix}weight"].detach().clone()
@@ -524,7 +524,7 @@ def _embed_if_plain(layer: Any, ids: Any) -> Tensor | None:
         and torch.is_grad_enabled()
         and saved_tensor_hooks(True) is None
         and not in_backward()
-        and table._has_its_digest()
+        and table._digest.is_intact(table)
     ):
         return None
     rows = store.lock.run(store.known_rows, ids, own["num_embeddings"], own["num_oov_buckets"])

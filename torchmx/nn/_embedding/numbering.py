@@ -33,7 +33,6 @@ from torchmx.tables._keys.columns import kind_of
 from torchmx.tables._keys.kind import Column
 from torchmx.tables._storage.entries import (
     Entries,
-    checksum_of,
     first_positions,
     hashes_of,
     kept_of,
@@ -59,9 +58,8 @@ class Change(NamedTuple):
 class Numbering(CollectiveStore):
     table: Callable[[], Any]  # A weak reference to the `RowTable`.
     own_rows = 0
-    # A change takes these away and puts them back when done, so an interrupted one leaves none.
+    # A change takes it away and puts it back when done, so an interrupted one leaves none.
     _index: RowIndex | None = None
-    _checksum: Tensor | None = None
     # Whether a change was cut short, as by a fork, so that `usage` may not say which rows are free.
     _is_torn = False
     # Whether the user knows that the rows have run out.
@@ -381,12 +379,8 @@ class Numbering(CollectiveStore):
     ) -> None:
         """All of it happens or none. The stages do no harm if they are repeated."""
         gone, freed, new, taken, vacant, usage, moves = change
-        history, table, checksum = self.history, self.table(), self._checksum
+        history, table = self.history, self.table()
         admitted = history.admitted + len(taken) - len(freed) * moves
-        if checksum is not None and len(freed) + len(taken):
-            checksum = (
-                checksum + checksum_of(new, taken) - (checksum_of(gone, freed) if len(freed) else 0)
-            )
         if self.channel is not None:
             self._refuse_pending(gone, freed)
         averages = table._before_change(bool(len(freed))) if len(freed) + len(taken) else []
@@ -418,7 +412,7 @@ class Numbering(CollectiveStore):
             raise
         index.note_freed(freed, are_taken_again=bool(len(taken)) and not moves)
         index.note_taken(self.entries, new, taken)
-        self._index, self._checksum, self._is_torn = index, checksum, False
+        self._index, self._is_torn = index, False
         if len(freed) + len(taken):
             table._after_change(change, averages)
 
@@ -466,30 +460,24 @@ class Numbering(CollectiveStore):
             self.history.has_abandoned_rows, self._is_torn = True, False
 
     def _replace(self, entries: Entries) -> None:
-        self._index = self._checksum = None
+        self._index = None
         super()._replace(entries)
 
     # Loading, and comparing with other numberings.
 
-    def set_history(self, history: History, checksum: Tensor | None = None) -> None:
+    def set_history(self, history: History) -> None:
         if self.given_policies:
             history.policy = None
         history.cover(self.own_rows)
-        self._index, self._checksum, self.history = None, checksum, history
+        self._index, self.history = None, history
         self.records += 1
-
-    def checksum(self) -> Tensor:
-        """It is kept up to date from the first time on."""
-        if self._checksum is None:
-            self._checksum = checksum_of(*self.unordered())
-        return self._checksum
 
     def fingerprint(self) -> int:
         """The number of ids times 2^32, plus a hash of what replicas share. 0 if no id was seen."""
         waiting = len(self.history.waiting or ())
         if not (self.entries.count or waiting):
             return 0
-        shared = int(self.checksum()), self.history.steps, waiting, self.policy
+        shared = self.summary(), self.history.steps, waiting, self.policy
         return self.entries.count << 32 | zlib.crc32(repr(shared).encode())
 
 

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchmx._core.holder import Holder, finish_even_if_interrupted
 from torchmx._core.live_state import as_plain
 from torchmx._core.modes import outside_graphs
+from torchmx._core.packed_module import PackedModule, finish_even_if_interrupted
 from torchmx._core.packed_state import from_pickle, to_pickle
 from torchmx.tables._keys.columns import Pair, Schema, concatenate, kind_for
 from torchmx.tables._saving import sharded_state
@@ -20,9 +20,9 @@ from torchmx.tables.base import LookupTable
 LOADED = object()
 
 
-class StoredTable(LookupTable, Holder):
-    # The attributes that hold the entries, which a pickle replaces with their stored form.
-    _HOLDERS: tuple[str, ...]
+class StoredTable(LookupTable, PackedModule):
+    # A subclass adds the attributes that hold its entries, which a pickle has in stored form.
+    _TRANSIENT: tuple[str, ...] = (*PackedModule._TRANSIENT, "_layer")
     # A weak reference to the `TableLayer` that owns the table, if one does.
     _layer: Any = None
     _layer_settings: dict[str, Any] | None = None
@@ -30,7 +30,7 @@ class StoredTable(LookupTable, Holder):
     _default_off_meta: Tensor | None = None
 
     @property
-    def _call(self) -> str:
+    def _name(self) -> str:
         return self.name
 
     @property
@@ -49,7 +49,7 @@ class StoredTable(LookupTable, Holder):
     def _replace_entries(
         self, entries: Entries | None, device: torch.device, private: bool
     ) -> None:
-        """With `private`, in new holders that no other table has."""
+        """With `private`, in new storage that no other table has."""
         raise NotImplementedError
 
     def _move(self, device: torch.device) -> None:
@@ -131,7 +131,7 @@ class StoredTable(LookupTable, Holder):
             layer._check_entries(pair)
         return self._loader(pair, extras, device, private=False)
 
-    def _can_stand_for(self, state: Tensor) -> bool:
+    def _matches_state(self, state: Tensor) -> bool:
         settings, read = read_state(self.name, state, self._schema)
         layer = self._layer and self._layer()
         if layer is not None:
@@ -152,9 +152,7 @@ class StoredTable(LookupTable, Holder):
 
     @outside_graphs
     def __getstate__(self) -> dict[str, Any]:
-        state = {
-            k: v for k, v in super().__getstate__().items() if k not in (*self._HOLDERS, "_layer")
-        }
+        state = super().__getstate__()
         return {**state, "_default": to_pickle(self._default), "_state": to_pickle(self._packed())}
 
     @outside_graphs

@@ -36,7 +36,7 @@ from torchmx._ops.tables.sums import add_in_order
 from torchmx.tables._keys import columns
 from torchmx.tables._keys.columns import Pair, Schema, kind_of
 from torchmx.tables._keys.kind import Column
-from torchmx.tables._storage.entries import Entries, build_entries
+from torchmx.tables._storage.entries import Entries, build_entries, checksum_of
 
 # Of a bucket's four slots, how many may be taken on average.
 KEYS_PER_BUCKET = 2.8
@@ -47,6 +47,8 @@ SLOT_BYTES_PER_KEY = 64 / KEYS_PER_BUCKET
 GROWTH, MOST_ROOM, COMPACT_ROOM = 2, 2.1, 1.5
 # Fewer wasted bytes than this are not worth compacting.
 SLACK = 1024
+# Updating the checksum takes at least as long as summing so many entries.
+CALL_COST = 2048
 
 
 class Counts(NamedTuple):
@@ -70,7 +72,10 @@ class Store:
         # Whether a recorded program holds the slots. The next change is then made in a copy.
         self.is_lent = False
         self.was_lent = False  # Whether one holds these slots or earlier ones.
-        self.unsummed = entries.count  # How many keys have changed since its last digest.
+        # Once `summary` is asked for, changes keep the checksum up to date, until they have cost
+        # as many keys' work as a new one would.
+        self._checksum: Tensor | None = None
+        self._checksum_budget = 0
         # The DataLoader worker that made it. One that a worker inherits or unpickles has None.
         self._worker = get_worker_info()
 
@@ -104,6 +109,13 @@ class Store:
     def unordered(self) -> Pair:
         return self.entries.unordered()
 
+    def summary(self) -> tuple[int, int]:
+        """The number of entries, and their checksum."""
+        if self._checksum is None:
+            self._checksum = checksum_of(*self.entries.unordered())
+        self._checksum_budget = self.entries.count
+        return self.entries.count, int(self._checksum)
+
     def load(self, entries: Entries) -> None:
         self._before_commit()
         self.install(entries)
@@ -114,9 +126,9 @@ class Store:
         self._counts = counts
 
     def _replace(self, entries: Entries) -> None:
-        """It leaves the counts unknown."""
+        """It leaves the counts and the checksum unknown."""
         graphs.keep_captured(self, self.entries.tensors, entries.tensors)
-        self._counts, self.revision = None, object()
+        self._counts, self._checksum, self.revision = None, None, object()
         self.entries = entries
 
     def check_process(self, change: str) -> None:
@@ -183,7 +195,10 @@ class Store:
         """Change the slots of `entries`, which are the table's own or will replace them."""
         if self.is_lent and entries.slots is self.entries.slots:
             entries = replace(entries, slots=entries.slots.clone())
-        self.unsummed += ids.numel()
+        self._checksum_budget -= 2 * ids.numel() + CALL_COST
+        others = self._checksum if self._checksum_budget > 0 else None
+        if others is not None:
+            others = others - _checksum_of(entries, ids)
         slots, text = entries.slots, counts.text - _text_of(entries, ids)
         self._before_commit()
         if slots is self.entries.slots:
@@ -199,8 +214,11 @@ class Store:
                 counts = Counts(counts.removed, text + _last_text(after, ids.shape[0]))
             else:
                 counts = Counts(counts.removed, text + _text_of(after, ids))
+            if others is not None and change != REMOVE:
+                others = others + _checksum_of(after, ids)
             self.install(after, counts)
             self._compact_if_wasteful()
+            self._checksum = others
 
     def admit(self, ids: Tensor, limit: int) -> None:
         """Number the new ones of a vector of ids, by first appearance, until there are `limit`."""
@@ -259,6 +277,14 @@ def _counts_of(entries: Entries) -> Counts:
         return Counts(0, 0)
     removed = int((entries.slots[1:, :SLOTS] == REMOVED).count_nonzero())
     return Counts(removed, _text_of(entries, entries.ids()) if _texts_in(entries) else 0)
+
+
+def _checksum_of(entries: Entries, ids: Tensor) -> Tensor:
+    """The share of the entries with these identities."""
+    ids = ids.flatten().long()
+    ids = ids[table_ops.contains(entries.slots, ids)]
+    ids = ids[columns.distinct(ids).firsts]
+    return checksum_of(entries._narrowed(entries.keys_of(ids)), entries.values_of(ids))
 
 
 def _texts_in(entries: Entries) -> list[Column]:

@@ -54,14 +54,22 @@ def test_each_numbering_can_be_had_as_the_error_says(given):
     short = ["[PAD]", "[UNK]", "red"]
     with pytest.raises(ValueError, match=r"pass mask_token='\[PAD\]'"):
         StringLookup(given(short))
-    assert StringLookup(given(short), mask_token="[PAD]")(["red", "new"]).tolist() == [2, 1]
+    assert StringLookup(short, mask_token="[PAD]")(["red", "new"]).tolist() == [2, 1]
 
 
-def test_a_saved_numbering_with_the_oov_token_inside_is_not_ambiguous(given):
+def test_a_file_that_starts_with_the_oov_token_is_numbered_as_asked(tmp_path):
+    (path := tmp_path / "vocab.txt").write_text("[UNK]\nred\n")
+    with pytest.raises(ValueError, match=r"line 1 .*skip_rows=1.*as Keras does, pass an oov_token"):
+        StringLookup(path)
+    (layer := StringLookup()).set_vocabulary(path, skip_rows=1)
+    assert (layer("red"), StringLookup(path, oov_token="?")("red")) == (1, 2)
+
+
+def test_a_saved_numbering_with_the_oov_token_inside_is_not_ambiguous():
     layer = StringLookup()
     layer.load_state_dict(StringLookup(BERT, oov_token="?").state_dict())
     assert layer(BERT).tolist() == [1, 2, 3, 4]
-    assert StringLookup(given(layer.get_vocabulary()))(BERT).tolist() == [1, 2, 3, 4]
+    assert StringLookup(layer.get_vocabulary())(BERT).tolist() == [1, 2, 3, 4]
 
 
 def test_known_ids_among_the_buckets_are_an_error(tmp_path):

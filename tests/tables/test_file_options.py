@@ -170,6 +170,9 @@ def test_an_error_offers_arguments_that_mend_it(read, content, options, line, ch
         ('a\t1\n"b"" c"\t2', COLUMNS, 2, ["a", 'b" c'], ['"b"" c"', "a"]),
         ('"a"\t1\n"b"\t2', COLUMNS, 1, ["a", "b"], ['"a"', '"b"']),
         ('"a"\n"b"', {}, 1, ["a", "b"], ['"a"', '"b"']),
+        ('"a"', {}, 1, ["a"], ['"a"']),
+        ("a \n", {}, 1, ["a"], ["a "]),
+        ("a;b", {}, 1, ["a"], ["a;b"]),
     ],
 )
 def test_a_probable_misread_is_an_error_with_a_way_to_insist(
@@ -179,6 +182,26 @@ def test_a_probable_misread_is_an_error_with_a_way_to_insist(
         read(content, **options)
     found = [list(read(content, **options | offer)) for offer in offers(str(caught.value))]
     assert found == [mended, insisted]
+
+
+@pytest.mark.parametrize(
+    ("odd", "separator"), [(",", ","), ('"', ","), ("a,b", ","), ('say "x"', ","), ('"', "\t")]
+)
+def test_a_column_that_pandas_quoted_is_refused_and_then_read(read, odd, separator):
+    tokens = ["the", odd, "cat"] + [","] * (separator != ",")
+    text = pd.Series(tokens).to_csv(sep=separator, index=False, header=False)
+    with pytest.raises(ValueError, match=r"line 2: the key .* is in quotes") as caught:
+        read(text)
+    mended, insisted = (read(text, **offer) for offer in offers(str(caught.value)))
+    assert sorted(mended, key=mended.get) == tokens
+    assert sorted(insisted, key=insisted.get) == text.splitlines()
+
+
+@pytest.mark.parametrize("line", ["oak,elm,ash", "oak elm ash"])
+def test_a_vocabulary_on_one_line_is_refused(read, line):
+    with pytest.raises(ValueError, match=rf"is the only line.*split\('{line[3]}'\)"):
+        read(line)
+    assert read(line, key_index=WHOLE_LINE) == {line: 0}
 
 
 def test_every_way_to_load_a_vocabulary_refuses_lines_of_counts(save):
@@ -197,6 +220,8 @@ def test_every_way_to_load_a_vocabulary_refuses_lines_of_counts(save):
         ["New York", "San Jose", "Route 66"],
         ["tench, Tinca tinca", "goldfish, Carassius auratus"],
         ['"', '""', '"a"', "b", "\t", " "],
+        ['"', ",", '","', '""""'],
+        [",", '","', '"."'],
         ["1", "2.5", "1,000", "-3"],
     ],
 )
@@ -303,13 +328,12 @@ def test_an_inverse_may_repeat_its_tokens(save):
 
 def test_a_line_with_no_token_of_its_own_keeps_its_index(save):
     layer = StringLookup(mask_token="[PAD]")
-    path = save("[PAD]\n[UNK]\na\n[PAD]\n\n\nb\na\nc")
+    path = save("[PAD]\n[UNK]\na\na\n\n\nb\na\nc")
     with pytest.raises(ValueError, match="line 5: it is empty"):
-        layer.set_vocabulary(path)
-    layer.set_vocabulary(path, empty_lines="keep", duplicates="first")
+        layer.set_vocabulary(path, skip_rows=2)
+    layer.set_vocabulary(path, skip_rows=2, empty_lines="keep", duplicates="first")
     assert layer(["a", "[PAD]", "", "b", "c"]).tolist() == [2, 0, 1, 6, 8]
     assert layer.vocabulary_size() == len(set(layer.get_vocabulary())) == 9
-    assert IntegerLookup(save("0\n-1\n5\n0\n6"), mask_token=0)([5, 0, 6]).tolist() == [2, 0, 4]
 
 
 @pytest.mark.parametrize("invert", [False, True])
@@ -319,15 +343,22 @@ def test_a_line_with_no_token_of_its_own_keeps_its_index(save):
     [
         (StringLookup, ["b", " ", "a"], ""),
         (StringLookup, ["b", "a"], None),
-        (StringLookup, ["b", "", "a"], "[PAD]"),
+        (StringLookup, ["b", "a"], "[PAD]"),
         (IntegerLookup, [5, -9], 0),
     ],
 )
-def test_a_layer_reads_its_own_vocabulary_from_a_file(save, kind, tokens, mask, slots, invert):
+def test_a_file_of_get_vocabulary_is_ambiguous_until_its_start_is_skipped(
+    save, kind, tokens, mask, slots, invert
+):
     options = {"mask_token": mask, "num_oov_indices": slots, "invert": invert}
     vocabulary = kind(tokens, **options).get_vocabulary()
     path = save("".join(f"{token}\n" for token in vocabulary))
-    assert kind(path, **options).get_vocabulary() == vocabulary
+    layer, special = kind(**options), len(vocabulary) - len(tokens)
+    if special:
+        with pytest.raises(ValueError, match=f"skip_rows={special}"):
+            layer.set_vocabulary(path)
+    layer.set_vocabulary(path, skip_rows=special)
+    assert layer.get_vocabulary() == vocabulary
 
 
 def test_a_refused_vocabulary_changes_nothing():

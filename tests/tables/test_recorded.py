@@ -296,14 +296,19 @@ def numbered_model(ids):
 
 
 @pytest.mark.parametrize("record", slow_except(RECORDERS, "trace", "export"))
-@pytest.mark.parametrize("change", ["load", "evict", "load a vocabulary"])
+@pytest.mark.parametrize("change", ["load", "evict", "load a vocabulary", "set a vocabulary"])
 def test_a_program_raises_once_the_weights_that_it_shares_are_for_other_ids(change, record):
-    make = numbered_model if change == "load a vocabulary" else embedding
+    make = numbered_model if "vocabulary" in change else embedding
     ids, model = torch.arange(5), make([4, 2]).eval()
     program = RECORDERS[record](model, (ids,))
     model.load_state_dict(make([4, 2]).state_dict())
     assert_same(program(ids), model(ids))
-    model.evict([4]) if change == "evict" else model.load_state_dict(make([2, 4]).state_dict())
+    if change == "set a vocabulary":
+        model[0].set_vocabulary([2, 4])
+    elif change == "evict":
+        model.evict([4])
+    else:
+        model.load_state_dict(make([2, 4]).state_dict())
     with pytest.raises((RuntimeError, torch.jit.Error), match="program must be made again"):
         program(ids)
     assert_same(RECORDERS[record](model, (ids,))(ids), model(ids))

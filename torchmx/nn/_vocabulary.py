@@ -32,33 +32,35 @@ class IndexLayout(NamedTuple):
         count = len(self.special)
         return len(tokens) >= count and bool(columns.same(tokens[:count], self.special).all())
 
-    def special_count(self, tokens: Tensor | Strings, place: Callable[[int], str]) -> int:
-        """How many to leave out at the start: all of the special ones, or none.
-
-        A vocabulary that has one of them elsewhere was probably numbered by position, as BERT's
-        is, and Keras's numbering would shift every id. `place` describes a position for that error.
-        """
-        if self.starts(tokens):
-            return len(self.special)
+    def refuse_special(
+        self, tokens: Tensor | Strings, place: Callable[[int], str], is_file: bool = False
+    ) -> None:
+        """A vocabulary that has a mask or OOV token was probably numbered by position, as BERT's
+        is, and Keras's numbering would shift every id. `place` describes a position."""
         found = isin(tokens, self.special[:2]).nonzero()
         if not len(found):
-            return 0
-        at = int(found[0])
+            return
+        at, count = int(found[0]), len(self.special)
         token, first = columns.item(tokens, at), columns.item(tokens, 0)
         if self.masks and token == columns.item(self.special, 0):
             name, as_keras = "mask_token", "put a token that never occurs in its place"
         else:
             name, as_keras = "oov_token", "pass an oov_token that is not in the vocabulary"
         by_position = "num_oov_indices=0 and mask_token=None"
-        if (at, self.masks, len(self.special)) == (1, 0, 1):
-            by_position = f"mask_token={first!r}"
+        if (at, self.masks, count) == (1, 0, 1):
+            by_position = f"mask_token={first!r}" + " and skip_rows=2" * is_file
+        elif (
+            is_file
+            and at < count <= len(tokens)
+            and columns.same(tokens[at:count], self.special[at:]).all()
+        ):
+            by_position = f"skip_rows={count}, or its lines as a list"
         raise ValueError(
-            f"{self.call}: {place(at)} is the {name}, {token!r}, but the vocabulary does not start "
-            f"with {self.special[:4].tolist()}, so it can be numbered in two ways. To give each "
-            f"token its position, as a pretrained model does, pass {by_position}, or use "
-            "index_table_from_file or a HashTable with the id for unknown tokens as its "
-            f"default_value. To add {len(self.special)} to each position, as Keras does, "
-            f"{as_keras}."
+            f"{self.call}: {place(at)} is the {name}, {token!r}, so the vocabulary can be numbered "
+            "in two ways. To give each token its position, as a pretrained model and "
+            f"get_vocabulary() do, pass {by_position}, or use index_table_from_file or a HashTable "
+            f"with the id for unknown tokens as its default_value. To add {count} to each "
+            f"position, as Keras does, {as_keras}."
         )
 
     def is_mask(self, tokens: Column) -> Tensor:
@@ -88,7 +90,9 @@ def from_tokens(layout: IndexLayout, data: Any) -> Any:
             "to counts goes to adapt."
         )
     given = as_tokens(layout.call, "vocabulary", data, layout.dtype)
-    start = layout.special_count(given, lambda at: f"vocabulary[{at}]")
+    start = len(layout.special) if layout.starts(given) else 0
+    if not start:
+        layout.refuse_special(given, lambda at: f"vocabulary[{at}]")
     tokens, masked = given[start:], layout.is_mask(given[start:]).nonzero()
     if len(masked):
         at, earlier = start + int(masked[0]), "the mask or OOV token"
@@ -110,29 +114,25 @@ def from_file(layout: IndexLayout, path: str | os.PathLike[str], chosen: dict[st
     assert isinstance(numbers, Tensor) and isinstance(tokens, (Tensor, Strings))
 
     def line_of(position: int) -> int:
-        return int(lines[int(torch.searchsorted(numbers, position))])
+        at = int(torch.searchsorted(numbers, position))
+        return int(lines[at] - numbers[at]) + position
 
     size = int(numbers[-1]) + 1
-    whole = with_placeholders(tokens, numbers, size) if size > len(numbers) else tokens
-    if layout.dtype is str and size == len(numbers) + 1 and len(layout.special):
-        # In a file of `get_vocabulary()`, an empty line is the token "".
-        gap = int((numbers == torch.arange(len(numbers), device=CPU)).sum())
-        own = columns.concatenate([tokens[:gap], Strings([""]), tokens[gap:]])
-        whole, refuses_empty = (own, False) if layout.starts(own) else (whole, refuses_empty)
+    tokens = with_placeholders(tokens, numbers, size) if size > len(numbers) else tokens
+    if numbers[0] and layout.masks and columns.item(layout.special, 0) == "":  # An empty line.
+        tokens = columns.concatenate([layout.special[:1], tokens[1:]])
+    layout.refuse_special(tokens, lambda at: f"line {line_of(at)} of {file.filename}", is_file=True)
     if refuses_empty and size > len(numbers):
         file._rows()  # It raises, unless `skip_missing` made the gaps.
-    start = layout.special_count(whole, lambda at: f"line {line_of(at)} of {file.filename}")
-    tokens = whole[start:]
     if layout.invert:
         return tokens
     if file.duplicates == "error" and (repeat := _first_repeat(tokens)):
-        later, first = (line_of(start + i) for i in repeat)
+        later, first = (line_of(i) for i in repeat)
         raise ValueError(
             f"{file.filename}, line {later}: {columns.item(tokens, repeat[0])!r} repeats line "
             f"{first}. To keep one, pass duplicates='first' or 'last'."
         )
     kept = kept_of(tokens, file.duplicates)
-    kept = kept[~layout.is_mask(tokens)[kept]]
     if len(kept) == len(tokens):
         return tokens
-    return with_placeholders(columns.take(tokens, kept), kept + start, size)[start:]
+    return with_placeholders(columns.take(tokens, kept), kept, size)

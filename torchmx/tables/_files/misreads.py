@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from torchmx.tables._files.options import DELIMITERS, WHOLE_LINE, Options
 
 Doubts = Iterator[tuple[int, str]]  # A row, and what to say after its text.
+_is_quoted_cell = re.compile(r'"([^"]|"")*"').fullmatch
 _is_number = re.compile(r" ?[-+]?[0-9][0-9.eE+-]*").fullmatch
 
 
@@ -29,17 +30,14 @@ def doubts(texts: list[str], part: str, has_delimiter: bool, options: Options) -
         choice = "Pass strip=True to remove them, or strip=False to keep them."
         if len(texts[-1]) > 1 and texts[-1].isspace() and sum(map(str.isspace, texts)) == 1:
             yield len(texts) - 1, f"has only spaces. {choice}"
-        are_all = len(texts) > 1 and all(x != x.strip(" \t") for x in texts)
+        are_all = all(x != x.strip(" \t") for x in texts)
         for i, x in enumerate(texts if are_all or (options.header and part == "key") else ()):
             if x != x.strip(" \t"):
                 yield i, f"has spaces at an end. {choice}"
-    if options.may_be_quoted and (options.has_columns or texts[0].startswith('"')):
-        quoted = [i for i, x in enumerate(texts) if len(x) > 1 and x[0] == x[-1] == '"']
+    if options.may_be_quoted and '"' in "".join(texts):
         remove = "quotechar='\"'" + " and key_index=0" * (not options.has_columns)
-        for i in quoted:
-            is_doubled = options.has_columns and '""' in texts[i][1:-1] and texts[i].strip('"')
-            if options.header or len(quoted) == len(texts) > 1 or is_doubled:
-                yield i, f"is in quotes. Pass {remove} to remove them, or quotechar=None."
+        for i in _quoted_by_a_writer(texts, options):
+            yield i, f"is in quotes. Pass {remove} to remove them, or quotechar=None."
     if options.encoding and all("\0" in x for x in texts[:1000]):
         yield 0, "holds NUL, as UTF-16 does. Pass encoding='utf-16-le', or None for raw bytes."
     is_lone = options.key_index == 0 and not (has_delimiter or options.header)
@@ -48,13 +46,33 @@ def doubts(texts: list[str], part: str, has_delimiter: bool, options: Options) -
         yield from _unsplit([key.strip() for key in texts[:1000]], options)
 
 
+def _quoted_by_a_writer(texts: list[str], options: Options) -> list[int]:
+    """A CSV writer quotes every cell, or exactly those that hold a quote or its delimiter."""
+    quoted = [i for i, x in enumerate(texts) if len(x) > 1 and x[0] == x[-1] == '"']
+    if options.header or len(quoted) == len(texts):
+        return quoted
+    doubled = [i for i in quoted if '""' in texts[i][1:-1]]
+    if options.has_columns:
+        return [i for i in doubled if texts[i].strip('"')]
+    bare = "".join(x for x in texts if not _is_quoted_cell(x))
+    if '"' in bare:  # As in the vocabulary of a tokenizer.
+        return []
+    return sorted(doubled + [i for i in quoted if "," in texts[i]] * ("," not in bare))
+
+
 def _unsplit(keys: list[str], options: Options) -> Doubts:
     """Whether most keys look like several columns, as those of `word<TAB>count` lines do."""
+    is_each = options.key_index == 0 or len(keys) == 1  # Then a delimiter in each key is enough.
     for delimiter in DELIMITERS:
+        if len(keys) == 1 and keys[0].count(delimiter) > 1 and not options.has_columns:
+            split = (
+                f"If it is a list, pass its split({delimiter!r}) to TensorInitializer or a layer"
+            )
+            yield 0, f"is the only line. {split}. Else pass key_index=WHOLE_LINE."
         rows = {i: key.split(delimiter) for i, key in enumerate(keys) if delimiter in key}
         if options.key_index == 0 and delimiter == options.delimiter:
             continue  # It can only be within quotes.
-        if delimiter != "\t" and not (options.key_index == 0 and len(rows) == len(keys)):
+        if delimiter != "\t" and not (is_each and len(rows) == len(keys)):
             rows = {i: x for i, x in rows.items() if _is_number(x[0]) or _is_number(x[-1])}
         # Labels that differ only in a number, such as "class 1" and "class 2", count once.
         words = {tuple(x for x in row if not _is_number(x)) or i for i, row in rows.items()}

@@ -69,3 +69,9 @@ def layouts_of(tensor):
     yield torch.stack([tensor, tensor], dim=-1)[..., 1]
     yield torch.cat([tensor[..., :1], tensor], dim=-1)[..., 1:]
     yield torch.cat([tensor.flatten()[:1], tensor.flatten()])[1:].view(tensor.shape)
+
+
+def op_named(name):
+    """From a name such as "torchmx::isin" or "unique.input"."""
+    name, _, overload = name.removeprefix("torchmx::").partition(".")
+    return getattr(getattr(torch.ops.torchmx, name), overload or "default")

@@ -1,6 +1,5 @@
 """Set operations by hashing, on integers and strings."""
 
-import math
 from collections.abc import Set
 from typing import Any
 
@@ -10,9 +9,8 @@ from torch import Tensor
 from torchmx import _data
 from torchmx._core.arguments import as_int, require_flag
 from torchmx._core.checks import check_integers, check_same_device
-from torchmx._core.dtypes import as_signed
 from torchmx._ops.tables import sets
-from torchmx.strings import Strings, items_in, strings_of
+from torchmx.strings import Strings, items_in, with_any_batch_size
 from torchmx.tables._keys import columns
 from torchmx.tables._keys.convert import numbers_in
 from torchmx.tables._keys.queries import Queries, queries_of
@@ -53,25 +51,34 @@ def unique(
     }
     for name, flag in flags.items():
         require_flag("unique", name, flag)
-    queries = _read("unique", "input", input, CPU)
+    dim = None if dim is None else as_int("unique", "dim", dim)
+    if isinstance(input, Tensor):
+        results = sets.unique_integers(input, dim=dim, **flags)
+    else:
+        values, *others = _unique_items(_read("unique", "input", input, CPU), return_counts, dim)
+        results = [values] + [x for x, flag in zip(others, flags.values(), strict=False) if flag]
+    return tuple(results) if len(results) > 1 else results[0]
+
+
+def _unique_items(queries: Queries, with_counts: bool, dim: int | None) -> tuple[Any, ...]:
+    """The values, index, inverse and any counts of strings, a list or a column."""
+    keys, shape = columns.flat(queries.keys), tuple(queries.shape)
     if queries.source is not None:
         queries.source.refuse_nulls("unique", "input")
-    keys, shape = queries.keys, queries.shape
-    if dim is None and queries.codes is not None:  # Arrow's categories may repeat.
-        codes = queries.places() - 1
-        numbers = sets.unique(*columns.operands_of(keys), False)[0].index_select(0, codes)
-        inverse, index, counts = sets.unique(numbers, None, False, return_counts)
-        values, inverse = _taken(keys, codes[index]), queries.in_rows(inverse.view(shape))
-    elif dim is None:
-        inverse, index, counts = sets.unique(*columns.operands_of(keys), return_counts)
-        values, inverse = _taken(columns.flat(keys), index), queries.in_rows(inverse.view(shape))
-    else:
-        keys = queries.present()
-        if queries.source is not None:
-            shape = torch.Size(queries.source.dense("unique", "input").shape)
-        values, index, inverse, counts = _unique_slices(keys, shape, dim, return_counts)
-    asked = [x for x, flag in zip((index, inverse, counts), flags.values(), strict=True) if flag]
-    return (values, *asked) if asked else values
+        shape = shape if dim is None else queries.source.dense("unique", "input").shape
+    if queries.codes is None and dim is None:
+        inverse, index, counts = sets.unique(*columns.operands_of(keys), with_counts)
+        return columns.take(keys, index), index, queries.in_rows(inverse.view(shape)), counts
+    # Number the items, since they may be strings, and Arrow's categories may repeat.
+    numbers, firsts, _ = sets.unique(*columns.operands_of(keys), False)
+    if queries.codes is not None:
+        numbers = numbers.index_select(0, queries.places() - 1)
+    found, index, inverse, *rest = sets.unique_integers(
+        numbers.view(shape), return_index=True, return_inverse=True, return_counts=True, dim=dim
+    )
+    values = columns.take(keys, firsts.index_select(0, found.flatten()))
+    inverse = queries.in_rows(inverse) if dim is None else inverse
+    return columns.kind_of(keys).unflatten(values, found.shape), index, inverse, *rest
 
 
 def isin(elements: Any, test_elements: Any) -> Tensor:
@@ -97,7 +104,7 @@ def isin(elements: Any, test_elements: Any) -> Tensor:
 def _read(call: str, name: str, data: Any, device: torch.device) -> Queries:
     """Only lists and arrays go to `device`."""
     if isinstance(data, (Tensor, Strings)):
-        queries = Queries(data)
+        queries = Queries(with_any_batch_size(data) if isinstance(data, Strings) else data)
     else:
         found = _data.read(call, name, list(data) if isinstance(data, Set) else data, as_keys=True)
         reader = items_in if isinstance(found.items, _data.Text) else numbers_in
@@ -105,35 +112,6 @@ def _read(call: str, name: str, data: Any, device: torch.device) -> Queries:
     if isinstance(queries.keys, Tensor):
         check_integers(call, name, queries.keys)
     return queries
-
-
-def _taken(keys: Any, index: Tensor) -> Any:
-    """As `columns.take`, by ops that a compiler can trace."""
-    if isinstance(keys, Tensor):
-        return columns.take(keys, index)
-    return strings_of(
-        *torch.ops.torchmx.take_strings(keys.data, keys.offsets, index, keys.data[:0])
-    )
-
-
-def _numbered(keys: Strings) -> Tensor:
-    """Flat integers that are equal where the strings are."""
-    return sets.unique(keys.data, keys.offsets, False, False)[0]
-
-
-def _unique_slices(keys: Any, shape: torch.Size, dim: int, with_counts: bool) -> tuple[Any, ...]:
-    if not -len(shape) <= as_int("unique", "dim", dim) < len(shape):
-        raise ValueError(f"unique: dim is {dim}, but input has {len(shape)} dimensions.")
-    integers = (keys if isinstance(keys, Tensor) else _numbered(keys)).view(shape)
-    rows = integers.movedim(dim, 0)
-    width = math.prod(rows.shape[1:])
-    rows = rows.reshape(shape[dim], width) if width else rows.new_zeros(shape[dim], 1)
-    inverse, index, counts = sets.unique(rows, None, True, with_counts)
-    if isinstance(keys, Tensor):
-        return as_signed(integers).index_select(dim, index).view(keys.dtype), index, inverse, counts
-    places = torch.arange(math.prod(shape), device=keys.device).view(shape).index_select(dim, index)
-    values = _taken(keys, places)
-    return strings_of(values.data, values.offsets, places.shape), index, inverse, counts
 
 
 def _among(keys: Any, tests: Any) -> Tensor:

@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 
 from torchmx import _data
+from torchmx._backend import kernels
 from torchmx._core.arguments import as_shape, require_tensor
-from torchmx._core.compat import register_collation, register_tensor_bundle
-from torchmx._core.modes import can_look
+from torchmx._core.compat import is_exporting, register_collation, register_tensor_bundle
+from torchmx._core.modes import can_look, is_transformed
 from torchmx._core.packed_state import from_pickle, to_pickle
 from torchmx._native.packing import unpack as unpack_buffers
 from torchmx._ops.tables import strings as text
@@ -43,6 +44,7 @@ class Strings:
     offsets: Tensor
     # The shape, with -1 first where the offsets imply it, so that the batch size can be dynamic.
     _dims: tuple[int, ...]
+    _has_any_batch_size = False  # Whether `with_any_batch_size` made them.
 
     def __init__(self, values: Any) -> None:
         source = values if isinstance(values, Strings) else as_strings("Strings", "values", values)
@@ -56,9 +58,9 @@ class Strings:
         call = "Strings.from_tensors"
         require_tensor(call, "data", data)
         require_tensor(call, "offsets", offsets)
-        text.check_text(call, data, offsets)
-        if can_look(offsets):
-            text.check_offsets(call, data, offsets)
+        # Otherwise the kernels check them as they use them.
+        if can_look(data) and can_look(offsets) and not is_transformed():
+            kernels.check_strings(call, data, offsets, True)
         if shape is None:
             return strings_of(data, offsets)
         count, sizes = offsets.shape[0] - 1, as_shape(call, shape)
@@ -189,6 +191,31 @@ def strings_of(data: Tensor, offsets: Tensor, shape: Sequence[int] = (-1,)) -> S
     """Wrap two tensors, unchecked. Kernels check offsets as they use them."""
     implied = len(shape) > 0 and math.prod(shape[1:]) > 0
     return _assemble(data, offsets, (-1, *shape[1:]) if implied else shape)
+
+
+def with_any_batch_size(strings: Strings) -> Strings:
+    """Lets an exported program take a batch of one string, or none.
+
+    Export waives its assumption that a dynamic size is at least 2 only for the size of an input.
+    A batch's is one less than that of its offsets, so each op that asks whether it is 0 or 1 would
+    leave a guard. Ops leave none for a size that is read from a tensor, as the result's is.
+    """
+    if not is_exporting():
+        return strings
+    from torch.fx.experimental.symbolic_shapes import has_static_value  # It is slow to import.
+
+    offsets, dims = strings.offsets, strings._dims
+    if strings._has_any_batch_size or dims[:1] != (-1,) or has_static_value(offsets.shape[0]):
+        return strings
+    width = math.prod(dims[1:])
+    rows = (offsets.shape[0] - 2) // width + 1
+    # The minimum is always `rows`, and export can tell only that it is positive.
+    bound: Any = torch.full((), rows, dtype=torch.int64, device="cpu").item()
+    rows = torch.sym_min(rows, torch.sym_max(bound, 1))
+    places = torch.arange(rows * width + 1, device=offsets.device)
+    strings = _assemble(strings.data, offsets.index_select(0, places), dims)
+    strings._has_any_batch_size = True
+    return strings
 
 
 def unpack(strings: Strings, decode: bool) -> list[Any]:

@@ -11,7 +11,7 @@ cdef extern from "cpu/dlpack.h" namespace "tmx":
 
     ctypedef struct View:
         char* data
-        int32_t device_type, dims
+        int32_t device_type, device, dims
         uint8_t bits
         const int64_t* sizes
         const int64_t* strides

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from tests.fuzz.support import DTYPES, any_tensors, bytes_of, damaged
+from tests.support import op_named
 from torchmx import MutableHashTable, Strings
 from torchmx.nn import HashEmbedding
 from torchmx.random import key
@@ -39,10 +40,10 @@ def plausible_for_tables(name, device):
         text = {"data": words.data, "offsets": words.offsets}
         named = {prefix + k: v for k, v in text.items() for prefix in ("", "stored_", "test_")}
         return {**named, "default": words.data}
-    if name == "hash_table_rows":
-        return {"handle": live_layer(device).table._handle, "keys": numbers, "present": numbers > 0}
+    if name == "_embedding_rows":
+        return {"handle": live_layer(device).table.handle, "keys": numbers, "present": numbers > 0}
     table = live_table(str if name.endswith("strings") else torch.int64, device)
-    plausible = {"handle": table._handle, "needed": numbers > 0, "default": table._default}
+    plausible = {"handle": table.handle, "needed": numbers > 0, "default": table._default}
     return plausible | ({} if "build" in name else {"keys": numbers, "values": numbers})
 
 
@@ -117,7 +118,7 @@ def contents(values):
 @pytest.mark.filterwarnings("ignore:shape_array")
 @pytest.mark.parametrize("name", OP_NAMES)
 def test_any_arguments_give_a_result_or_an_error(name, device, fuzzing):
-    op = getattr(ops, name).default
+    op = op_named(name)
     strategies = {a.name: arguments_like(name, a, device) for a in op._schema.arguments}
     # Threads race for slots, so two builds may lay them out differently.
     repeatable = not op._schema.is_mutable and name != "hash_table_build"

@@ -68,18 +68,13 @@ def count_pairs(pair_counts, ids):
     return pair_counts(pairs_of(ids)), pair_counts.contains(pairs_of(ids + 1))
 
 
-def number_ids(mutable, ids):
-    mutable.clear()
-    ops.hash_table_admit(mutable._handle, ids, 9)
-    return mutable(ids)
-
-
 def distinct_ids(ids):
-    return *mx.unique(ids, return_inverse=True, return_counts=True), mx.unique(ids % 2, dim=1)
+    columns = ops.unique.input(ids % 2, return_index=True, dim=1)
+    return *mx.unique(ids, return_inverse=True, return_counts=True), *columns
 
 
 def take_turns(labels, embedding, ids):
-    ops.hash_table_order(labels._handle, embedding.table._handle)
+    ops._keep_order(labels._handle, embedding.table._handle)
     return labels.contains(ids)
 
 
@@ -290,7 +285,6 @@ CASES = {
     "mutable_names": Case(lambda labels, ids: as_pair(labels(ids)), without=[*MUTABLE, "meta"]),
     "hash_embedding": Case(lambda embedding, ids: embedding(ids), without=MUTABLE),
     "hash_embedding_bag": Case(lambda bag, ids: bag(pairs_of(ids)), without=MUTABLE),
-    "admit": Case(number_ids, without=CHANGING),
     "pairs": Case(lambda pair_vocabulary, ids: pair_vocabulary(pairs_of(ids))),
     "mutable_pairs": Case(count_pairs, without=CHANGING),
     "unique": Case(distinct_ids, without=["vmap", "meta"]),

@@ -8,10 +8,14 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from tests.pipelines.cases import CASES, Program, make_inputs, names_for, ops
 from tests.pipelines.support import with_gradients
-from tests.support import DATA
+from tests.support import DATA, op_named
 
 OP_NAMES = {name for name in torch._C._dispatch_get_all_op_names() if name.startswith("torchmx::")}
 SCHEMAS = [torch._C.parse_schema(line) for line in (DATA / "schemas.txt").read_text().splitlines()]
+
+
+def name_of(schema):
+    return f"{schema.name}.{schema.overload_name}".rstrip(".")
 
 
 def calls_of(program, inputs):
@@ -66,21 +70,22 @@ def test_opcheck(name, real_device):
 
 
 def test_every_schema_is_on_record():
-    assert {schema.name for schema in SCHEMAS} == OP_NAMES, "add it to tests/data/schemas.txt"
+    assert set(map(name_of, SCHEMAS)) == OP_NAMES, "add it to tests/data/schemas.txt"
 
 
-@pytest.mark.parametrize("recorded", SCHEMAS, ids=lambda schema: schema.name)
+@pytest.mark.parametrize("recorded", SCHEMAS, ids=name_of)
 def test_a_schema_still_takes_the_calls_in_stored_programs(recorded):
-    current = getattr(ops, recorded.name.removeprefix("torchmx::")).default._schema
+    current = op_named(name_of(recorded))._schema
     assert current.is_backward_compatible_with(recorded)
     # A stored call leaves out the arguments that had their defaults.
     defaults = {argument.name: argument.default_value for argument in current.arguments}
-    assert all(defaults[old.name] == old.default_value for old in recorded.arguments)
+    had_defaults = [old for old in recorded.arguments if old.has_default_value()]
+    assert all(defaults[old.name] == old.default_value for old in had_defaults)
 
 
 def test_every_op_says_that_it_compiles_and_whether_it_may_draw_a_key():
     for name in OP_NAMES:
-        op = getattr(ops, name.removeprefix("torchmx::")).default
+        op = op_named(name)
         draws = any(argument.name == "generator" for argument in op._schema.arguments)
         assert torch.Tag.pt2_compliant_tag in op.tags
         assert (torch.Tag.nondeterministic_seeded in op.tags) == draws

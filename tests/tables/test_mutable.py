@@ -1,3 +1,4 @@
+import contextlib
 import copy
 import pickle
 from concurrent.futures import ThreadPoolExecutor
@@ -234,6 +235,38 @@ def test_an_insert_that_runs_out_of_memory_changes_nothing(failing, monkeypatch)
     assert_same(table.state_dict(), before)
 
 
+def fail_to_allocate():
+    torch.empty(2**60, dtype=torch.uint8)
+
+
+def raising(error):
+    def fail():
+        raise error
+
+    return fail
+
+
+@pytest.mark.parametrize("change", ["insert", "remove"])
+@pytest.mark.parametrize(
+    ("fail", "is_raised"),
+    [
+        (raising(torch.AcceleratorError("CUDA error: an illegal memory access")), True),
+        (raising(RuntimeError("torchmx: cannot run a CUDA kernel: launch failure.")), True),
+        (raising(torch.OutOfMemoryError("CUDA out of memory")), False),
+        (fail_to_allocate, False),
+    ],
+)
+def test_only_lack_of_memory_is_passed_over_after_a_change(change, fail, is_raised, monkeypatch):
+    """A GPU reports a kernel's fault at the next wait, which is that for the new count."""
+    table = MutableHashTable(torch.int64, torch.int64, 0)
+    table.insert([1, 2], 5)
+    with monkeypatch.context() as patch:
+        patch.setattr(_store, "_recounted", lambda entries: fail())
+        with pytest.raises(RuntimeError, match="CUDA") if is_raised else contextlib.nullcontext():
+            table.insert([3], 5) if change == "insert" else table.remove([2])
+    assert len(table) == (3 if change == "insert" else 1)
+
+
 def test_an_impossible_reservation_changes_nothing():
     table = MutableHashTable(torch.int64, torch.int64, 0)
     with pytest.raises(ValueError, match="n must be from 0 to 2"):
@@ -286,7 +319,7 @@ def test_meta_keys_do_not_pass_for_real_ones():
 
 def test_a_handle_of_no_table_is_refused():
     with pytest.raises(ValueError, match="not that of a live table"):
-        torch.ops.torchmx.hash_table_clear(torch.tensor(5))
+        torch.ops.torchmx.mutable_table_clear(torch.tensor(5))
 
 
 def test_a_table_changed_in_inference_mode_can_be_changed_outside_it(device):

@@ -234,8 +234,8 @@ def test_a_recorded_embedding_keeps_the_ids_that_it_had(record):
 @pytest.mark.parametrize("strict", [False, True])
 def test_an_exported_string_model_takes_a_batch_of_one(row, strict):
     model = nn.Sequential(
-        StringLookup(WORDS, num_oov_indices=2), nn.Embedding(5, 3), nn.Linear(3, 2)
-    )
+        StringLookup(WORDS, num_oov_indices=2), nn.Embedding(5, 3), nn.BatchNorm1d(3)
+    ).eval()
     shapes = ([{0: torch.export.Dim.AUTO}] * 2,)
     program = torch.export.export(
         model, (mx.Strings([row] * 5),), dynamic_shapes=shapes, strict=strict
@@ -252,7 +252,8 @@ class IdsAndWords(nn.Module):
         self.words = nn.Sequential(StringLookup(WORDS, num_oov_indices=2), nn.Embedding(5, 3))
 
     def forward(self, ids, words):
-        return self.head(torch.cat([self.ids(ids), self.words(words)], -1))
+        ids, words = self.ids(ids), self.words(words)
+        return self.head(torch.cat([ids, words + ids], -1)) * ids
 
 
 @pytest.mark.parametrize("named", slow_except([False, True], False))
@@ -269,7 +270,9 @@ def test_an_exported_model_of_ids_and_strings_takes_any_batch(strict, named):
     for form in (torch.export.load(file), program.run_decompositions()):
         for n in (0, 1, 2, 7):
             torch.testing.assert_close(form.module()(*inputs(n)), model(*inputs(n)))
-        with pytest.raises((AssertionError, RuntimeError), match=r"Guard failed|Expected input"):
+        with pytest.raises(
+            (AssertionError, RuntimeError), match=r"(Guard|assertion) failed|Expected in"
+        ):
             form.module()(inputs(3)[0], inputs(4)[1])
 
 

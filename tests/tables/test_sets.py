@@ -10,6 +10,7 @@ import torch
 
 import torchmx as mx
 from tests.support import SIGNED, UNSIGNED, assert_same
+from torchmx._backend import kernels
 from torchmx._ops.tables import sets
 
 ALL = {"return_index": True, "return_inverse": True, "return_counts": True}
@@ -66,7 +67,7 @@ def test_rows_and_strings_are_compared_whole(size, real_device):
 def test_rows_that_share_a_hash_stay_apart(device, monkeypatch):
     """Under seed 0, a first integer that equals the hash's salt hides the second."""
     seeds, salt = iter([0, 1]), 0x2545F4914F6CDD1D
-    monkeypatch.setattr(sets, "new_seed", lambda: next(seeds))
+    monkeypatch.setattr(kernels, "new_seed", lambda: next(seeds))
     rows = torch.tensor([[salt, 1], [salt, 2], [salt, 1]], device=device)
     slots = torch.ops.torchmx.hash_table_build(rows[:0, 0], None, 0)
     assert len(set(torch.ops.torchmx.hash_table_identify_tuples(slots, rows).tolist())) == 1

@@ -11,7 +11,7 @@ import torch
 
 import torchmx as mx
 from tests.support import FLOATS, SIGNED, UNSIGNED, assert_same
-from torchmx._ops.tables import slots
+from torchmx._backend import kernels
 
 pl = pytest.importorskip("polars")
 
@@ -58,7 +58,7 @@ def test_random_programs_equal_a_dict(dtype, width, device):
 def test_keys_that_share_a_hash_stay_apart(device, monkeypatch):
     """Under seed 0, a first integer that equals the hash's salt hides the second."""
     seeds, salt = iter([0, 1, 2]), 0x2545F4914F6CDD1D
-    monkeypatch.setattr(slots, "new_seed", lambda: next(seeds))
+    monkeypatch.setattr(kernels, "new_seed", lambda: next(seeds))
     table = mx.MutableHashTable(torch.int64, torch.int64, -1, key_shape=(2,), device=device)
     table.insert([[salt, 1]], 5)
     assert table._store.entries.seed == 0 and table([[salt, 2], [salt, 1]]).tolist() == [-1, 5]

@@ -9,6 +9,7 @@ Methods that torch means subclasses to use, such as `Module._apply`, are not lis
 
 import contextlib
 import pkgutil
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -207,18 +208,13 @@ def is_managed_by_fsdp(module: torch.nn.Module) -> bool:
     return "_is_fsdp_managed_module" in vars(module)
 
 
-# Telling the compiler about our objects. Its own functions for this take seconds to import.
+# Telling the compiler about our objects.
 
 
 def mark_length_dynamic(tensor: Tensor) -> None:
-    """As `torch._dynamo.maybe_mark_dynamic(tensor, 0)`."""
-    vars(tensor).update(_dynamo_weak_dynamic_indices={0}, _has_dynamo_dim_marking=True)
-
-
-def with_constant_result(function: Function) -> Function:
-    """As `torch.compiler.assume_constant_result`: it is called as it is traced, and not later."""
-    vars(function)["_dynamo_marked_constant"] = True
-    return function
+    """Importing dynamo would take seconds. Unmarked, a length is dynamic once it has changed."""
+    if (mark := getattr(sys.modules.get("torch._dynamo"), "maybe_mark_dynamic", None)) is not None:
+        mark(tensor, 0)
 
 
 _register_node = _find("torch.utils._pytree:register_pytree_node")

@@ -15,7 +15,6 @@ from torchmx._core.compat import (
     in_jit_trace,
     in_symbolic_trace,
     is_exporting,
-    with_constant_result,
 )
 
 # For each export, how many calls of portable models it is in. A failed one takes its count along.
@@ -47,6 +46,16 @@ def refuse_symbolic_tracing(call: str) -> None:
         refuse_recording(call, "torch.fx.symbolic_trace")
 
 
+def call_while_tracing(function: Callable[[int], None], argument: int) -> None:
+    """Call it now. Strict export would otherwise trace the call, and drop its effect."""
+    if is_dynamo_compiling():
+        from torchmx._core.trace_time import call  # Dynamo runs an import as it traces.
+
+        call(function, argument)
+    else:
+        function(argument)
+
+
 def forbid_kernels_in_exports(model: nn.Module) -> None:
     """What `forward` calls is known only when it runs, so `checking_exports` looks for these."""
     if _enter_portable not in model._forward_pre_hooks.values():
@@ -55,18 +64,16 @@ def forbid_kernels_in_exports(model: nn.Module) -> None:
 
 
 def _enter_portable(*arguments: Any) -> None:
-    _count_portable_calls(1)
+    call_while_tracing(_count_portable_calls, 1)
 
 
 def _leave_portable(*arguments: Any) -> None:
-    _count_portable_calls(-1)
+    call_while_tracing(_count_portable_calls, -1)
 
 
-@with_constant_result  # Strict export would otherwise trace it, and drop its effect.
-def _count_portable_calls(change: int) -> bool:
+def _count_portable_calls(change: int) -> None:
     if (export := compilation()) is not None:
         _portable_calls[export] = _portable_calls.get(export, 0) + change
-    return True
 
 
 def checking_exports(name: str, fake: Callable[..., Any]) -> Callable[..., Any]:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import torch
 from pyarrow import types
 
-from torchmx._data.objects import from_numpy, from_objects, packed, tensor_on
+from torchmx._data.objects import from_numpy, from_objects, packed
 from torchmx._data.parsed import Parsed, Text
 
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
@@ -67,9 +67,9 @@ def _from_array(call: str, name: str, array: Any, as_keys: bool) -> Parsed:
         return from_numpy(call, name, array.to_numpy(zero_copy_only=False), as_keys)
     if not len(array):
         return Parsed(packed([]), (0,))
-    _, offsets, data = map(_borrow, array.buffers())
-    all_offsets = tensor_on(offsets, torch.int64 if kind in _WIDE else torch.int32)
-    text = Text(tensor_on(data, torch.uint8), all_offsets[array.offset :][: len(array) + 1])
+    _, offsets, data = array.buffers()
+    all_offsets = _as_tensor(offsets, torch.int64 if kind in _WIDE else torch.int32)
+    text = Text(_as_tensor(data, torch.uint8), all_offsets[array.offset :][: len(array) + 1])
     return Parsed(text, (len(array),))
 
 
@@ -88,10 +88,10 @@ def _from_lists(call: str, name: str, array: Any, as_keys: bool) -> Parsed:
     return inner._replace(rows=np.append(0, lengths.cumsum(dtype=np.int64)))
 
 
-def _borrow(buffer: Any) -> Any:
-    """An Arrow buffer as one that torch takes: it has no read-only tensors. It is only read."""
-    if buffer is None:
-        return b""
+def _as_tensor(buffer: Any, dtype: torch.dtype) -> torch.Tensor:
+    """With no copy. torch has no read-only tensors, so it is given a writable view of the bytes."""
+    if buffer is None or not buffer.size:
+        return torch.empty(0, dtype=dtype, device="cpu")
     view: Any = (ctypes.c_char * buffer.size).from_address(buffer.address)
     view.owner = buffer
-    return view
+    return torch.frombuffer(view, dtype=dtype, count=buffer.size // dtype.itemsize)

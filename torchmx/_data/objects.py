@@ -7,7 +7,6 @@ from types import NoneType
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from torchmx._core.dtypes import INTEGERS
@@ -53,19 +52,10 @@ def is_row(x: Any) -> bool:
     return hasattr(x, "__len__") and hasattr(x, "__getitem__") and getattr(x, "shape", 1) != ()
 
 
-def tensor_on(buffer: Any, dtype: torch.dtype) -> Tensor:
-    if len(buffer) == 0:
-        return torch.empty(0, dtype=dtype, device="cpu")
-    return torch.frombuffer(buffer, dtype=dtype, count=len(buffer) // dtype.itemsize)
-
-
 def packed(items: list[Any]) -> Text | int:
     """Or the index of an item that is no string."""
-    offsets = np.empty(len(items) + 1, dtype=np.int64)
-    data = pack(items, offsets)
-    if isinstance(data, int):
-        return data
-    return Text(tensor_on(data, torch.uint8), torch.from_numpy(offsets))
+    parts = pack(items)
+    return parts if isinstance(parts, int) else Text(*parts)
 
 
 def from_numpy(call: str, name: str, array: np.ndarray, as_keys: bool) -> Parsed:

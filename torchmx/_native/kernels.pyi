@@ -85,43 +85,56 @@ def penalized(
     check: bool,
 ) -> int | None: ...
 
-# Tables. The index is that of a key which shows the table or its own offsets to be damaged. On a
-# GPU such a key is absent.
+# The bodies of the ops of tables, strings and sets. docs/reference/ops.md describes them.
+def hash_table_build(
+    keys: Tensor, values: Tensor | None = None, seed: int | None = None
+) -> Tensor: ...
+def hash_table_lookup(
+    slots: Tensor, keys: Tensor, default: Tensor, rows: Tensor | None = None
+) -> Tensor: ...
+def hash_table_contains(slots: Tensor, keys: Tensor) -> Tensor: ...
+def hash_table_identify(
+    slots: Tensor,
+    data: Tensor,
+    offsets: Tensor,
+    stored_data: Tensor | None = None,
+    stored_offsets: Tensor | None = None,
+) -> Tensor: ...
+def hash_table_identify_tuples(
+    slots: Tensor, keys: Tensor, stored: Tensor | None = None
+) -> Tensor: ...
+def fingerprint_buckets(
+    keys: Tensor, offsets: Tensor | None, needed: Tensor, buckets: int, tuples: bool = False
+) -> Tensor: ...
+def take_strings(
+    data: Tensor, offsets: Tensor, rows: Tensor, default: Tensor
+) -> tuple[Tensor, Tensor]: ...
+def unique(
+    keys: Tensor, offsets: Tensor | None, tuples: bool, with_counts: bool
+) -> tuple[Tensor, Tensor, Tensor]: ...
+def isin(elements: Tensor, test_elements: Tensor) -> Tensor: ...
+def isin_strings(
+    data: Tensor, offsets: Tensor, test_data: Tensor, test_offsets: Tensor
+) -> Tensor: ...
+
+# What tables call outside any op.
+def new_seed() -> int: ...
+def check_strings(call: str, data: Tensor, offsets: Tensor, read_offsets: bool) -> None: ...
 def change_table(
     change: int, slots: Tensor, keys: Tensor, values: Tensor | None, seed: int
 ) -> None: ...
-def look_up(
-    slots: Tensor, keys: Tensor, default: Tensor | None, rows: Tensor | None, out: Tensor
-) -> int | None: ...
-def identify(
-    slots: Tensor,
-    data: Tensor,
-    offsets: Tensor | None,
-    stored_data: Tensor | None,
-    stored_offsets: Tensor | None,
-    out: Tensor,
-) -> int | None: ...
-def assign_buckets(
-    keys: Tensor, offsets: Tensor | None, tuples: bool, needed: Tensor, buckets: int, out: Tensor
-) -> int | None: ...
-def copy_strings(
-    source: Tensor, default: Tensor, starts: Tensor, offsets: Tensor, out: Tensor
-) -> None: ...
+def distinct(
+    keys: Tensor, offsets: Tensor | None, tuples: bool, with_counts: bool, ranks: int
+) -> tuple[Tensor, Tensor, Tensor, list[int]]: ...
 def add_rows(
     totals: Tensor, values: Tensor, numbers: Tensor, order: Tensor | None, ends: Tensor | None
 ) -> None: ...
 
-# The index is that of a key which shares its identity with another.
-def distinct(
-    keys: Tensor,
-    offsets: Tensor | None,
-    tuples: bool,
-    seed: int,
-    sizes: Tensor,
-    inverse: Tensor,
-    index: Tensor,
-    counts: Tensor | None,
-) -> int | None: ...
+# The identities of flat strings or tuples, and new slots that map each to its first position. It
+# is None if the seed gives two different keys one identity.
+def index_hashed(
+    keys: Tensor, offsets: Tensor | None, seed: int
+) -> tuple[Tensor, Tensor] | None: ...
 
 # The index is that of the first unknown id, if it `stops_at_unknown`.
 def find_rows(

@@ -56,7 +56,8 @@ def define_composite(schema: str, body: Function) -> Function:
     tags = [torch.Tag.pt2_compliant_tag]
     if "Generator" in schema:  # Or constant folding would take a draw with no key for a constant.
         tags.append(torch.Tag.nondeterministic_seeded)
-    name = _library.define(schema, tags=tags)
+    _library.define(schema, tags=tags)
+    name = schema.partition("(")[0]  # With any overload's name, which `define` leaves out.
     # Without FuncTorchVmapMode, vmap would silently ignore its `randomness` argument.
     for key in ("CompositeImplicitAutograd", "FuncTorchBatchedDecomposition", "FuncTorchVmapMode"):
         _library.impl(name, tagging(body), key)

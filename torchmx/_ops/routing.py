@@ -7,6 +7,7 @@ Every route gives the same result:
     any other                             torch.ops.torchmx
 """
 
+import operator
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -40,7 +41,7 @@ def composite_op(name: str, body: Function) -> Function:
     Ranks share the compiler's disk cache, whose key covers only what dynamo itself has traced. The
     body depends on the rank, so dynamo must see it.
     """
-    op = getattr(torch.ops.torchmx, name)
+    op = operator.attrgetter(name)(torch.ops.torchmx)  # The name may end in an overload's.
 
     def call(*arguments: Any, **keywords: Any) -> Any:
         tensors = [x for x in (*arguments, *keywords.values()) if isinstance(x, Tensor)]

@@ -10,7 +10,7 @@ from torchmx.distributed._channel import Channel
 from torchmx.tables._storage.store import Store
 from torchmx.tables.mutable import MutableHashTable
 
-# Every collective table passes it to hash_table_order, which keeps all their calls in order.
+# Every collective table passes it to _keep_order, which keeps all their calls in order.
 with torch.inference_mode(False):
     _TURN = torch.zeros((), dtype=torch.int64, device="cpu")
 
@@ -57,9 +57,9 @@ class CollectiveTable(MutableHashTable):
         if self._store.channel is None or not torch.compiler.is_compiling():
             return call(*arguments)
         # Ranks with other batch sizes compile other graphs, which must not reorder two tables.
-        torch.ops.torchmx.hash_table_order(self._handle, _TURN)
+        torch.ops.torchmx._keep_order(self._handle, _TURN)
         result = call(*arguments)
-        torch.ops.torchmx.hash_table_order(self._handle, _TURN)
+        torch.ops.torchmx._keep_order(self._handle, _TURN)
         return result
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "CollectiveTable":

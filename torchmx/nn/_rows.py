@@ -96,7 +96,7 @@ class RowTable(CollectiveTable):
         if present is not None and not kind_of(ids).has_fixed_size:  # Ops take text flat.
             present = present.flatten()
         arguments = (
-            "hash_table_rows",
+            "_embedding_rows",
             "lookup",
             *operands_of(ids),
             *sizes,

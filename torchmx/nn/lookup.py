@@ -10,6 +10,7 @@ from torch import Tensor
 from torchmx._core.arguments import as_count
 from torchmx._core.errors import BadValueError
 from torchmx._core.modes import outside_graphs
+from torchmx._ops.tables.slots import ops
 from torchmx.nn._tally import Tally
 from torchmx.nn._vocabulary import IndexLayout, as_tokens, from_file, from_tokens
 from torchmx.tables import HashTable, TensorInitializer
@@ -20,7 +21,7 @@ from torchmx.tables._keys.padding import as_pad, map_padded
 from torchmx.tables._keys.queries import Queries, in_python, is_untraceable, read_queries
 from torchmx.tables._keys.structure import is_structured, map_stored, present_in
 from torchmx.tables._layer import Settings, TableLayer
-from torchmx.tables._storage.entries import first_positions, ops
+from torchmx.tables._storage.entries import first_positions
 
 CPU = torch.device("cpu")
 # The vocabulary lists the OOV token once for each slot.

@@ -16,6 +16,7 @@ from torchmx._data import first_item
 from torchmx._ops.routing import route
 from torchmx._ops.tables.handles import new_handle
 from torchmx._ops.tables.mutable import KERNELS
+from torchmx._ops.tables.slots import ops
 from torchmx._ops.tables.sums import check_addable
 from torchmx.strings import strings_of
 from torchmx.tables._keys import columns
@@ -24,7 +25,7 @@ from torchmx.tables._keys.kind import Column
 from torchmx.tables._keys.queries import keys_to_store, read_queries
 from torchmx.tables._keys.tuples import as_key_shape, key_type
 from torchmx.tables._saving.stored_table import StoredTable
-from torchmx.tables._storage.entries import Entries, ops
+from torchmx.tables._storage.entries import Entries
 from torchmx.tables._storage.store import Store, no_entries
 from torchmx.tables.hash_table import HashTable
 from torchmx.tables.initializers import TensorInitializer
@@ -76,12 +77,17 @@ class MutableHashTable(StoredTable):
         self._put(None, self._device, private=True)
         self.to(place)
 
+    @property
+    def handle(self) -> Tensor:
+        """What the `mutable_table_` ops of ``torch.ops.torchmx`` take, while this table lives."""
+        return self._handle
+
     def insert(self, keys: Any, values: Any) -> None:
         """Store a value for each key, or one value for all. The last of equal keys wins.
 
         If it fails, for lack of memory too, the table stays as it was.
         """
-        self._run("hash_table_insert", "insert", *self._as_entries("insert", keys, values))
+        self._run("mutable_table_insert", "insert", *self._as_entries("insert", keys, values))
 
     def add(self, keys: Any, values: Any) -> None:
         """Add a value to that of each key, or one value to all. A new key starts from the default.
@@ -96,9 +102,8 @@ class MutableHashTable(StoredTable):
             tensor([2, 0])
         """
         check_addable(f"{self.name}.add", self.value_dtype)
-        self._run(
-            "hash_table_add", "add", *self._as_entries("add", keys, values)[:3], self._default
-        )
+        keys, values, offsets, _ = self._as_entries("add", keys, values)
+        self._run("mutable_table_add", "add", keys, values, self._default, offsets)
 
     def _as_entries(self, method: str, keys: Any, values: Any) -> tuple[Any, ...]:
         """As ops take them."""
@@ -120,20 +125,22 @@ class MutableHashTable(StoredTable):
             )
         if not (key_kind.has_fixed_size and value_kind.has_fixed_size):  # Ops take text flat.
             keys, values = (columns.flatten(column, len(keys.shape)) for column in (keys, values))
-        return *key_kind.parts_of(keys), *value_kind.parts_of(values)
+        keys, offsets = key_kind.parts_of(keys)
+        values, value_offsets = value_kind.parts_of(values)
+        return keys, values, offsets, value_offsets
 
     def remove(self, keys: Any) -> None:
         """Remove keys. Absent ones and nulls are ignored."""
         keys = read_queries(f"{self.name}.remove", keys, self._key_type, self._device).present()
-        self._run("hash_table_remove", "remove", *columns.parts_of(keys))
+        self._run("mutable_table_remove", "remove", *columns.parts_of(keys))
 
     def reserve(self, n: int) -> None:
         """Make room for ``n`` entries in all, and keep it."""
-        self._run("hash_table_reserve", "reserve", as_int(f"{self.name}.reserve", "n", n))
+        self._run("mutable_table_reserve", "reserve", as_int(f"{self.name}.reserve", "n", n))
 
     def clear(self) -> None:
         """Remove every entry."""
-        self._run("hash_table_clear", "clear")
+        self._run("mutable_table_clear", "clear")
 
     @outside_graphs
     def freeze(self) -> HashTable:
@@ -142,8 +149,8 @@ class MutableHashTable(StoredTable):
         return HashTable(TensorInitializer(*pair, key_shape=self.key_shape), self.default_value)
 
     def size(self) -> Tensor:
-        size: Tensor = self._run("hash_table_size", "size", self._default)
-        return size
+        size: Tensor = self._run("mutable_table_size", "size")
+        return size.to(self._default.device)
 
     @outside_graphs
     def export(self) -> tuple[Any, Any]:
@@ -182,21 +189,23 @@ class MutableHashTable(StoredTable):
     def _look_up(self, keys: Column, default: Tensor | None) -> Any:
         default = self._default if default is None else default
         kind = kind_of(keys)
-        arguments = (*kind.parts_of(keys), default, kind.has_tuples)
-        if kind_for(self.value_dtype).has_fixed_size:
-            return kind.shaped_like(keys, self._run("hash_table_find", "lookup", *arguments))
-        data, offsets = self._run("hash_table_find_strings", "lookup", *arguments)
+        data, offsets = kind.parts_of(keys)
+        arguments = "lookup", data, default, offsets, kind.has_tuples
+        if self.value_dtype is not str:
+            return kind.shaped_like(keys, self._run("mutable_table_lookup", *arguments))
+        data, offsets = self._run("mutable_table_lookup_strings", *arguments)
         return strings_of(data, offsets, keys.shape)
 
     def _contains(self, keys: Column) -> Tensor:
-        found = self._run("hash_table_has", "contains", *columns.operands_of(keys))
+        found = self._run("mutable_table_contains", "contains", *columns.operands_of(keys))
         return kind_of(keys).shaped_like(keys, found)
 
     def _look_up_and_contains(self, keys: Column) -> tuple[Tensor, Tensor]:
         kind = kind_of(keys)
-        arguments = (*kind.parts_of(keys), self._default, kind.has_tuples)
+        data, offsets = kind.parts_of(keys)
+        arguments = "lookup", data, self._default, offsets, kind.has_tuples
         # One op, so that no other thread's change falls between the two.
-        both = self._run("hash_table_find_and_has", "lookup", *arguments)
+        both = self._run("_mutable_table_lookup_and_contains", *arguments)
         return kind.shaped_like(keys, both[0]), kind.shaped_like(keys, both[1])
 
     def _with_entries(self, use: Callable[[Entries], Any]) -> Any:

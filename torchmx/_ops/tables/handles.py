@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from torchmx._core.compat import with_constant_result
+from torchmx._core.exporters import call_while_tracing
 
 
 class Storage(Protocol):
@@ -36,11 +36,13 @@ def new_handle(store: Storage) -> Tensor:
         return torch.tensor(number, device="cpu")
 
 
-@with_constant_result  # Strict export would otherwise trace it, and drop its effect.
-def lend(number: int) -> bool:
+def lend(number: int) -> None:
     """Tell the store of that number that a recorded program now holds its slots."""
+    call_while_tracing(_mark_lent, number)
+
+
+def _mark_lent(number: int) -> None:
     _stores[number].is_lent = _stores[number].was_lent = True
-    return True
 
 
 def store_of(call: str, handle: Tensor) -> Storage:
@@ -48,7 +50,8 @@ def store_of(call: str, handle: Tensor) -> Storage:
     store = _stores.get(int(handle)) if well_formed else None
     if store is None:
         raise ValueError(
-            f"{call}: handle is not that of a live table in this process. A traced program cannot "
-            "hold a mutable table: trace its freeze(), or a HashEmbedding in eval mode."
+            f"{call}: handle is not that of a live table in this process. Pass the handle of a "
+            "MutableHashTable, and keep that table. A traced program cannot hold one: trace its "
+            "freeze(), or a HashEmbedding in eval mode."
         )
     return store

@@ -11,30 +11,25 @@ import torch
 from torch import Tensor
 
 from torchmx._backend import backend_of
-from torchmx._core.checks import check_dense, check_integers, check_same_device, place_of, subscript
+from torchmx._core.checks import check_dense, check_integers, place_of, subscript
 from torchmx._core.errors import BadValueError
 from torchmx._ops.registration import batch_first, define_kernel
 from torchmx._ops.tables import strings as text
 
 
-def _allocate(indices: Tensor, tokens: Tensor, offsets: Tensor | None, call: str) -> Tensor:
-    check_dense(call, "indices", indices)
-    if indices.dtype is not torch.int64:
-        raise TypeError(f"{call}: indices must be int64, not {indices.dtype}.")
-    if offsets is None:
-        check_integers(call, "tokens", tokens)
-    else:
-        text.check_text(call, tokens, offsets)
-    check_same_device(call, "tokens", tokens, "indices", indices)
+def _fake(indices: Tensor, tokens: Tensor, offsets: Tensor | None, call: str) -> Tensor:
     return indices.new_empty(indices.shape)
 
 
 def _require_known(indices: Tensor, tokens: Tensor, offsets: Tensor | None, call: str) -> Tensor:
     """A copy of `indices`, unless one is negative. During CUDA graph capture that one is kept."""
-    out = _allocate(indices, tokens, offsets, call).copy_(indices)
-    if out.numel() != (tokens.numel() if offsets is None else len(offsets) - 1):
-        raise ValueError(f"{call}: there must be one of indices for each token.")
-    if not (out.numel() and backend_of(out).can_wait(out)) or out.min() >= 0:
+    check_dense(call, "indices", indices)
+    check_integers(call, "tokens", tokens)
+    count = tokens.numel() if offsets is None else offsets.numel() - 1
+    if indices.dtype is not torch.int64 or indices.numel() != count:
+        raise ValueError(f"{call}: indices must have an int64 for each token.")
+    out = indices.clone(memory_format=torch.contiguous_format)
+    if not (out.numel() and backend_of(out).can_wait(out)) or int(out.min()) >= 0:
         return out
     at = (out.flatten() < 0).nonzero()[0]
     if offsets is None:
@@ -59,7 +54,7 @@ def _vmap(
 define_kernel(
     "_require_known(Tensor indices, Tensor tokens, Tensor? offsets, str call) -> Tensor",
     _require_known,
-    _allocate,
+    _fake,
     _vmap,
     # Inductor then leaves it out of its CUDA graphs, so that it can wait and raise.
     (torch.Tag.cudagraph_unsafe,),

@@ -1,10 +1,10 @@
 """The ops of mutable tables, whose first argument is a table's handle.
 
 Every op declares that it mutates the handle, lookups too: compilers would otherwise move a lookup
-past an insert. Keys and values come as a tensor, or as strings' data and offsets. `tuples` tells
-a fake kernel that each key is a row of integers.
+past an insert. strings.py says how they take keys of any kind. No stored program can run them,
+since a handle means nothing in another process.
 
-The kernels work on a table's storage, so torchmx/tables/_storage/kernels.py supplies them.
+Their bodies work on a table's storage, so torchmx/tables/_storage/kernels.py supplies them.
 """
 
 import math
@@ -17,7 +17,7 @@ from torch import Tensor
 from torchmx._core.compat import Function
 from torchmx._ops.registration import define_kernel
 from torchmx._ops.tables.handles import store_of
-from torchmx._ops.tables.strings import unknown_strings
+from torchmx._ops.tables.strings import batch_shape, fake_strings
 
 # By the op's name: a function of a name for messages, a store, and the op's other arguments.
 KERNELS: dict[str, Callable[..., Any]] = {}
@@ -56,66 +56,54 @@ def _refuse_vmap(*arguments: Any) -> None:
     raise ValueError("vmap cannot take a MutableHashTable. Use its freeze().")
 
 
-def _shape(keys: Tensor, offsets: Tensor | None, tuples: bool) -> tuple[int, ...]:
-    if offsets is not None:
-        return (offsets.shape[0] - 1,)
-    return tuple(keys.shape[:-1] if tuples else keys.shape)
+def _fake_presence(keys: Tensor, offsets: Tensor | None = None, tuples: bool = False) -> Tensor:
+    return keys.new_empty(batch_shape(keys, offsets, tuples), dtype=torch.bool)
 
 
-def _fake_presence(keys: Tensor, offsets: Tensor | None, tuples: bool = False) -> Tensor:
-    return keys.new_empty(_shape(keys, offsets, tuples), dtype=torch.bool)
+def _fake_values(keys: Tensor, default: Tensor, *kind: Any) -> Tensor:
+    return default.new_empty((*_fake_presence(keys, *kind).shape, *default.shape))
 
 
-def _fake_values(
-    keys: Tensor, offsets: Tensor | None, default: Tensor, tuples: bool = False
-) -> Tensor:
-    return default.new_empty((*_shape(keys, offsets, tuples), *default.shape))
+def _fake_both(keys: Tensor, default: Tensor, *kind: Any) -> tuple[Tensor, Tensor]:
+    return _fake_values(keys, default, *kind), _fake_presence(keys, *kind)
 
 
-def _fake_both(
-    keys: Tensor, offsets: Tensor | None, default: Tensor, tuples: bool = False
-) -> tuple[Tensor, Tensor]:
-    return _fake_values(keys, offsets, default, tuples), _fake_presence(keys, offsets, tuples)
-
-
-def _fake_strings(
-    keys: Tensor, offsets: Tensor | None, default: Tensor, tuples: bool = False
-) -> tuple[Tensor, Tensor]:
-    return unknown_strings(math.prod(_shape(keys, offsets, tuples)), keys)
+def _fake_strings(keys: Tensor, default: Tensor, *kind: Any) -> tuple[Tensor, Tensor]:
+    return fake_strings(math.prod(_fake_presence(keys, *kind).shape), keys)
 
 
 def _fake_rows(keys: Tensor, offsets: Tensor | None, tuples: bool, *settings: Any) -> Tensor:
-    return keys.new_empty(_shape(keys, offsets, tuples), dtype=torch.int64)
+    return keys.new_empty(batch_shape(keys, offsets, tuples), dtype=torch.int64)
 
 
-def _fake_size(beside: Tensor) -> Tensor:
-    return beside.new_empty((), dtype=torch.int64)
-
-
-_KEYS = "Tensor keys, Tensor? offsets"
-_FINDING = f"{_KEYS}, Tensor default, bool tuples=False"
-_define("hash_table_has", f"{_KEYS}, bool tuples=False", "Tensor", _fake_presence)
-_define("hash_table_find", _FINDING, "Tensor", _fake_values)
-_define("hash_table_find_and_has", _FINDING, "(Tensor, Tensor)", _fake_both)
-_define("hash_table_find_strings", _FINDING, "(Tensor, Tensor)", _fake_strings)
-_define("hash_table_size", "Tensor beside", "Tensor", _fake_size)
-_define("hash_table_insert", f"{_KEYS}, Tensor values, Tensor? value_offsets")
-_define("hash_table_add", f"{_KEYS}, Tensor values, Tensor default")
-_define("hash_table_remove", _KEYS)
-_define("hash_table_reserve", "SymInt n")
-_define("hash_table_clear")
-_define("hash_table_admit", "Tensor keys, SymInt limit, Tensor? present=None")
+_OFFSETS = "Tensor? offsets=None"
+_KIND = f"{_OFFSETS}, bool tuples=False"
+_LOOKUP = f"Tensor keys, Tensor default, {_KIND}"
+_define("mutable_table_lookup", _LOOKUP, "Tensor", _fake_values)
+_define("mutable_table_lookup_strings", _LOOKUP, "(Tensor, Tensor)", _fake_strings)
+_define("mutable_table_contains", f"Tensor keys, {_KIND}", "Tensor", _fake_presence)
+_define("_mutable_table_lookup_and_contains", _LOOKUP, "(Tensor, Tensor)", _fake_both)
 _define(
-    "hash_table_rows",
-    f"{_KEYS}, bool tuples, SymInt own_rows, SymInt buckets, SymInt min_count, bool training, "
-    "Tensor? present, bool learns=True",
+    "mutable_table_size", "", "Tensor", lambda: torch.empty((), dtype=torch.int64, device="cpu")
+)
+_define(
+    "mutable_table_insert", f"Tensor keys, Tensor values, {_OFFSETS}, Tensor? value_offsets=None"
+)
+_define("mutable_table_add", f"Tensor keys, Tensor values, Tensor default, {_OFFSETS}")
+_define("mutable_table_remove", f"Tensor keys, {_OFFSETS}")
+_define("mutable_table_reserve", "SymInt n")
+_define("mutable_table_clear")
+_define(
+    "_embedding_rows",
+    "Tensor keys, Tensor? offsets, bool tuples, SymInt own_rows, SymInt buckets, SymInt min_count, "
+    "bool training, Tensor? present, bool learns=True",
     "Tensor",
     _fake_rows,
 )
 
 # It does nothing, but a compiler keeps it in order among the ops of both its arguments.
 define_kernel(
-    "hash_table_order(Tensor(a!) handle, Tensor(b!) turn) -> ()",
+    "_keep_order(Tensor(a!) handle, Tensor(b!) turn) -> ()",
     lambda handle, turn: None,
     lambda handle, turn: None,
     None,

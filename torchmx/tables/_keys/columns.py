@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from torchmx import _data
+from torchmx._backend import kernels
 from torchmx._core.arguments import as_dtype
 from torchmx._core.checks import check_dense
 from torchmx._core.packed_state import from_pickle
 from torchmx._native.constants import PAYLOAD_BYTES
 from torchmx._ops.tables import sets
-from torchmx._ops.tables import strings as text
 from torchmx.strings import Strings, strings_in, strings_of
 from torchmx.tables._keys.convert import arranged, numbers_in
 from torchmx.tables._keys.kind import Column, ColumnDtype, Kind, TupleDtype, Tuples, name_of
@@ -117,7 +117,7 @@ def as_column(call: str, name: str, data: Any, as_keys: bool = False) -> Tensor 
 def from_parts(call: str, data: Tensor, offsets: Tensor | None) -> Column:
     if offsets is None:
         return data
-    text.check_text(call, data, offsets)
+    kernels.check_strings(call, data, offsets, False)
     return strings_of(data, offsets)
 
 

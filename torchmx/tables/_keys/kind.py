@@ -14,6 +14,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
+from torchmx._backend import kernels
 from torchmx._data import Parsed
 from torchmx._native.constants import IMPOSTOR
 from torchmx.strings import Strings
@@ -184,13 +185,6 @@ class Kind(Generic[C]):
         """Which of them are this one: an int, a sequence of ints, or bytes."""
         raise NotImplementedError
 
-    def index(self, keys: C, payloads: Any, seed: int) -> tuple[Tensor, Tensor] | None:
-        """The identities of flat keys, and new slots that map each to its payload or its position.
-
-        It is None if this seed gives two different keys one identity.
-        """
-        raise NotImplementedError
-
     def identify(self, keys: C, slots: Tensor, stored: Any) -> Tensor:
         """For a hashed kind: the integer under which the slots have each key, or would have it."""
         raise NotImplementedError
@@ -200,7 +194,8 @@ class Kind(Generic[C]):
         if not self.is_hashed:
             return False
         # Indexing comes first, as it refuses damaged strings, which a GPU takes for impostors.
-        return self.index(keys, None, seed) is None or bool((ids == IMPOSTOR).any())
+        indexed = kernels.index_hashed(*self.parts_of(keys), seed)
+        return indexed is None or bool((ids == IMPOSTOR).any())
 
     def shaped_like(self, keys: C, answers: Tensor) -> Tensor:
         """An op's answers for `parts_of(keys)`, in the shape of the keys."""

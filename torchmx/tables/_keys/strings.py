@@ -12,11 +12,10 @@ from torch import Tensor
 from torchmx._data import Parsed, Text
 from torchmx._native.comparing import ascending, equal
 from torchmx._ops.tables import strings as text
-from torchmx.strings import Strings, as_strings, items_in, joined, strings_of
+from torchmx._ops.tables.slots import look_up
+from torchmx.strings import Strings, as_strings, items_in, joined, strings_of, with_any_batch_size
 from torchmx.tables._keys.kind import Column, Kind, other_keys
 from torchmx.tables._keys.tensors import TENSORS
-
-ops: Any = torch.ops.torchmx
 
 
 def _as_arrays(column: Strings) -> tuple[np.ndarray, np.ndarray]:
@@ -97,7 +96,7 @@ class StringKind(Kind[Strings]):
     def checked_queries(self, call: str, keys: Column, dtype: Any) -> Strings:
         if isinstance(keys, Tensor):
             raise other_keys(call, str, keys.dtype)
-        return cast(Strings, keys)
+        return with_any_batch_size(cast(Strings, keys))
 
     def equal_to(self, keys: Strings, key: bytes) -> Tensor:
         same = keys.offsets.diff() == len(key)
@@ -107,9 +106,6 @@ class StringKind(Kind[Strings]):
             places = keys.offsets[:-1, None] + torch.arange(len(key), device=keys.device)
             same &= (data[places.clamp(0, data.shape[0] - 1)] == wanted).all(-1)
         return same.view(keys.shape)
-
-    def index(self, keys: Strings, payloads: None, seed: int) -> tuple[Tensor, Tensor] | None:
-        return text.index_strings(keys.data, keys.offsets, seed)
 
     def identify(self, keys: Strings, slots: Tensor, stored: Strings) -> Tensor:
         ids = text.identify(slots, keys.data, keys.offsets, stored.data, stored.offsets)
@@ -141,7 +137,7 @@ class StringKind(Kind[Strings]):
 
     def repeated(self, value: Strings, shape: Sequence[int]) -> Strings:
         rows = torch.zeros(math.prod(shape), dtype=torch.int64, device=value.device)
-        data, offsets = ops.take_strings(value.data, value.offsets, rows, value.data[:0])
+        data, offsets = text.take(value.data, value.offsets, rows, value.data[:0])
         return strings_of(data, offsets, shape)
 
     def where(self, found: Tensor, values: Strings, default: Tensor) -> Strings:
@@ -169,8 +165,8 @@ class StringKind(Kind[Strings]):
         return strings_of(default, torch.tensor([0, len(default)], device=default.device))
 
     def look_up(self, slots: Tensor, ids: Tensor, default: Tensor, rows: Strings) -> Strings:
-        numbers = ops.hash_table_lookup(slots, ids, slots.new_full((), -1))
-        data, offsets = ops.take_strings(rows.data, rows.offsets, numbers, default)
+        numbers = look_up(slots, ids, slots.new_full((), -1))
+        data, offsets = text.take(rows.data, rows.offsets, numbers, default)
         return strings_of(data, offsets, ids.shape)
 
 

@@ -150,9 +150,6 @@ class TensorKind(Kind[Tensor]):
     def equal_to(self, keys: Tensor, key: int) -> Tensor:
         return keys == key
 
-    def index(self, keys: Tensor, payloads: Tensor | None, seed: int) -> tuple[Tensor, Tensor]:
-        return keys, torch.ops.torchmx.hash_table_build(keys, payloads, seed)
-
     def ascending_order(self, keys: Tensor) -> Tensor:
         signed = as_signed(keys) ^ -(2**63) if keys.dtype is torch.uint64 else keys
         return signed.argsort(stable=True)

@@ -10,8 +10,7 @@ from torch import Tensor
 from torchmx._core.arguments import as_count
 from torchmx._core.errors import BadDataError
 from torchmx._data import Parsed, tensor_of
-from torchmx._ops.tables.strings import indexed
-from torchmx._ops.tables.tuples import identify
+from torchmx._ops.tables.strings import identify_tuples
 from torchmx.tables._keys.kind import Column, ColumnDtype, Kind, TupleDtype, Tuples
 from torchmx.tables._keys.tensors import TENSORS
 
@@ -157,14 +156,8 @@ class TupleKind(Kind[Tuples]):
     def equal_to(self, keys: Tuples, key: Sequence[int]) -> Tensor:
         return torch.stack([x == y for x, y in zip(keys.data.unbind(-1), key, strict=True)]).all(0)
 
-    def index(self, keys: Tuples, payloads: None, seed: int) -> tuple[Tensor, Tensor] | None:
-        data = keys.data.long()
-        return indexed(
-            lambda slots, confirms: identify(slots, data, data if confirms else None), data, seed
-        )
-
     def identify(self, keys: Tuples, slots: Tensor, stored: Tuples) -> Tensor:
-        return identify(slots, keys.data, stored.data)
+        return identify_tuples(slots, keys.data, stored.data)
 
     def ascending_order(self, keys: Tuples) -> Tensor:
         """By the first integer, then the second, and so on."""

@@ -7,21 +7,19 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from torchmx._backend import backend_of
+from torchmx._backend import backend_of, kernels
 from torchmx._core.arguments import INT64_MAX, as_choice
 from torchmx._core.checks import place_of, subscript
-from torchmx._core.compat import mark_length_dynamic
 from torchmx._core.dtypes import SIGNED
 from torchmx._core.modes import is_eager
 from torchmx._core.packed_state import as_bytes
 from torchmx._native.constants import HEADER_TAGS, PRESENT, SEED, SIZE, SLOTS
 from torchmx._ops.tables import slots as table_ops
+from torchmx._ops.tables.slots import ops
 from torchmx._ops.tables.strings import buckets_of
 from torchmx.tables._keys import columns
 from torchmx.tables._keys.columns import Pair, Schema, kind_of
 from torchmx.tables._keys.kind import Column
-
-ops: Any = torch.ops.torchmx
 
 # From so many keys on, picking some out costs less than probing for all again.
 MANY_KEYS = 4096
@@ -43,18 +41,14 @@ class Entries:
     count: int
     seed: int
 
-    def __post_init__(self) -> None:
-        for tensor in self.tensors():
-            mark_length_dynamic(tensor)  # Or every size of table would be compiled anew.
-
-    def beside_slots(self) -> list[Column]:
+    def row_columns(self) -> list[Column]:
         if self.rows is None:
             return []
         return [self.rows] if self.stored is None else [self.stored, self.rows]
 
     def tensors(self) -> list[Tensor]:
         tensors = [self.slots]
-        for column in self.beside_slots():
+        for column in self.row_columns():
             tensors += [part for part in columns.parts_of(column) if part is not None]
         return tensors
 
@@ -140,8 +134,7 @@ class Entries:
         return replace(self, slots=self.slots.clone(), stored=stored, rows=rows)
 
     def rows_of(self, ids: Tensor) -> Tensor:
-        rows: Tensor = ops.hash_table_lookup(self.slots, ids, self.slots.new_full((), -1))
-        return rows
+        return table_ops.look_up(self.slots, ids, self.slots.new_full((), -1))
 
 
 def build_entries(
@@ -210,10 +203,13 @@ def kept_of(keys: Column, duplicates: str) -> Tensor:
 
 def index_keys(keys: Column, payloads: Column | None = None) -> tuple[Tensor, Tensor]:
     """The integers that stand for flat keys, and slots that map each to its payload or position."""
-    while True:
-        indexed = kind_of(keys).index(keys, payloads, table_ops.new_seed())
-        if indexed is not None:
-            return indexed
+    if kind_of(keys).is_hashed and keys.device.type == "meta":
+        keys = torch.empty(len(keys), dtype=torch.int64, device="meta")
+    if isinstance(keys, Tensor):
+        return keys, ops.hash_table_build(keys, payloads, kernels.new_seed())
+    while (indexed := kernels.index_hashed(*columns.parts_of(keys), kernels.new_seed())) is None:
+        pass  # Two keys have one hash under that seed.
+    return indexed
 
 
 def first_positions(keys: Column) -> Tensor:

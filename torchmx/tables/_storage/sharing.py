@@ -6,6 +6,7 @@ import re
 import torch
 
 from torchmx._backend import graphs
+from torchmx._core.compat import mark_length_dynamic
 from torchmx._native.locks import Lock
 from torchmx.tables._keys.columns import Schema
 from torchmx.tables._storage.entries import Entries
@@ -15,11 +16,18 @@ DEFAULT_CONTAINER = "localhost"
 _handles = itertools.count(1)
 
 
+def _with_dynamic_sizes(entries: Entries | None) -> Entries | None:
+    """So that loading a table of another size does not compile its model again."""
+    for tensor in entries.tensors() if entries else ():
+        mark_length_dynamic(tensor)
+    return entries
+
+
 class Cell:
     """The entries of one table or of several. They are replaced whole, so readers need no lock."""
 
     def __init__(self, schema: Schema, entries: Entries | None = None) -> None:
-        self.schema, self.entries = schema, entries
+        self.schema, self.entries = schema, _with_dynamic_sizes(entries)
         self.handle = next(_handles)
         self.lock = Lock()
         self.users, self.revision = 0, object()
@@ -28,16 +36,16 @@ class Cell:
         def replace() -> None:
             if self.entries is not None:
                 graphs.keep_captured(self, self.entries.tensors)
-            self.entries, self.revision = entries, object()
+            self.entries, self.revision = _with_dynamic_sizes(entries), object()
 
         self.lock.run(replace)
 
     def fill(self, entries: Entries) -> Entries:
         """Take these entries unless there are some already. Returns those that it then has."""
 
-        def fill() -> Entries:
+        def fill() -> Entries | None:
             if self.entries is None:
-                self.entries, self.revision = entries, object()
+                self.entries, self.revision = _with_dynamic_sizes(entries), object()
             return self.entries
 
         held: Entries = self.lock.run(fill)

@@ -220,15 +220,8 @@ class Store:
             self._compact_if_wasteful()
             self._checksum = others
 
-    def admit(self, ids: Tensor, limit: int) -> None:
-        """Number the new ones of a vector of ids, by first appearance, until there are `limit`."""
-        count = self.entries.count
-        new = ids[~self.entries.contains(ids)]
-        new = new[columns.distinct(new).firsts[: max(limit - count, 0)]]
-        self.insert(new, torch.arange(count, count + len(new), device=new.device))
-
     def rows(self, ids: Column, sizes: Any, training: bool, present: Any, learns: bool) -> Tensor:
-        raise TypeError("hash_table_rows: the handle must be that of an embedding's table.")
+        raise TypeError("_embedding_rows: the handle must be that of an embedding's table.")
 
     def _known_counts(self) -> Counts:
         if self._counts is None:
@@ -257,14 +250,15 @@ def no_entries(schema: Schema, device: torch.device) -> Entries:
 
 
 class _IfMemoryAllows:
-    """For tidying after a change, which has succeeded. torch's allocators raise RuntimeError."""
+    """For tidying after a change that has succeeded. Any other error, as of a device, is raised."""
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, kind: object, error: object, traceback: object) -> bool:
-        is_a_fault = isinstance(error, torch.AcceleratorError)  # Of the device.
-        return isinstance(error, (MemoryError, RuntimeError)) and not is_a_fault
+        # torch's CPU allocator raises a plain RuntimeError.
+        is_of_the_cpu = kind is RuntimeError and "DefaultCPUAllocator" in str(error)
+        return is_of_the_cpu or isinstance(error, (MemoryError, torch.OutOfMemoryError))
 
 
 def _recounted(entries: Entries) -> Entries:
@@ -288,7 +282,7 @@ def _checksum_of(entries: Entries, ids: Tensor) -> Tensor:
 
 
 def _texts_in(entries: Entries) -> list[Column]:
-    return [column for column in entries.beside_slots() if not kind_of(column).has_fixed_size]
+    return [column for column in entries.row_columns() if not kind_of(column).has_fixed_size]
 
 
 def _text_of(entries: Entries, ids: Tensor) -> int:
@@ -306,12 +300,12 @@ def _text_of(entries: Entries, ids: Tensor) -> int:
 
 def _last_text(entries: Entries, count: int) -> int:
     """The bytes of the strings in the last `count` rows."""
-    return sum(kind_of(column).last_text_bytes(column, count) for column in entries.beside_slots())
+    return sum(kind_of(column).last_text_bytes(column, count) for column in entries.row_columns())
 
 
 def _bytes_per_entry(entries: Entries) -> float:
     """In a table with no room to spare, less the bytes of its strings."""
-    return SLOT_BYTES_PER_KEY + sum(map(columns.row_bytes, entries.beside_slots()))
+    return SLOT_BYTES_PER_KEY + sum(map(columns.row_bytes, entries.row_columns()))
 
 
 def _capacity(entries: Entries) -> int:

@@ -19,15 +19,15 @@ def test_it_prints_a_line_for_each_kernel_on_each_path():
 
 BREAK = """
 import runpy
-from torchmx._backend import cpu, devices, kernels
+from torchmx._backend import cpu, devices
 from torchmx._ops.elementwise import POISSON
-right, portable = kernels.elementwise, cpu.Cpu("portable").entries
-POISSON.sample = POISSON._sample_directly  # Plain calls do not go through `kernels`.
-def wrong(stream, parameters, key, out, *rest):
-    right(stream, parameters, key, out, *rest)
+right, portable = POISSON.sample, cpu.Cpu("portable").entries
+def wrong(*arguments):
+    out = right(*arguments)
     if devices.for_cpu_tensors.entries == portable and not out.is_floating_point():
         {fault}
-kernels.elementwise = wrong
+    return out
+POISSON.sample = wrong
 runpy.run_module("torchmx", run_name="__main__")
 """
 

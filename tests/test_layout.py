@@ -83,7 +83,8 @@ def test_a_stub_matches_its_compiled_module(stub):
         for node in nodes:
             if isinstance(node, ast.AnnAssign):
                 kind = ast.unparse(node.annotation).partition("[")[0]
-                assert type(getattr(owner, node.target.id)).__name__ == kind
+                found = getattr(owner, node.target.id)
+                assert callable(found) if kind == "Callable" else type(found).__name__ == kind
             elif isinstance(node, ast.ClassDef):
                 check(node.body, getattr(owner, node.name))
             elif isinstance(node, ast.FunctionDef) and not node.name.startswith("__"):

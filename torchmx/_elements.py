@@ -35,7 +35,7 @@ def sample_elements(
     key: Tensor | None,
     generator: torch.Generator | None,
     check: bool,
-    is_mxnets: bool = True,
+    follows_numpy_scope: bool = True,
 ) -> Tensor:
     for parameter in parameters:
         if type(parameter) is not Tensor and type(parameter) is not float:
@@ -43,14 +43,14 @@ def sample_elements(
             break
     if key is not None and type(key) is not Tensor:
         require_tensor(sampler.call, "key", key)
-    if type(shape) is not tuple or shape or dtype is not None:  # Even a call shows in a tiny draw.
+    # Skipped for the defaults: a Python call is a measurable part of a small draw.
+    if type(shape) is not tuple or shape or dtype is not None:
         shape, dtype = shape_and_dtype(sampler.call, shape, dtype)
-    if is_mxnets and not thread.mode.numpy_shape:
+    if follows_numpy_scope and not thread.mode.numpy_shape:
         shape = _legacy_shape(sampler, parameters, shape, key)
     if out is None:
-        dtype = dtype or sampler.dtype_for(parameters)
         return sampler.sample(parameters, shape, dtype, key, generator, check)
     outs = as_outs(sampler.call, out, 1)
     dtype = dtype or outs[0].dtype
     draws = sampler.sample(parameters, shape, dtype, key, generator, check, outs[0])
-    return deliver(sampler.call, [draws], outs)[0]
+    return draws if draws is out else deliver(sampler.call, [draws], outs)[0]

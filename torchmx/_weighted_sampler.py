@@ -13,10 +13,9 @@ import torch.distributed as dist
 from torch import Tensor
 
 from torchmx._core.arguments import INT64_MAX, as_count, as_int, require_flag, require_tensor
-from torchmx._core.checks import signed_key
 from torchmx._core.errors import as_torchs
+from torchmx._core.keys import key_for, signed_key
 from torchmx._data import as_weights
-from torchmx._ops.draws import key_for
 from torchmx._ops.weights import alias, race
 from torchmx._ops.weights.alias_table import build_table
 from torchmx.random import fold_in
@@ -288,7 +287,7 @@ class WeightedRandomSampler(torch.utils.data.WeightedRandomSampler):
             if own.key is None:
                 given = None if self.key is None else fold_in(self.key, own.epoch)
                 generator = self.generator if given is None else None
-                own.key = key_for(CALL, self.weights, given, generator)
+                own.key = key_for(CALL, self.weights.device, given, generator)
             else:
                 self._require_same_data(own)
             key, step = own.key.to(self.weights.device), self.num_replicas
@@ -312,7 +311,7 @@ class WeightedRandomSampler(torch.utils.data.WeightedRandomSampler):
             if table is None:
                 chunk = drawn[start : start + size]
             else:
-                chunk = alias.draw(table, fold_in(key, start), [size])
+                chunk = alias.draw(table, [size], fold_in(key, start))
             indices = chunk[first - start : used - start : step].tolist()
             own.chunk_end, own.chunk = own.chunk_end + len(indices), iter(indices)
             yield own.chunk

@@ -16,7 +16,6 @@ from torchmx._core.packed_module import PackedModule
 from torchmx._core.packed_state import pack, unpack
 from torchmx._data import as_weights
 from torchmx._native.constants import SHARE_BITS
-from torchmx._ops.draws import key_for
 from torchmx._ops.weights import alias
 from torchmx._ops.weights.alias import CALL
 from torchmx._ops.weights.alias_table import build_table
@@ -74,7 +73,7 @@ class AliasSampler(PackedModule):
             require_tensor(CALL, "key", key)
         shape = as_shape(CALL, shape)
         self._check_digest()
-        return alias.draw(self._table, key_for(CALL, self._table, key, generator), shape)
+        return alias.draw(self._table, shape, key, generator)
 
     forward = sample
 
@@ -86,7 +85,7 @@ class AliasSampler(PackedModule):
         if list(arrays) != ["table"]:
             raise ValueError(f"{CALL}: the state must hold a table, but holds {list(arrays)}.")
         table = arrays["table"]
-        alias.check_table(table)
+        alias.draw(table, [0], key=table.new_zeros(2, dtype=torch.int64))  # It checks its form.
         limits = table.new_tensor([2**SHARE_BITS, len(table) - 1])
         damaged = ((table < 0) | (table > limits)).any(-1)
         if damaged.any():

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from torchmx._core.arguments import Dtype, Shape, require_flag, require_tensor, sampler_arguments
 from torchmx._ops.logits import categorical, kept, log_probs
+from torchmx._ops.logits.categorical import CALL
 from torchmx._ops.logits.filters import as_filters
-from torchmx._ops.logits.kernel import CALL
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -121,9 +121,8 @@ def sample_categorical(
     shape, dtype = sampler_arguments(CALL, "logits", logits, key, shape, dtype)
     require_flag(CALL, "replacement", replacement)
     filters = as_filters(CALL, temperature, top_k, top_p, min_p, bitmask)
-    results = categorical.sample(
-        logits, shape, get_prob, dtype or torch.int64, key, generator, check, filters, replacement
-    )
+    options = replacement, key, generator, check, filters[4]
+    results = categorical.sample(logits, shape, get_prob, dtype, *filters[:4], *options)
     return (results[0], results[1]) if get_prob else results[0]
 
 
@@ -187,7 +186,7 @@ def categorical_log_prob(
     require_tensor(call, "samples", samples)
     require_flag(call, "get_entropy", get_entropy)
     filters = as_filters(call, temperature, top_k, top_p, min_p, bitmask)
-    results = log_probs.score(logits, samples, filters, get_entropy, True, check)
+    results = log_probs.log_prob(logits, samples, get_entropy, *filters, check)
     return (results[0], results[1]) if get_entropy else results[0]
 
 
@@ -212,8 +211,7 @@ def categorical_log_softmax(
     call = "categorical_log_softmax"
     require_tensor(call, "logits", logits)
     filters = as_filters(call, temperature, top_k, top_p, min_p, bitmask)
-    result: Tensor = log_probs.score(logits, None, filters, False, True, check)[0]
-    return result
+    return log_probs.log_softmax(logits, *filters, check)
 
 
 def categorical_bitmask(
@@ -244,4 +242,4 @@ def categorical_bitmask(
     if logits.dtype is torch.bool:
         logits = torch.where(logits, 0.0, -torch.inf)
     filters = as_filters(kept.CALL, temperature, top_k, top_p, min_p, bitmask)
-    return kept.categorical_bitmask(logits, filters, check)
+    return kept.categorical_bitmask(logits, *filters, check)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from torchmx._core.arguments import INT64_MIN, require_flag, require_tensor
-from torchmx._core.checks import signed_key
+from torchmx._core.keys import signed_key
 from torchmx._core.modes import can_look
 from torchmx._ops.logits import penalties
 from torchmx._ops.logits.filters import as_filters, as_setting
@@ -57,8 +57,8 @@ def penalize_(
     require_tensor(call, "logits", logits)
     require_tensor(call, "history", history)
     given = {"repetition": repetition, "frequency": frequency, "presence": presence}
-    chosen = tuple(as_setting(call, name, given[name], ranges[name]) for name in ranges)
-    penalties.penalize(logits, history, chosen, check)
+    chosen = [as_setting(call, name, given[name], ranges[name]) for name in ranges]
+    penalties.penalize(logits, history, *chosen, check)
     return logits
 
 

@@ -13,8 +13,8 @@ from torchmx._ops.weights import race
 
 __all__ = ["multinomial", "poisson"]
 
-_with_replacement = _multinomial.sampler(*race.OWN)
-_without_replacement = race.sampler(*race.OWN)
+_with_replacement = _multinomial.sampler(race.CALL, "input")
+_without_replacement = race.sampler(race.CALL, "input")
 _POISSON = POISSON.called("poisson", "input")
 
 

@@ -324,12 +324,12 @@ def sample_multinomial(
         data = as_tensor_of_weights(call, "data", data)
     shape, dtype = sampler_arguments(call, "data", data, key, shape, dtype)
     outs = () if out is None else as_outs(call, out, 2 if get_prob else 1)
-    first = outs[0] if outs else None
+    # With two results, neither is delivered until both are known to fit.
+    first = outs[0] if outs and not get_prob else None
     if not thread.mode.numpy_shape:
         check_legacy_shape(call, "data", data)
         if data.dim() == 1 and not shape:
             shape = [1]
-    dtype = dtype or multinomial.DEFAULT_DTYPE
     results = multinomial.sample(data, shape, get_prob, dtype, key, generator, check, first)
     if outs:
         results = deliver(call, results, outs)

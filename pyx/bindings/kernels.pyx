@@ -1,15 +1,17 @@
-"""A function for each kernel, on either device: it fills in the kernel's job and launches it.
+"""The body of each kernel op, for both devices: it checks, allocates and launches.
 
-The tensors have been checked, and the results allocated and found not to be empty, by torchmx._ops.
-torchmx/_native/kernels.pyi has the types, and says what each function returns.
+A body takes the arguments of its op's schema, after one that words its errors. It also takes a
+number for a setting or parameter, a dtype for its name, and for the key a pair of the `key` and
+`generator` that a user passed. torchmx/_native/kernels.pyi has the types.
 """
 from libc.stdint cimport int64_t, uint32_t, uint64_t, uintptr_t
 
 from torchmx._backend import devices
 from torchmx._backend.cpu import Cpu
-from torchmx._core.dtypes import CODES
+from torchmx._core.dtypes import BY_NAME, CODES
+from torchmx._core.errors import BadValueError
 
-from base.common cimport ALL_GOOD, FOLD_IN, SPLIT, DeriveJob, Entry, Launch
+from base.common cimport ALL_GOOD, Entry, Launch
 
 
 cdef enum Report:
@@ -42,16 +44,9 @@ cdef object launch(str kernel, const void* job, list held, Report report, tuple 
 
 
 include "tensors.pxi"
+include "call.pxi"
+include "keys.pxi"
 include "elementwise.pxi"
-include "weights.pxi"
 include "logits.pxi"
+include "weights.pxi"
 include "tables.pxi"
-
-
-def derive_keys(parents, data, children, bint split):
-    cdef DeriveJob job
-    cdef list held = []
-    set_strided(&job.parents, parents, held)
-    set_strided(&job.data, data, held)
-    job.children, job.stream = <uint64_t*>output(children, held), SPLIT if split else FOLD_IN
-    launch("derive_keys", &job, held, NEVER)

@@ -1,7 +1,7 @@
 # Tensors as jobs point to them. Each function adds to `held` what must live until the job has run.
 from base.common cimport Keys, Samples, Strided
-from bindings.views cimport (ExchangeApi, View, address_of, describe, find_exchange_api, product,
-                             spread)
+from bindings.views cimport (ExchangeApi, View, address_of, describe, dtype_of, find_exchange_api,
+                             product, spread)
 
 cdef dict codes = CODES
 cdef const ExchangeApi* exchange = find_exchange_api()
@@ -17,7 +17,7 @@ cdef char* packed(tensor, list held) except? NULL:
 
 
 cdef char* output(tensor, list held) except? NULL:
-    """For a contiguous result, which is new or has been through `check_storage`. NULL for None."""
+    """For a contiguous result, which is new. NULL for None."""
     if tensor is None:
         return NULL
     held.append(tensor)
@@ -28,18 +28,9 @@ cdef int set_samples(Samples* out, tensor, list held) except -1:
     """The same holds of the tensor as in `output`."""
     cdef View view
     describe(exchange, tensor, &view)
-    out.data, out.dtype, out.must_resolve = view.data, codes[tensor.dtype], False
+    out.data, out.dtype, out.must_resolve = view.data, dtype_of(&view), False
     out.count = product(view.sizes, 0, view.dims)
     held.append(tensor)
-    return 0
-
-
-cdef int set_keys(Keys* keys, key, int stream, int64_t rows, int64_t draws, list held) except -1:
-    """For `draws` uniform numbers a row."""
-    cdef int64_t words = key.numel()
-    keys.data, keys.words = <uint64_t*>packed(key, held), key.size(-1)
-    keys.draws_per_row, keys.draws_per_key = draws, rows // (words // keys.words) * draws
-    keys.stream, keys.skipped = stream, 0
     return 0
 
 
@@ -66,7 +57,7 @@ cdef int set_broadcast(
     if not spread(strided, tensor, &own, sizes, dims, batch_dims):
         copy = tensor.expand([sizes[dim] for dim in range(batch_dims)]).contiguous()
         return set_broadcast(strided, copy, sizes, dims, batch_dims, held)
-    strided.dtype = codes[tensor.dtype]
+    strided.dtype = dtype_of(&own)
     held.append(tensor)
     return 0
 

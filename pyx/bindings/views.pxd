@@ -3,7 +3,7 @@ from cpython.object cimport PyObject
 from cpython.pycapsule cimport PyCapsule_GetPointer
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t, uintptr_t
 
-from base.common cimport MAX_DIMS, Strided
+from base.common cimport BF16, F16, F32, F64, I8, MAX_DIMS, U8, Strided
 
 
 cdef extern from "cpu/dlpack.h" namespace "tmx":
@@ -12,7 +12,7 @@ cdef extern from "cpu/dlpack.h" namespace "tmx":
     ctypedef struct View:
         char* data
         int32_t device_type, device, dims
-        uint8_t bits
+        uint8_t kind, bits
         const int64_t* sizes
         const int64_t* strides
         uint64_t byte_offset
@@ -42,6 +42,14 @@ cdef inline int describe(const ExchangeApi* api, tensor, View* view) except -1:
     api.describe(<PyObject*>tensor, view)
     view.data += view.byte_offset
     return 0
+
+
+cdef inline int dtype_of(const View* view) noexcept:
+    """Our code for a dtype that has one. DLPack's kinds are signed, unsigned, float, and others."""
+    cdef int width = (view.bits > 8) + (view.bits > 16) + (view.bits > 32)
+    if view.kind == 2:
+        return F16 if width == 1 else F32 if width == 2 else F64
+    return I8 + width if view.kind == 0 else U8 + width if view.kind == 1 else BF16
 
 
 cdef inline int64_t product(const int64_t* sizes, Py_ssize_t begin, Py_ssize_t end) noexcept:

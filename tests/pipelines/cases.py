@@ -177,12 +177,27 @@ def implicitly_differentiable(rates, key):
     return shares + mx.sample_gamma(rates, 0.01, **options)
 
 
+def with_defaults(probs, ids, key):
+    """With no option and no gradient, each has a kernel op that takes none."""
+    x = widened(probs.detach())
+    pairs = [mx.sample_uniform, mx.sample_normal, mx.sample_gamma, mx.sample_beta]
+    pairs += [mx.sample_negative_binomial]
+    return (
+        *(sample(x / 2, x, key=key) for sample in pairs),
+        *(sample(x, key=key) for sample in (mx.sample_exponential, mx.sample_dirichlet)),
+        mx.sample_counts(ids[:, 0], x, key=key),
+        mx.sample_binomial(ids, x, 2, key=key),
+        mx.sample_generalized_negative_binomial(x, x, 2, key=key),
+    )
+
+
 CASES = {
     "split": Case(lambda keys, ids: random.split(keys, ids.shape[1])),
     "fold_in": Case(lambda keys, ids: random.fold_in(keys, ids.T)),
     "fold_in_int": Case(lambda keys, ids: random.fold_in(keys[0], ids.shape[1])),
     "keys": Case(lambda ids: random.split(random.keys(ids))),
     "poisson": Case(lambda rates, key: mx.sample_poisson(rates, key=key)),
+    "with_defaults": Case(with_defaults),
     "poisson_by_row": Case(
         lambda ids, keys: mx.sample_poisson(ids, (2, ids.shape[1]), "int64", key=keys)
     ),

@@ -4,17 +4,14 @@ A limit on a size is checked only if `type(size) is int`. Comparing a symbolic s
 graph to the outcome, and the kernel checks again when it runs.
 """
 
-import itertools
-import sys
-import traceback
-import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from torchmx._core.compat import in_compiler
-from torchmx._core.dtypes import CODES, INTEGERS, UNSIGNED
+from torchmx._core.arguments import is_tensor
+from torchmx._core.dtypes import CODES, INTEGERS, LARGEST_EXACT, UNSIGNED
 
 
 def check_dense(call: str, name: str, tensor: Tensor) -> None:
@@ -43,23 +40,15 @@ def check_same_device(call: str, name: str, tensor: Tensor, other_name: str, oth
         )
 
 
-def check_key(call: str, key: Tensor, placed: bool = False) -> None:
-    """With `placed`, keys may have the third word that those of a shard do."""
-    check_dense(call, "key", key)
-    if key.dtype is not torch.int64:
-        raise TypeError(f"{call}: key must be int64, not {key.dtype}. Use torchmx.random.key.")
-    words = key.shape[-1] if key.dim() else 0
-    if words != 2 and not (placed and words == 3):
-        raise ValueError(
-            f"{call}: key must have shape (..., 2), not {tuple(key.shape)}. Use torchmx.random.key."
-        )
-
-
-def signed_key(call: str, key: Tensor) -> Tensor:
-    """A user's key, checked. A uint64 one counts as the int64 one with the same bits."""
-    key = key.to(torch.int64) if key.dtype is torch.uint64 else key
-    check_key(call, key)
-    return key
+def on_one_device(parameters: Sequence[Any]) -> tuple[Any, ...]:
+    """As in torch's own ops, a 0-dim tensor on the CPU may go with tensors elsewhere."""
+    for other in parameters:
+        if not isinstance(other, (float, int)) and not other.is_cpu:
+            return tuple(
+                x.to(other.device) if is_tensor(x) and x.is_cpu and not x.dim() else x
+                for x in parameters
+            )
+    return tuple(parameters)
 
 
 def check_sample_dtype(call: str, dtype: torch.dtype, check: bool) -> None:
@@ -72,14 +61,12 @@ def check_sample_dtype(call: str, dtype: torch.dtype, check: bool) -> None:
         )
 
 
-def warn(message: str) -> None:
-    """Warn at the user's line, however many of our frames and torch's lie between. Eager only."""
-    if torch.compiler.is_compiling() or in_compiler():
-        return
-    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
-    packages = (frame.f_globals.get("__name__", "").partition(".")[0] for frame in frames)
-    inner = itertools.takewhile(("torch", "torchmx").__contains__, packages)
-    warnings.warn(message, stacklevel=len(list(inner)) + 1)
+def check_index_dtype(call: str, name: str, categories: int, dtype: torch.dtype) -> None:
+    if type(categories) is int and categories - 1 > LARGEST_EXACT[dtype]:
+        raise ValueError(
+            f"{call}: dtype {dtype} holds indices up to {LARGEST_EXACT[dtype]}, but {name} has "
+            f"{categories} categories. Use a wider dtype, such as torch.int64."
+        )
 
 
 def place_of(flat_index: int, shape: Sequence[int]) -> tuple[int, ...]:
@@ -89,6 +76,12 @@ def place_of(flat_index: int, shape: Sequence[int]) -> tuple[int, ...]:
         flat_index, index = divmod(flat_index, size)
         place.insert(0, index)
     return tuple(place)
+
+
+def own_place(shape: Sequence[int], place: Sequence[int]) -> tuple[int, ...]:
+    """A place in the batch, as one in a tensor of this shape that broadcasts to it."""
+    indices = place[len(place) - len(shape) :]
+    return tuple(i % size for i, size in zip(indices, shape, strict=True))
 
 
 def subscript(name: str, place: Sequence[int | str]) -> str:

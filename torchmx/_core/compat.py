@@ -54,13 +54,15 @@ in_dispatch_mode: Callable[[], object] = _find("torch._C:_len_torch_dispatch_sta
 in_function_mode: Callable[[], bool] = _find("torch._C:_is_torch_function_mode_enabled", _always)
 in_torch_func: Callable[[], bool] = _find("torch._C:_are_functorch_transforms_active", _always)
 in_jit_trace: Callable[[], bool] = _find("torch._C:_is_tracing", _always)
-# The profiler's is a flag, which pyx/bindings/direct.pyx reads from this dictionary.
+# These two are variables of modules, which pyx/bindings/direct.pyx reads from their dictionaries.
 PROFILER_FLAG = "_is_profiler_enabled"
 PROFILER_STATE: dict[str, Any] = (
     vars(profiler) if _has(f"torch.autograd.profiler:{PROFILER_FLAG}") else {PROFILER_FLAG: True}
 )
+FORWARD_LEVEL = "_current_level"
+_HAS_FORWARD_LEVEL = _has(f"torch.autograd.forward_ad:{FORWARD_LEVEL}")
+FORWARD_STATE: dict[str, Any] = vars(forward_ad) if _HAS_FORWARD_LEVEL else {FORWARD_LEVEL: 0}
 
-_HAS_FORWARD_LEVEL = _has("torch.autograd.forward_ad:_current_level")
 # In torch 2.11, torch.compiler.is_exporting() is true under torch.compile too, while the flag
 # behind it is right. Later releases need no flag, and the newest have none.
 _HAS_EXPORT_FLAG = torch.__version__ < "2.13" and _has("torch.compiler:_is_exporting_flag")

@@ -23,12 +23,6 @@ class NotATensorError(BadTypeError, AttributeError):
     """A parameter that is no tensor. torch's distributions fail as they call a method of it."""
 
 
-# Logs and workers that report an error by its class's name give the documented one. Pickles and
-# tracebacks use the qualified name, which stays.
-BadValueError.__name__ = BadDataError.__name__ = "ValueError"
-BadTypeError.__name__ = NotATensorError.__name__ = "TypeError"
-
-
 def as_torchs(error: Exception) -> Exception:
     """The same error, of the kind that a replacement raises."""
     return (BadValueError if isinstance(error, ValueError) else BadTypeError)(str(error))

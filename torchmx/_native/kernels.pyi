@@ -1,89 +1,43 @@
-"""The kernels, on either device. pyx/bindings/kernels.pyx has the code.
+"""The bodies of the kernel ops, for either device. pyx/bindings/kernels.pyx has the code."""
 
-A result of `int | None` is the index of the first bad input. Samplers give it only with `check`,
-which on a GPU means waiting, and tables only on the CPU.
-"""
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from collections.abc import Sequence
-
+import torch
 from torch import Tensor
 
-_Filters = Sequence[Tensor | float | None]
+def derive_keys(key: Tensor, data: Tensor | int, split: bool) -> Tensor: ...
 
-def derive_keys(parents: Tensor, data: Tensor, children: Tensor, split: bool) -> None: ...
+class Elementwise:
+    def __init__(self, sampler: Any, record: Callable[..., Any]) -> None: ...
+    def kernel_op(self, *given: Any) -> Tensor: ...
+    def public_op(self, *given: Any) -> Tensor: ...
+    def sample(
+        self,
+        parameters: tuple[Tensor | float, ...],
+        shape: Sequence[int],
+        dtype: torch.dtype | None,
+        key: Tensor | None,
+        generator: torch.Generator | None,
+        check: bool,
+        out: Tensor | None = None,
+    ) -> Tensor:
+        """The result is `out` if the kernel could write into that."""
 
-# Elementwise. The index is that of an element of `out`.
-def elementwise(
-    rule: int,
-    parameters: tuple[Tensor | float, ...],
-    key: Tensor,
-    out: Tensor,
-    draw_dims: int,
-    check: bool,
-    must_resolve: bool,
-) -> int | None: ...
-def rows(
-    kernel: str,
-    parameters: tuple[Tensor | float, ...],
-    key: Tensor,
-    out: Tensor,
-    draw_dims: int,
-    check: bool,
-    must_resolve: bool,
-) -> int | None: ...
-def formula(
-    place: int, inputs: Sequence[Tensor | float], options: int, outputs: Sequence[Tensor | None]
-) -> None: ...
 def parameters_are_coarse(rule: int, values: Sequence[float]) -> bool: ...
 def parameters_are_valid(rule: int, values: Sequence[float]) -> bool: ...
 
-# Weights and logits. The index is that of a row.
-def multinomial(
-    weights: Tensor, key: Tensor, out: Tensor, normalized: bool, check: bool
-) -> int | None: ...
-def race(weights: Tensor, key: Tensor, out: Tensor, check: bool) -> int | None: ...
-def alias(table: Tensor, key: Tensor, out: Tensor) -> None: ...
-def categorical(
-    logits: Tensor,
-    filters: _Filters,
-    key: Tensor,
-    out: Tensor,
-    log_probs: Tensor | None,
-    cuts: Tensor | None,
-    replacement: bool,
-    check: bool,
-) -> int | None: ...
-def find_cuts(logits: Tensor, filters: _Filters, cuts: Tensor, check: bool) -> int | None: ...
-def kept_bitmask(logits: Tensor, filters: _Filters, cuts: Tensor, out: Tensor) -> None: ...
-def softmax(
-    logits: Tensor,
-    filters: _Filters,
-    cuts: Tensor | None,
-    samples: Tensor | None,
-    log_probs: Tensor,
-    entropy: Tensor,
-    summaries: Tensor,
-    pads: bool,
-    check: bool,
-) -> int | None: ...
-def softmax_gradient(
-    logits: Tensor,
-    filters: _Filters,
-    cuts: Tensor | None,
-    samples: Tensor | None,
-    summaries: Tensor,
-    by_log_probs: Tensor,
-    by_entropy: Tensor | None,
-    out: Tensor,
-) -> None: ...
-def penalized(
-    logits: Tensor,
-    history: Tensor,
-    penalties: Sequence[Tensor | float],
-    places: Tensor,
-    values: Tensor,
-    check: bool,
-) -> int | None: ...
+# Only a `KernelOp` calls these, with a caller and the arguments of its schema.
+formula: Callable[..., Any]
+multinomial: Callable[..., Any]
+race: Callable[..., Any]
+alias: Callable[..., Any]
+categorical: Callable[..., Any]
+find_cuts: Callable[..., Any]
+kept_bitmask: Callable[..., Any]
+softmax: Callable[..., Any]
+softmax_gradient: Callable[..., Any]
+penalized: Callable[..., Any]
 
 # The bodies of the ops of tables, strings and sets. docs/reference/ops.md describes them.
 def hash_table_build(

@@ -1,46 +1,25 @@
-"""Checks and errors for rows of categories, whether they hold weights or logits."""
+"""Helpers and errors for rows of categories, whether they hold weights or logits."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from torchmx._core.checks import subscript
-from torchmx._core.dtypes import LARGEST_EXACT
 from torchmx._core.errors import BadValueError
 
 
-class Names(NamedTuple):
-    """What errors call a sampler and its weights."""
+class Caller(NamedTuple):
+    """What errors call a function and its rows, and what words a kernel's refusal of one."""
 
     call: str
     data: str
+    explain: Callable[..., Exception] | None = None
 
 
-def check_categories(call: str, name: str, data: Tensor, dtype: torch.dtype, log2: int) -> None:
-    shape = data.shape
-    categories = shape[-1] if shape else 0
-    if type(categories) is not int:
-        return
-    if not 0 < categories <= 2**log2:
-        raise BadValueError(
-            f"{call}: the last dimension of {name} must hold from 1 to 2^{log2} categories, "
-            f"but its shape is {tuple(shape)}."
-        )
-    if categories - 1 > LARGEST_EXACT[dtype]:
-        raise ValueError(
-            f"{call}: dtype {dtype} holds indices up to {LARGEST_EXACT[dtype]}, but {name} has "
-            f"{categories} categories. Use a wider dtype, such as torch.int64."
-        )
-
-
-def exceeds_categories(data: Tensor, shape: Sequence[int]) -> bool:
-    """Whether no row can give so many draws, which is to be said before their memory is sought."""
-    return (
-        data.dim() > 0 and data.numel() > 0 and data.shape[-1] < math.prod(shape) and min(shape) > 0
-    )
+def may_mark(data: Tensor, check: bool) -> bool:
+    """Whether samples may hold marks of bad rows. A CUDA graph marks them even with `check`."""
+    return not (check and data.is_cpu)
 
 
 def by_row(samples: Tensor, batch_dims: int) -> Tensor:

@@ -1,28 +1,17 @@
-"""Makes inductor's disk cache miss once torchmx has changed.
+"""Makes inductor's disk cache miss after an upgrade of torchmx.
 
 The cache knows an op only by its name, and would go on serving code made from an earlier body.
 """
 
 import functools
-import hashlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from torch.compiler import config
 
+from torchmx._version import __version__
 
-def _digest_of_the_package() -> str:
-    sources = sorted(Path(__file__).parent.parent.rglob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
-
-
-TAG = f"+torchmx-{_digest_of_the_package()}"
-
-
-def tag_the_cache() -> None:
-    if TAG not in config.cache_key_tag:
-        config.cache_key_tag += TAG
+TAG = f"+torchmx-{__version__}"
 
 
 def tagging(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -30,10 +19,8 @@ def tagging(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
-        tag_the_cache()
+        if TAG not in config.cache_key_tag:
+            config.cache_key_tag += TAG
         return function(*arguments, **keywords)
 
     return call
-
-
-tag_the_cache()

@@ -1,40 +1,17 @@
-"""The ops that derive keys from keys."""
+"""The ops that derive keys from keys, and what vmap does with the keys of a sampler."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from torchmx._backend import kernels, plain
-from torchmx._core.checks import check_integers, check_key, check_same_device, signed_key
-from torchmx._ops.registration import batch_first, define_composite, define_kernel
+from torchmx._backend import kernels
+from torchmx._core.keys import check_key, signed_key
+from torchmx._ops.registration import PublicOp, batch_first, define_kernel
 from torchmx._ops.routing import route
 from torchmx._ops.shards import LocalRows, is_sharded
-
-
-def _allocate(key: Tensor, data: Tensor, split: bool) -> Tensor:
-    call = "split" if split else "fold_in"
-    check_key(call, key)
-    check_integers(call, "data", data)
-    check_same_device(call, "data", data, "key", key)
-    if data.dim() == 0:
-        return key.new_empty(size=key.shape)
-    for keys, items in zip(reversed(key.shape[:-1]), reversed(data.shape), strict=False):
-        if type(keys) is type(items) is int and keys != items and 1 not in (keys, items):
-            raise ValueError(
-                f"{call}: data has shape {tuple(data.shape)}, which does not broadcast with "
-                f"the keys' {tuple(key.shape[:-1])}."
-            )
-    return key.new_empty(size=torch.broadcast_tensors(key, data.unsqueeze(-1))[0].shape)
-
-
-def _derive(key: Tensor, data: Tensor, split: bool) -> Tensor:
-    children = _allocate(key, data, split)
-    if children.numel():
-        parents, data = key.expand_as(children), data.expand(children.shape[:-1])
-        kernels.derive_keys(parents, data, children, split)
-    return children
 
 
 def keys_first(call: str, key: Tensor, dim: int | None, size: int) -> Tensor:
@@ -42,6 +19,23 @@ def keys_first(call: str, key: Tensor, dim: int | None, size: int) -> Tensor:
     keys = batch_first(key, dim, size)
     check_key(call, keys.new_empty(keys.shape[1:]))
     return keys
+
+
+def vmap_rule(call: str, name: str) -> Callable[..., tuple[Tensor, int]]:
+    """For a kernel op that starts (data, key): the mapped dimension gets a key for each row."""
+
+    def rule(
+        info: Any, dims: Sequence[int | None], data: Tensor, key: Tensor, *rest: Any
+    ) -> tuple[Tensor, int]:
+        data = batch_first(data, dims[0], info.batch_size)
+        key = keys_first(call, key, dims[1], info.batch_size)
+        return getattr(torch.ops.torchmx, name)(data, key, *rest), 0
+
+    return rule
+
+
+def _fake(key: Tensor, data: Tensor, split: bool) -> Tensor:
+    return key.new_empty((key + data.unsqueeze(-1).long()).shape)
 
 
 def _vmap(
@@ -56,54 +50,56 @@ def _vmap(
     return torch.ops.torchmx._derive_keys(key, data, split), 0
 
 
-def _split(key: Tensor, n: int = 2, kernel: Any = None) -> Tensor:
+define_kernel(
+    "_derive_keys(Tensor key, Tensor data, bool split) -> Tensor", kernels.derive_keys, _fake, _vmap
+)
+_derive_keys = route(kernels.derive_keys, torch.ops.torchmx._derive_keys.default)
+
+
+def _indices(n: int, device: torch.device) -> Tensor:
+    return torch.arange(n, device=device)
+
+
+_kept_indices = route(functools.lru_cache(32)(_indices), _indices)
+
+
+def _split(key: Tensor, n: int) -> Tensor:
     key = signed_key("split", key)
     if type(n) is int and n < 0:
         raise ValueError(f"split: n must not be negative, but is {n}.")
-    if is_sharded(key):
-        rows = LocalRows("split", key, key.dim() - 1)
-        return rows.whole(split(rows.of(key, key.dim() - 1), n))
-    indices = torch.arange(n, device=key.device)
-    children: Tensor = (kernel or torch.ops.torchmx._derive_keys)(key.unsqueeze(-2), indices, True)
-    return children
+    # torch.arange would take half of a small call.
+    is_small = type(key) is Tensor and type(n) is int and n <= 256 and key.is_cpu
+    indices = (_kept_indices if is_small else _indices)(n, key.device)
+    return _derive_keys(key.unsqueeze(-2) if key.dim() > 1 else key, indices, True)
 
 
-def _fold_in(key: Tensor, data: Tensor, kernel: Any = None) -> Tensor:
+def _split_shards(call: str, body: Callable[..., Tensor], arguments: dict[str, Any]) -> Tensor:
+    key = signed_key(call, arguments["key"])
+    rows = LocalRows(call, key, key.dim() - 1)
+    return rows.whole(body(rows.of(key, key.dim() - 1), arguments["n"]))
+
+
+def _fold_in(key: Tensor, data: Tensor | int) -> Tensor:
+    if isinstance(data, int):  # Only in a call that skips the dispatcher.
+        return kernels.derive_keys(key, data, False)
     key = signed_key("fold_in", key)
-    if is_sharded(key) or is_sharded(data):
-        batch = torch.broadcast_shapes(key.shape[:-1], data.shape)
-        key, data = key.expand(*batch, 2), data.expand(batch)
-        rows = LocalRows("fold_in", data if is_sharded(data) else key, len(batch))
-        return rows.whole(fold_in(rows.of(key, len(batch)), rows.of(data, len(batch))))
     if key.device != data.device:
         device = data.device if key.is_cpu else key.device
         key, data = key.to(device), data.to(device)
-    children: Tensor = (kernel or torch.ops.torchmx._derive_keys)(key, data, False)
-    return children
+    return _derive_keys(key, data, False)
 
 
-def _split_directly(key: Tensor, n: int) -> Tensor:
-    return _split(key, n, _derive)
+def _fold_in_shards(call: str, body: Callable[..., Tensor], arguments: dict[str, Any]) -> Tensor:
+    key, data = signed_key(call, arguments["key"]), arguments["data"]
+    batch = torch.broadcast_shapes(key.shape[:-1], data.shape)
+    key, data = key.expand(*batch, 2), data.expand(batch)
+    rows = LocalRows(call, data if is_sharded(data) else key, len(batch))
+    return rows.whole(body(rows.of(key, len(batch)), rows.of(data, len(batch))))
 
 
-def _as_tensor(data: Tensor | int, key: Tensor) -> Tensor:
-    if isinstance(data, Tensor):
-        return data
-    return torch.full((), data, dtype=torch.int64, device=key.device)
-
-
-def _fold_in_directly(key: Tensor, data: Tensor | int) -> Tensor:
-    return _fold_in(key, _as_tensor(data, key), _derive)
-
-
-def _fold_in_through_op(key: Tensor, data: Tensor | int) -> Tensor:
-    return _fold_in_op(key, _as_tensor(data, key))
-
-
-define_kernel(
-    "_derive_keys(Tensor key, Tensor data, bool split) -> Tensor", _derive, _allocate, _vmap
-)
-_split_op = define_composite("split(Tensor key, SymInt n=2) -> Tensor", _split)
-_fold_in_op = define_composite("fold_in(Tensor key, Tensor data) -> Tensor", _fold_in)
-split = route(plain.derived_keys(_split_directly, True), _split_op)
-fold_in = route(plain.derived_keys(_fold_in_directly, False), _fold_in_through_op)
+split: Callable[[Tensor, int], Tensor] = PublicOp(
+    "split(Tensor key, SymInt n=2) -> Tensor", _split, _split_shards
+).call
+fold_in: Callable[[Tensor, Tensor | int], Tensor] = PublicOp(
+    "fold_in(Tensor key, Tensor data) -> Tensor", _fold_in, _fold_in_shards
+).call

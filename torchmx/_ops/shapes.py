@@ -1,12 +1,15 @@
 """The shape ops. Made of torch's own, they run on any device and keep sizes symbolic."""
 
 import math
+import warnings
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
-from torchmx._core.checks import check_dense, warn
+from torchmx._core.checks import check_dense
+from torchmx._core.compat import in_compiler
 from torchmx._ops.registration import define_composite
 
 _RANGES = "int? lhs_begin=0, int? lhs_end=None, int? rhs_begin=0, int? rhs_end=None"
@@ -50,10 +53,11 @@ def _shape_array(
     call = "shape_array"
     shape = _shape_of(call, "data", data)
     span = _span(call, "lhs", shape, lhs_begin, lhs_end, 0)
-    if rhs_begin or rhs_end is not None:
-        warn(
+    if (rhs_begin or rhs_end is not None) and not (is_compiling() or in_compiler()):
+        warnings.warn(
             f"{call}: rhs_begin={rhs_begin} and rhs_end={rhs_end} are ignored, as there is no "
-            "second tensor. They belong to reshape_like."
+            "second tensor. They belong to reshape_like.",
+            stacklevel=1,
         )
     return _as_tensor(shape[span], data.device)
 

@@ -7,11 +7,14 @@ import torch
 from torch import Tensor
 
 from torchmx._core.compat import in_compiler, is_exporting
+from torchmx._core.keys import PLACED, check_key_batch, key_for
 
 
-def is_sharded(tensor: Tensor) -> bool:
+def is_sharded(tensor: object) -> bool:
     """Whether this is a DTensor. Its module is slow to import, so others do not wait for it."""
-    return type(tensor) is not Tensor and hasattr(tensor, "device_mesh")
+    if tensor is None or type(tensor) is Tensor:
+        return False
+    return isinstance(tensor, Tensor) and hasattr(tensor, "device_mesh")
 
 
 def leader_of(tensors: Sequence[Any]) -> int:
@@ -48,7 +51,8 @@ class LocalRows:
 
         if not torch.compiler.is_dynamo_compiling():
             _refuse_hidden_tracing(call)
-        self.mesh, self.batch = like.device_mesh, list(like.shape[:dims])
+        self.call, self.mesh, self.batch = call, like.device_mesh, list(like.shape[:dims])
+        self.device = like.device
         coordinate = self.mesh.get_coordinate()
         if coordinate is None:
             raise ValueError(f"{call}: this rank is not in the DTensor's mesh, {self.mesh}.")
@@ -86,26 +90,26 @@ class LocalRows:
         expanded = tensor.expand(*self.batch, *tensor.shape[tensor.dim() - own_dims :])
         return self.of(expanded, len(self.batch))
 
-    def run(
-        self,
-        body: Callable[..., list[Tensor]],
-        data: Tensor,
-        others: Sequence[Tensor | None],
-        own_dims: Sequence[int],
-    ) -> list[Tensor]:
-        """Call `body(data, *others)` on our rows, and return its results as DTensors."""
-        own = [
-            None if x is None else self.of_broadcast(x, dims)
-            for x, dims in zip(others, own_dims, strict=True)
-        ]
+    def run(self, body: Callable[..., Any], *arguments: Any) -> Any:
+        """Call `body` on what are our rows already, and return its results as DTensors."""
         try:
-            results = body(self.of(data, len(self.batch)), *own)
+            results = body(*arguments)
         except ValueError as error:
             where = f"Places count from the start of this rank's shard, which is at {self.starts}."
             raise ValueError(f"{error} {where}") from None
-        return [self.whole(result) for result in results]
+        return self.whole(results) if isinstance(results, Tensor) else [*map(self.whole, results)]
 
-    def agreed(self, key: Tensor) -> Tensor:
+    def key(self, name: str, key: Tensor | None, generator: torch.Generator | None) -> Tensor:
+        """The keys with which our rows get the draws that they would in one process."""
+        keys = key_for(self.call, self.device, key, generator)
+        check_key_batch(self.call, name, keys, self.batch)
+        if key is None:
+            keys = self._agreed(keys)
+        elif is_sharded(keys) or keys.dim() > 1:
+            keys = self.of(keys, keys.dim() - 1)
+        return self._placed(keys)
+
+    def _agreed(self, key: Tensor) -> Tensor:
         """Ranks that hold the same rows take the key of the first of them, whatever their seeds."""
         from torch.distributed.tensor import DTensor, Replicate, Shard
 
@@ -115,7 +119,7 @@ class LocalRows:
         stacked = [Shard(0) if copied else Replicate() for copied in copies]
         return DTensor.from_local(key[None], self.mesh, stacked).full_tensor()[0]
 
-    def placed(self, key: Tensor) -> Tensor:
+    def _placed(self, key: Tensor) -> Tensor:
         """From our rows of the keys, one for each run of rows that are consecutive in the batch.
 
         A third word counts the rows that its key serves before the run, as in csrc/base/philox.h.
@@ -142,19 +146,26 @@ class LocalRows:
         )
 
 
-def on_own_rows(
-    call: str,
-    logits: Tensor,
-    others: Sequence[Tensor | None],
-    own_dims: Sequence[int],
-    body: Callable[..., list[Tensor]],
-) -> list[Tensor]:
-    """Call `body(logits, *others)`, on this rank's rows if `logits` is a DTensor."""
-    if is_sharded(logits):
-        return LocalRows(call, logits, logits.dim() - 1).run(body, logits, others, own_dims)
-    if any(other is not None and is_sharded(other) for other in others):
-        raise TypeError(f"{call}: another argument is a DTensor, so logits must be one too.")
-    return body(logits, *others)
+def on_local_rows(call: str, body: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+    """The DTensor rule of an op whose first argument holds rows of categories."""
+    name = next(iter(arguments))
+    data = arguments[name]
+    if not is_sharded(data):
+        raise TypeError(f"{call}: another argument is a DTensor, so {name} must be one too.")
+    rows, local = LocalRows(call, data, max(data.dim() - 1, 0)), dict(arguments)
+    for other, x in arguments.items():
+        if other in (name, "samples", "history"):
+            if list(x.shape[: len(rows.batch)]) != rows.batch:
+                raise ValueError(
+                    f"{call}: {other} has shape {tuple(x.shape)}, which must start with the batch "
+                    f"shape of {name}, {tuple(rows.batch)}."
+                )
+            local[other] = rows.of(x, len(rows.batch))
+        elif other == "key":
+            local[other], local["generator"] = rows.key(name, x, arguments["generator"]), PLACED
+        elif isinstance(x, Tensor):
+            local[other] = rows.of_broadcast(x, int(other == "bitmask"))
+    return rows.run(body, *local.values())
 
 
 def _strides(shape: Sequence[int]) -> tuple[int, ...]:

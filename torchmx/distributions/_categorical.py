@@ -13,8 +13,8 @@ from torchmx._core.dtypes import widened
 from torchmx._core.errors import as_torchs
 from torchmx._ops.elementwise.log_probs import category_divergence
 from torchmx._ops.logarithm import log
-from torchmx._ops.logits import categorical, log_probs
-from torchmx._ops.logits.filters import NO_FILTERS
+from torchmx._ops.logits import categorical
+from torchmx._ops.logits.softmax import softmax
 from torchmx._ops.weights import multinomial
 from torchmx.distributions._divergences import divergence_of
 from torchmx.distributions._drawing import blank, flat, samples_first
@@ -72,13 +72,9 @@ class Categorical(ProbsOrLogits):
         code gives torch's error or result."""
         check = logits.is_cpu or self._validate_args
         try:
-            scores = log_probs.score_directly(
-                logits, samples, NO_FILTERS, get_entropy, False, check
-            )
+            return softmax(logits, None, None, None, samples, False, check)[get_entropy]
         except (ValueError, TypeError):
             return None
-        result: Tensor = scores[-1]
-        return result
 
     def _raw_log_prob(self, value: Tensor) -> Tensor | None:
         logits, batch = self._raw_logits(value), self._batch_shape

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 from torch.distributions import Distribution
 
 from torchmx._core.arguments import as_int, as_shape, require_flag, require_tensor
@@ -30,6 +31,27 @@ def samples_first(samples: Tensor, sample_shape: tuple[int, ...]) -> Tensor:
     return samples.movedim(-1, 0).contiguous().view((*sample_shape, *samples.shape[:-1]))
 
 
+def _spread(
+    sampler: Sampler,
+    parameters: tuple[Tensor, ...],
+    batch: tuple[int, ...],
+    keyed: int,
+    shape: tuple[int, ...],
+) -> tuple[Tensor, ...]:
+    """Over the batch, with `shape` after the first `keyed` dimensions of that."""
+    spread, is_eager = list(parameters), not is_compiling()
+    for i, x in enumerate(parameters):
+        row = x.shape[-1:] if sampler.row_dims and i == len(parameters) - 1 else ()
+        # Each view would add a node to autograd's graph. Comparing symbolic sizes would fix them.
+        if not (is_eager and type(x) is Tensor and x.shape == (*batch, *row)):
+            x = x.expand((*batch, *row))
+        if shape:
+            x = x[(*[slice(None)] * keyed, *[None] * len(shape))] if keyed else x
+            x = x.expand((*batch[:keyed], *shape, *batch[keyed:], *row))
+        spread[i] = x
+    return tuple(spread)
+
+
 class Drawn(Distribution):
     # Whether float32 is not the dtype that was asked for: the parameters were numbers alone, or
     # some were wide integers. It must then resolve the draws, as a sampler's default must.
@@ -37,8 +59,8 @@ class Drawn(Distribution):
 
     def _as_parameters(self, call: str, **given: Any) -> list[Any]:
         """With no float tensor among them, torch would truncate a number to go with integers."""
-        tensors = [x for x in given.values() if isinstance(x, Tensor)]
-        floats = [x for x in tensors if x.is_floating_point()]
+        tensors = [x for x in given.values() if type(x) is Tensor or isinstance(x, Tensor)]
+        floats = [x for x in tensors if x.dtype.is_floating_point]
         if floats and len(floats) == len(tensors):
             return list(given.values())
         self._must_resolve = not floats or any(x.dtype in WIDER_THAN_FLOAT32 for x in tensors)
@@ -64,34 +86,24 @@ class Drawn(Distribution):
     ) -> Tensor:
         """The draws of a key follow one another as they do in the result, so nothing is transposed
         unless there are several keys."""
-        call, batch = sampler.call, tuple(self._batch_shape)
-        shape = tuple(as_shape(call, tuple(sample_shape)))
-        require_flag(call, "check", check)
+        call, batch, keyed = sampler.call, tuple(self._batch_shape), 0
+        shape = tuple(as_shape(call, tuple(sample_shape))) if len(sample_shape) else ()
+        if check is not True:
+            require_flag(call, "check", check)
         for name, x in zip(sampler.names, parameters, strict=True):
-            require_parameter(call, name, x)
+            if type(x) is not Tensor:
+                require_parameter(call, name, x)
         parameters, wanted = self._for_sampler(parameters, dtype)
-        keyed = 0
         if key is not None:
             require_tensor(call, "key", key)
             batch = batch or tuple(key.shape[:-1])
             keyed = min(max(key.dim() - 1, 0), len(batch))
-
-        def run(shape: tuple[int, ...]) -> Tensor:
-            spread = list(parameters)
-            for i, x in enumerate(parameters):
-                row = x.shape[-1:] if sampler.row_dims and i == len(parameters) - 1 else ()
-                x = x.expand((*batch, *row))
-                if shape:
-                    x = x[(*[slice(None)] * keyed, *[None] * len(shape))] if keyed else x
-                    x = x.expand((*batch[:keyed], *shape, *batch[keyed:], *row))
-                spread[i] = x
-            return sampler.sample(tuple(spread), [], wanted, key, generator, check)
-
+        options: Any = (), wanted, key, generator, check
         try:
             try:
-                draws = run(shape)
-            except ValueError:
-                run(())  # A bad parameter is then named by its place in the batch.
+                draws = sampler.sample(_spread(sampler, parameters, batch, keyed, shape), *options)
+            except ValueError:  # Once more, so that a bad parameter has its place in the batch.
+                sampler.sample(_spread(sampler, parameters, batch, keyed, ()), *options)
                 raise
         except (ValueError, TypeError) as error:
             raise as_torchs(error) from None

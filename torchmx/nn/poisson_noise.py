@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from torchmx._core.arguments import require_flag, require_tensors
 from torchmx._core.checks import check_numeric, place_of, subscript
 from torchmx._core.dtypes import widened
+from torchmx._core.keys import key_for
 from torchmx._core.modes import can_look, is_eager, is_transformed
-from torchmx._ops.draws import key_for
 from torchmx._ops.elementwise import POISSON
 
 CALL = "PoissonNoise"
@@ -67,7 +67,7 @@ def _noisy(
     """In float32 at least."""
     rates = (widened(x) if x.is_floating_point() else x.float()) * peak
     if is_slab:
-        counts = _SAMPLER.kernel((rates,), key, [], rates.dtype, True)
+        counts = _SAMPLER.kernel(rates, key, [], rates.dtype, True)
     else:
         counts = _SAMPLER.sample((rates,), [], rates.dtype, key, None, True)
     noisy = _divided(counts, peak)
@@ -97,7 +97,7 @@ def add_noise(x: Tensor, peak: Tensor | float, clamp: bool, key: Tensor | None) 
     slab = _CPU_SLAB if x.is_cpu else _GPU_SLAB
     tensors = [y for y in (x, peak, key) if isinstance(y, Tensor)]
     if is_eager(*tensors) and not is_transformed() and x.numel() > slab:
-        key = key_for(CALL, x, key, None)
+        key = key_for(CALL, x.device, key, None)
         if key.shape[:-1] == x.shape[: key.dim() - 1]:
             # A clone brings the gradient.
             out = x.clone() if x.requires_grad else torch.empty_like(x, dtype=dtype)

@@ -15,7 +15,7 @@ from torch import Tensor
 class Slopes(NamedTuple):
     """A draw's slope in a parameter is the shared `factor` times that parameter's own."""
 
-    each: Sequence[Tensor | float | None]  # A tensor, the number 1, or None if it is not wanted.
+    each: Sequence[Tensor | None]  # None for one that is not wanted.
     factor: Tensor | None = None
 
 
@@ -50,9 +50,6 @@ def first_order_only(x: Tensor) -> Tensor:
 
 
 class Derivative(ABC):
-    # Whether the derivatives are the same at all parameters, which then need not be kept.
-    is_linear = False
-
     @abstractmethod
     def pull(self, by_draws: Tensor, point: Point) -> Sequence[Tensor | None]:
         """For autograd: each parameter's gradient, before it is summed to the parameter's shape."""
@@ -63,24 +60,21 @@ class Derivative(ABC):
 
 
 class BySlopes(Derivative):
-    def __init__(self, slopes: Callable[[Point], Slopes], is_linear: bool = False) -> None:
-        self._slopes, self.is_linear = slopes, is_linear
+    def __init__(self, slopes: Callable[[Point], Slopes]) -> None:
+        self._slopes = slopes
 
     def _finite_slopes(self, point: Point) -> Slopes:
         each, factor = slopes = self._slopes(point)
-        if self.is_linear or not point.may_mark:
+        if not point.may_mark:
             return slopes
-        each = [point.finite(x) if isinstance(x, Tensor) else x for x in each]
+        each = [None if x is None else point.finite(x) for x in each]
         return Slopes(each, None if factor is None else point.finite(factor))
 
     def pull(self, by_draws: Tensor, point: Point) -> Sequence[Tensor | None]:
         each, factor = self._finite_slopes(point)
         # The factor goes first: at a tiny draw it cancels the huge gradient of a logarithm.
         by_draws = by_draws if factor is None else by_draws * factor
-        return [
-            None if slope is None else by_draws * slope if isinstance(slope, Tensor) else by_draws
-            for slope in each
-        ]
+        return [None if slope is None else by_draws * slope for slope in each]
 
     def follow(self, draws: Tensor, point: Point) -> Tensor:
         fixed = point._replace(parameters=[x.detach() for x in point.parameters])
@@ -88,5 +82,15 @@ class BySlopes(Derivative):
         for x, slope in zip(point.parameters, each, strict=True):
             if slope is not None:
                 draws = draws + (slope if factor is None else factor * slope) * change_of(x)
-                draws = draws if self.is_linear else draws + first_order_only(x)
+                draws = draws + first_order_only(x)
         return draws
+
+
+class Linear(NamedTuple):
+    """For draws that are linear in two parameters, which then need not be kept.
+
+    The slope in the second is the standard draw, which is that at the parameters 0 and 1. `first`
+    gives the slope in the first from the standard draw, or is None for a slope of 1.
+    """
+
+    first: Callable[[Tensor], Tensor] | None

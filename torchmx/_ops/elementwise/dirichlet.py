@@ -47,8 +47,9 @@ def _log_gammas(point: Point, alpha: Tensor) -> Tensor:
     key = point.key
     # A shard's key counts the rows before its own, and to the gamma sampler an element is a row.
     words = key[..., :1], key[..., 1:2] + GAMMA_TO_DIRICHLET, key[..., 2:] * point.row_size
-    parameters = alpha.expand(point.size), 1.0
-    return LOG_GAMMA.kernel(parameters, torch.cat(words, -1), (), alpha.dtype, False)
+    keys = torch.cat(words, -1)
+    logs: Tensor = LOG_GAMMA.kernel(alpha.expand(point.size), 1.0, keys, (), alpha.dtype, False)
+    return logs
 
 
 def _motion(point: Point, alpha: Tensor) -> _Motion:

@@ -1,6 +1,6 @@
 """The kernel op of a formula: an elementwise function of csrc/elementwise/formulas.h."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -8,11 +8,9 @@ from torch import Tensor
 
 from torchmx._backend import kernels
 from torchmx._native.constants import FORMULAS, SKIPS_FIRST
-from torchmx._ops.elementwise import parameters as given
-from torchmx._ops.registration import define_kernel
-from torchmx._ops.routing import route
-
-Gradient = tuple[Callable[..., None], Callable[..., Any]]
+from torchmx._ops.autograd import Gradient
+from torchmx._ops.elementwise.parameters import mapped_first
+from torchmx._ops.registration import KernelOp
 
 
 def _save_nothing(ctx: Any, inputs: Any, output: Any) -> None:
@@ -42,56 +40,32 @@ class Formula:
         is_wide: bool = False,
         gradient: Gradient = (_save_nothing, _refuse),
     ) -> None:
-        self._name, self._names, self._outputs, self._is_wide = name, inputs, outputs, is_wide
+        self.call, self.names, self.outputs, self.is_wide = name, inputs, outputs, is_wide
+        self.place = FORMULAS[name]
         tensors = ", ".join(f"Tensor {x}" for x in inputs)
         results = "Tensor" if outputs == 1 else f"({', '.join(['Tensor'] * outputs)})"
-        define_kernel(
-            f"_{name}({tensors}, int options) -> {results}",
-            self.run,
-            self._allocate,
-            self._vmap,
-            gradient=gradient,
-        )
-        self.op = getattr(torch.ops.torchmx, f"_{name}").default
-        self._routed = route(self._directly, self._through_op)
+        schema = f"_{name}({tensors}, int options) -> {results}"
+        self.kernel = KernelOp(schema, kernels.formula, self, self._fake, self._vmap, gradient)
 
     def __call__(self, *inputs: Tensor, options: int = 0) -> tuple[Tensor, ...]:
-        results = self._routed(*inputs, options)
-        return (results,) if self._outputs == 1 else results
-
-    def _through_op(self, *arguments: Any) -> Any:
-        return self.op(*arguments)
-
-    def _directly(self, *arguments: Any) -> Any:
-        is_recorded = torch.is_grad_enabled() and any(x.requires_grad for x in arguments[:-1])
-        return (self.op if is_recorded else self.run)(*arguments)
-
-    def _allocate(self, *arguments: Any) -> Any:
-        *inputs, options = arguments
-        given.check_each(self._name, self._names, inputs)
-        named = list(zip(self._names, inputs, strict=True))
-        size = given.broadcast(self._name, named, [x.shape for x in inputs])
-        is_wide = self._is_wide or any(x.dtype is torch.float64 for x in inputs)
-        dtype = torch.float64 if is_wide else torch.float32
-        if self._outputs == 1:
-            return inputs[0].new_empty(size=size, dtype=dtype)
-        sizes = [(0,) if is_skipped else size for is_skipped in self._skipped(options)]
-        return tuple(inputs[0].new_empty(size=own, dtype=dtype) for own in sizes)
+        results = self.kernel.call(*inputs, options)
+        return (results,) if self.outputs == 1 else results
 
     def _skipped(self, options: int) -> list[bool]:
-        return [bool(options & SKIPS_FIRST << i) for i in range(self._outputs)]
+        return [bool(options & SKIPS_FIRST << i) for i in range(self.outputs)]
 
-    def run(self, *arguments: Any) -> Any:
-        """The kernel itself."""
-        results = self._allocate(*arguments)
-        outputs = [results] if self._outputs == 1 else results
-        wanted = [x if x.numel() else None for x in outputs]
-        if any(x is not None for x in wanted):
-            kernels.formula(FORMULAS[self._name], arguments[:-1], arguments[-1], wanted)
-        return results
+    def _fake(self, *arguments: Any) -> Any:
+        *inputs, options = arguments
+        size = torch.broadcast_shapes(*(x.shape for x in inputs))
+        is_wide = self.is_wide or any(x.dtype is torch.float64 for x in inputs)
+        dtype = torch.float64 if is_wide else torch.float32
+        if self.outputs == 1:
+            return inputs[0].new_empty(size, dtype=dtype)
+        sizes = [(0,) if is_skipped else size for is_skipped in self._skipped(options)]
+        return tuple(inputs[0].new_empty(own, dtype=dtype) for own in sizes)
 
     def _vmap(self, info: Any, dims: Sequence[int | None], *arguments: Any) -> tuple[Any, Any]:
         *inputs, options = arguments
-        results = self.op(*given.mapped_first(inputs, dims, info.batch_size), options)
+        results = self.kernel.op(*mapped_first(inputs, dims, info.batch_size), options)
         mapped = tuple(None if is_skipped else 0 for is_skipped in self._skipped(options))
-        return results, 0 if self._outputs == 1 else mapped
+        return results, 0 if self.outputs == 1 else mapped

@@ -6,27 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchmx._core.checks import on_one_device
 from torchmx._core.modes import is_transformed, needs_derivative
 from torchmx._native.constants import SKIPS_FIRST
-from torchmx._ops.elementwise import parameters as given
 from torchmx._ops.elementwise.formula import Formula
-from torchmx._ops.routing import route
 from torchmx._ops.shards import LocalRows, is_sharded
-
-
-class _Recorded(torch.autograd.Function):
-    """For calls that run directly. A separate `setup_context` would cost more than a small one."""
-
-    @staticmethod
-    def forward(ctx: Any, owner: "Fused", *arguments: Any) -> Tensor:
-        ctx.owner = owner
-        owner.save(ctx, arguments, None)
-        result: Tensor = owner.formula.run(*arguments)
-        return result
-
-    @staticmethod
-    def backward(ctx: Any, pull: Tensor) -> tuple[Tensor | None, ...]:
-        return None, *ctx.owner.backward(ctx, pull)
 
 
 class Fused:
@@ -55,35 +39,24 @@ class Fused:
         self._gradient = Formula(
             f"{name}_gradient", (*inputs, "by_result"), pulled, is_wide=is_wide
         )
-        self._routed = route(self._directly, self._through_op)
+        self._kernel: Callable[..., Tensor] = self.formula.kernel.call
 
     def __call__(self, *arguments: Any) -> Tensor:
-        return self._routed(*given.on_one_device(arguments))
-
-    def _composed(self, inputs: Sequence[Tensor], options: int) -> Tensor:
-        return self._smooth(*(x.double() for x in inputs), options)
-
-    def _directly(self, *arguments: Any) -> Tensor:
-        if is_transformed():
-            return self._through_op(*arguments)
-        if torch.is_grad_enabled() and any(x.requires_grad for x in arguments[:-1]):
-            result: Tensor = _Recorded.apply(self, *arguments)
-            return result
-        return self.formula.run(*arguments)  # type: ignore[no-any-return]
-
-    def _through_op(self, *arguments: Any) -> Tensor:
-        *inputs, options = arguments
+        *inputs, options = on_one_device(arguments)
         if sharded := [x for x in inputs if is_sharded(x)]:
             size = torch.broadcast_shapes(*(x.shape for x in inputs))
             rows = LocalRows(self._name, sharded[0].expand(size), len(size))
-            return rows.whole(self._through_op(*(rows.of_broadcast(x) for x in inputs), options))
+            return rows.whole(self(*(rows.of_broadcast(x) for x in inputs), options))
         if not is_transformed():
-            return self.formula.op(*arguments)  # type: ignore[no-any-return]
-        result: Tensor = self.formula.op(*(x.detach() for x in inputs), options)
+            return self._kernel(*inputs, options)
+        result = self._kernel(*(x.detach() for x in inputs), options)
         if not any(needs_derivative(x) for x in inputs):
             return result
         smooth = self._composed(inputs, options)
         return result + (smooth - smooth.detach()).to(result.dtype)
+
+    def _composed(self, inputs: Sequence[Tensor], options: int) -> Tensor:
+        return self._smooth(*(x.double() for x in inputs), options)
 
     def save(self, ctx: Any, inputs: Sequence[Any], output: Tensor | None) -> None:
         ctx.options = inputs[-1]
@@ -107,12 +80,12 @@ class Fused:
 
     def backward(self, ctx: Any, pull: Tensor) -> tuple[Tensor | None, ...]:
         inputs = ctx.saved_tensors  # A checkpoint gives them only once.
-        wanted = ctx.needs_input_grad[-1 - len(inputs) : -1]
+        wanted = ctx.needs_input_grad[: len(inputs)]
         if torch.is_grad_enabled() or is_transformed() or any(wanted[self._pulled :]):
             return *self._composed_gradients(inputs, wanted, ctx.options, pull), None
         skipped = sum(SKIPS_FIRST << i for i in range(self._pulled) if not wanted[i])
         # Never directly: `is_grads_batched` passes tensors that only the dispatcher can tell apart.
-        pulls = self._gradient.op(*inputs, pull, ctx.options | skipped)
+        pulls = self._gradient.kernel.op(*inputs, pull, ctx.options | skipped)
         gradients: list[Tensor | None] = [None] * (len(inputs) + 1)
         for i, each in enumerate([pulls] if self._pulled == 1 else pulls):
             if wanted[i]:

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from torchmx._core.modes import needs_derivative
-from torchmx._ops.draws import may_mark
+from torchmx._ops.categories import may_mark
 from torchmx._ops.elementwise import parameters as given
-from torchmx._ops.elementwise.derivatives import Derivative, Point
+from torchmx._ops.elementwise.derivatives import Derivative, Linear, Point, change_of
 
 
 class Drawing(Protocol):
@@ -21,24 +21,20 @@ class Drawing(Protocol):
     kernel: Callable[..., Tensor]
 
 
-def _work_dtype(*dtypes: torch.dtype) -> torch.dtype:
+def _work_dtype(draws: Tensor, parameters: Sequence[Any]) -> torch.dtype:
     """Many draws add into one gradient, and in half precision that sum would stop growing."""
-    return torch.float64 if torch.float64 in dtypes else torch.float32
+    for x in (draws, *parameters):
+        if type(x) is not float and type(x) is not int and x.dtype is torch.float64:
+            return torch.float64
+    return torch.float32
 
 
-class _Recorded(torch.autograd.Function):
-    """For calls that run directly. A separate `setup_context` would cost more than a small one."""
-
-    @staticmethod
-    def forward(ctx: Any, owner: "Gradients", *inputs: Any) -> Tensor:
-        draws = owner.sampler.kernel(inputs[:-4], *inputs[-4:])
-        ctx.owner = owner
-        owner.save(ctx, inputs, draws)
-        return draws
-
-    @staticmethod
-    def backward(ctx: Any, by_draws: Tensor) -> tuple[Tensor | None, ...]:
-        return None, *ctx.owner.backward(ctx, by_draws)
+def _gradients(pulls: list[Any], shape: Sequence[int], row_dims: int) -> tuple[Tensor | None, ...]:
+    """Sums over the draws. Autograd sums over the batch to a parameter's shape, and then rounds."""
+    if shape:
+        dims = [*range(-row_dims - len(shape), -row_dims)]
+        pulls = [None if x is None else x.sum(dims) for x in pulls]
+    return *pulls, None, None, None, None
 
 
 class Gradients:
@@ -46,15 +42,6 @@ class Gradients:
 
     def __init__(self, sampler: Drawing, derivative: Derivative) -> None:
         self.sampler, self._derivative = sampler, derivative
-
-    def record(self, *inputs: Any) -> Tensor:
-        draws: Tensor = _Recorded.apply(self, *inputs)
-        return draws
-
-    def _aligned(self, size: Sequence[int], draw_dims: int) -> tuple[int, ...]:
-        """A parameter's shape, with a 1 for each dimension of its draws."""
-        batch = len(size) - self.sampler.row_dims
-        return (*size[:batch], *[1] * draw_dims, *size[batch:])
 
     def _point(
         self,
@@ -77,32 +64,30 @@ class Gradients:
             if not isinstance(first, Tensor):
                 first = key.new_full((), first, dtype=work)
             spread = first.expand((*size[:batch], *size[batch + len(shape) :]))
-            return sampler.kernel((spread, *others), key, shape, dtype, False).to(work)
+            return sampler.kernel(spread, *others, key, shape, dtype, False).to(work)
 
-        aligned = [x.to(work).view(self._aligned(x.shape, len(shape))) for x in parameters]
+        aligned = [x.to(work) for x in parameters]
+        for _ in shape:
+            aligned = [x.unsqueeze(-1 - own.row_dims) for x in aligned]
         row_size = math.prod(size[batch:])
         return Point(aligned, wanted, redraw, marks, key, size, row_size, draws.dtype)
 
     def save(self, ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
         *parameters, key, shape, _, check = inputs
-        ctx.shape, ctx.marks = shape or (), may_mark(output, check)
-        ctx.kinds = [(x.shape, x.dtype) if isinstance(x, Tensor) else None for x in parameters]
-        kept = [] if self._derivative.is_linear else given.as_tensors(parameters, key)
-        ctx.save_for_backward(key.clone(), *kept)  # A caller may change a key in place.
+        ctx.drawn = shape or (), _work_dtype(output, parameters), may_mark(output, check)
+        # A caller may change a key in place.
+        ctx.save_for_backward(key.clone(), *given.as_tensors(parameters, key))
 
     def backward(self, ctx: Any, by_draws: Tensor) -> tuple[Tensor | None, ...]:
         key, *parameters = ctx.saved_tensors
-        wanted = ctx.needs_input_grad[-4 - len(ctx.kinds) : -4]
-        work = _work_dtype(by_draws.dtype, *(kind[1] for kind in ctx.kinds if kind))
-        point = self._point(parameters, wanted, key, by_draws, ctx.shape, work, ctx.marks)
-        pulls = self._derivative.pull(by_draws.to(work), point)
-        gradients: list[Tensor | None] = [None] * (len(pulls) + 4)
-        for i, pull in enumerate(pulls):
-            if pull is not None and wanted[i]:
-                size, dtype = ctx.kinds[i]
-                total = pull.sum_to_size(self._aligned(size, len(ctx.shape))).reshape(size)
-                gradients[i] = total if dtype is work else total.to(dtype)
-        return tuple(gradients)
+        shape, work, marks = ctx.drawn
+        wanted = ctx.needs_input_grad[: len(parameters)]
+        point = self._point(parameters, wanted, key, by_draws, shape, work, marks)
+        pulls = self._derivative.pull(
+            by_draws if by_draws.dtype is work else by_draws.to(work), point
+        )
+        wanted_pulls = [x if own else None for x, own in zip(pulls, wanted, strict=True)]
+        return _gradients(wanted_pulls, shape, self.sampler.row_dims)
 
     def follow(
         self,
@@ -112,7 +97,7 @@ class Gradients:
         shape: Sequence[int],
         check: bool,
     ) -> Tensor:
-        work = _work_dtype(draws.dtype, *(x.dtype for x in parameters))
+        work = _work_dtype(draws, parameters)
         wanted, marks = [needs_derivative(x) for x in parameters], may_mark(draws, check)
         point = self._point(parameters, wanted, key, draws, shape, work, marks)
         if not marks:
@@ -121,3 +106,46 @@ class Gradients:
         first, *harmless = (x.where(~bad, 1) for x in (draws.to(work), *point.parameters))
         followed = self._derivative.follow(first, point._replace(parameters=harmless))
         return draws.where(bad, followed.to(draws.dtype))
+
+
+class LinearGradients:
+    """As `Gradients`, for a `Linear` derivative."""
+
+    def __init__(self, sampler: Drawing, derivative: Linear) -> None:
+        self.sampler, self._first = sampler, derivative.first
+
+    def _standard(
+        self, key: Tensor, size: Sequence[int], shape: Sequence[int], work: torch.dtype
+    ) -> Tensor:
+        if key.shape[-1] == 2:  # The keys may give the batch, so that no tensor is made.
+            return self.sampler.kernel(0.0, 1.0, key, size[key.dim() - 1 :], work, False)
+        zeros = key.new_zeros((), dtype=work).expand(size[: len(size) - len(shape)])
+        return self.sampler.kernel(zeros, 1.0, key, shape, work, False)
+
+    def save(self, ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
+        ctx.drawn = inputs[3] or (), _work_dtype(output, inputs[:2])
+        ctx.save_for_backward(inputs[2].clone())
+
+    def backward(self, ctx: Any, by_draws: Tensor) -> tuple[Tensor | None, ...]:
+        (key,), (shape, work), wanted = ctx.saved_tensors, ctx.drawn, ctx.needs_input_grad
+        by_first = by_draws = by_draws if by_draws.dtype is work else by_draws.to(work)
+        by_second = None
+        if wanted[1] or self._first:
+            standard = self._standard(key, by_draws.shape, shape, work)
+            by_first = by_draws * self._first(standard) if self._first and wanted[0] else by_draws
+            by_second = by_draws * standard if wanted[1] else None
+        return _gradients([by_first if wanted[0] else None, by_second], shape, 0)
+
+    def follow(
+        self,
+        draws: Tensor,
+        parameters: Sequence[Tensor],
+        key: Tensor,
+        shape: Sequence[int],
+        check: bool,
+    ) -> Tensor:
+        work = _work_dtype(draws, parameters)
+        standard = self._standard(key, draws.shape, shape, work)
+        first, second = (change_of(x.to(work))[(..., *[None] * len(shape))] for x in parameters)
+        change = (first * self._first(standard) if self._first else first) + second * standard
+        return (draws + change.where(~draws.isnan(), 0)).to(draws.dtype)

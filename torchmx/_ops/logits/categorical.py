@@ -1,67 +1,120 @@
-"""The public op of `sample_categorical`, which adds log-probabilities to the kernel's draws."""
+"""The ops of `sample_categorical`. The public one adds log-probabilities to the kernel's draws."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from torchmx._backend import plain
-from torchmx._core.checks import check_sample_dtype
-from torchmx._core.modes import is_differentiated
-from torchmx._ops.draws import key_for, with_key
+from torchmx._backend import kernels
+from torchmx._core.checks import check_index_dtype, check_sample_dtype, place_of
+from torchmx._ops.categories import Caller, row_name, too_few
+from torchmx._ops.keys import keys_first
 from torchmx._ops.logits.drawn import drawn_log_probs
 from torchmx._ops.logits.filters import (
-    NO_FILTERS,
     OWN_DIMS,
     Filters,
-    as_keywords,
-    beside,
-    check_filters,
-    check_logits,
-    detached,
+    bad_row,
+    filters_at,
+    mapped_first,
     may_cut,
+    on_device_of,
+    unpacked,
 )
-from torchmx._ops.logits.kernel import CALL, Drawn, Wanted, draw, explain
+from torchmx._ops.logits.kept import categorical_bitmask
 from torchmx._ops.logits.softmax import may_differentiate
-from torchmx._ops.registration import define_composite
+from torchmx._ops.registration import KernelOp, PublicOp, batch_first
 from torchmx._ops.routing import route
+from torchmx._ops.shards import on_local_rows
+
+CALL = "sample_categorical"
 
 
-def _through_kernel_op(
-    logits: Tensor, key: Tensor, filters: Filters, shape: Sequence[int], wanted: Wanted
-) -> Drawn:
-    *settings, bitmask = detached(filters, logits)
-    op = torch.ops.torchmx._categorical
-    return Drawn(*op(logits.detach(), key, *settings, shape, *wanted, bitmask))
+def _explain(
+    caller: Caller, logits: Tensor, filters: Filters, index: int, shape: Sequence[int] | None
+) -> ValueError:
+    place = place_of(index, logits.shape[:-1])
+    if error := bad_row(caller.call, logits, filters, place):
+        return error
+    row, own = logits[place], filters_at(filters, place)
+    kept = int(unpacked(categorical_bitmask(row, *own, False), len(row)).sum())
+    left = f"{kept} left after masks and filters"
+    return too_few(caller.call, math.prod(shape or ()), row_name("logits", place), left)
 
 
-def _check(call: str, logits: Tensor, dtype: torch.dtype, check: bool) -> None:
-    check_sample_dtype(call, dtype, check)
-    check_logits(call, logits, dtype)
+def _fake(logits: Tensor, key: Tensor, *rest: Any) -> tuple[Tensor, Tensor, Tensor]:
+    """A result that is not wanted has no element."""
+    shape, _, get_prob, get_cut = rest[4:8]
+    batch = logits.shape[:-1]
+    size = (*batch, *(shape or ()))
+    return (
+        logits.new_empty(size, dtype=torch.int64),
+        logits.new_empty(size if get_prob else (*batch, 0), dtype=torch.float32),
+        logits.new_empty((*batch, 2 if get_cut else 0), dtype=torch.float64),
+    )
 
 
-def _can_fuse(logits: Tensor, replacement: bool) -> bool:
-    """Whether the kernel can give log-probabilities. They are float32, with no gradient."""
-    return replacement and logits.dtype is not torch.float64
+def _vmap(
+    info: Any, dims: Sequence[int | None], logits: Tensor, key: Tensor, *rest: Any
+) -> tuple[tuple[Tensor, ...], tuple[int, ...]]:
+    logits = batch_first(logits, dims[0], info.batch_size)
+    key = keys_first(CALL, key, dims[1], info.batch_size)
+    # The bitmask is last, and a call may leave it out.
+    filters = mapped_first((*rest[:4], *rest[9:]), (*dims[2:6], *dims[11:]), OWN_DIMS, logits)
+    return _kernel.op(logits, key, *filters[:4], *rest[4:9], *filters[4:]), (0, 0, 0)
 
 
-def _results(
-    kernel: Callable[..., Drawn],
+_kernel = KernelOp(
+    "_categorical(Tensor logits, Tensor key, Tensor? temperature, Tensor? top_k, Tensor? top_p, "
+    "Tensor? min_p, SymInt[] shape, bool replacement, bool get_prob, bool get_cut, bool check, "
+    "Tensor? bitmask=None) -> (Tensor, Tensor, Tensor)",
+    kernels.categorical,
+    Caller(CALL, "logits", _explain),
+    _fake,
+    _vmap,
+)
+
+
+def _sample(
+    call: str,
+    kernel: Callable[..., tuple[Tensor, Tensor, Tensor]],
     logits: Tensor,
-    key: Tensor,
-    filters: Filters,
     shape: Sequence[int],
     get_prob: bool,
-    dtype: torch.dtype,
+    dtype: torch.dtype | None,
+    temperature: Any,
+    top_k: Any,
+    top_p: Any,
+    min_p: Any,
     replacement: bool,
+    key: Tensor | None,
+    generator: torch.Generator | None,
     check: bool,
+    bitmask: Tensor | None,
 ) -> list[Tensor]:
-    fused = get_prob and _can_fuse(logits, replacement)
-    scored = get_prob and (not fused or may_differentiate(logits, filters[0]))
+    filters = on_device_of(logits, (temperature, top_k, top_p, min_p, bitmask))
+    dtype = dtype or torch.int64
+    if dtype is not torch.int64:
+        check_sample_dtype(call, dtype, check)
+        check_index_dtype(call, "logits", math.prod(logits.shape[-1:]), dtype)
+    # The kernel's log-probabilities are float32, and have no gradient.
+    fused = get_prob and replacement and logits.dtype is not torch.float64
+    scored = get_prob and (not fused or may_differentiate(logits, temperature))
     cut = scored and may_cut(filters)
-    wanted = Wanted(replacement=replacement, log_probs=fused, cuts=cut, check=check)
-    samples, log_probs, cuts = kernel(logits, key, filters, shape, wanted)
+    samples, log_probs, cuts = kernel(
+        logits,
+        (key, generator),
+        *filters[:4],
+        shape,
+        replacement,
+        fused,
+        cut,
+        check,
+        filters[4],
+        True,
+    )
     if scored:
         smooth = drawn_log_probs(logits, samples, filters, cuts if cut else None, replacement)
         # Keeping the kernel's values makes them the same with and without a gradient.
@@ -73,83 +126,27 @@ def _results(
     return [samples, log_probs] if get_prob else [samples]
 
 
-def _sample_categorical(
-    logits: Tensor,
-    shape: Sequence[int] = (),
-    get_prob: bool = False,
-    dtype: torch.dtype | None = None,
-    *,
-    temperature: Tensor | None = None,
-    top_k: Tensor | None = None,
-    top_p: Tensor | None = None,
-    min_p: Tensor | None = None,
-    replacement: bool = True,
-    key: Tensor | None = None,
-    generator: torch.Generator | None = None,
-    check: bool = True,
-    bitmask: Tensor | None = None,
-) -> list[Tensor]:
-    options = (shape, get_prob, dtype or torch.int64, replacement, check)
-    _check(CALL, logits, options[2], check)
-    filters = beside((temperature, top_k, top_p, min_p, bitmask), logits)
-    check_filters(CALL, filters, logits)
-
-    def body(logits: Tensor, key: Tensor, *filters: Tensor | None) -> list[Tensor]:
-        return _results(_through_kernel_op, logits, key, filters, *options)
-
-    dims = logits.dim() - 1
-    return with_key(CALL, "logits", logits, dims, key, generator, body, filters, OWN_DIMS)
+def _eager(call: str) -> Callable[..., list[Tensor]]:
+    return partial(_sample, call, _kernel.eager(Caller(call, "logits", _explain)))
 
 
-def _sample_directly(
-    call: str,
-    logits: Tensor,
-    shape: Sequence[int],
-    get_prob: bool,
-    dtype: torch.dtype,
-    key: Tensor | None,
-    generator: torch.Generator | None,
-    check: bool,
-    filters: Filters = NO_FILTERS,
-    replacement: bool = True,
-) -> list[Tensor]:
-    """Settings that are numbers must be in range."""
-    _check(call, logits, dtype, check)
-    key, filters = key_for(call, logits, key, generator), beside(filters, logits)
-    return _results(
-        partial(draw, call), logits, key, filters, shape, get_prob, dtype, replacement, check
-    )
-
-
-def _sample_through_op(
-    logits: Tensor,
-    shape: Sequence[int],
-    get_prob: bool,
-    dtype: torch.dtype,
-    key: Tensor | None,
-    generator: torch.Generator | None,
-    check: bool,
-    filters: Filters = NO_FILTERS,
-    replacement: bool = True,
-) -> list[Tensor]:
-    options = as_keywords(filters, logits)
-    options.update(replacement=replacement, key=key, generator=generator, check=check)
-    return _op(logits, shape, get_prob, dtype, **options)
-
-
-def sampler(call: str) -> Callable[..., list[Tensor]]:
-    """Its errors have this name, unless they come from inside an op."""
-    directly = plain.logits(
-        partial(_sample_directly, call), is_differentiated, partial(explain, call)
-    )
-    return route(directly, _sample_through_op)
-
-
-sample = sampler(CALL)
-_op = define_composite(
+_op = PublicOp(
     "sample_categorical(Tensor logits, SymInt[] shape=[], bool get_prob=False, "
     "ScalarType? dtype=None, *, Tensor? temperature=None, Tensor? top_k=None, Tensor? top_p=None, "
     "Tensor? min_p=None, bool replacement=True, Tensor? key=None, Generator? generator=None, "
     "bool check=True, Tensor? bitmask=None) -> Tensor[]",
-    _sample_categorical,
+    partial(_sample, CALL, _kernel.call),
+    on_local_rows,
+    _eager(CALL),
 )
+sample: Callable[..., list[Tensor]] = _op.call
+
+
+def sampler(call: str) -> Callable[..., list[Tensor]]:
+    """For logits with no filter, as `multinomial.sampler`. Its errors have this name."""
+    routed = route(_eager(call), _op.dispatch)
+
+    def draw(logits: Tensor, shape: Any, get_prob: bool, dtype: Any, *rest: Any) -> list[Tensor]:
+        return routed(logits, shape, get_prob, dtype, None, None, None, None, True, *rest, None)
+
+    return draw

@@ -7,8 +7,9 @@ from torchmx._core.modes import is_differentiated, is_eager
 from torchmx._native.constants import WORD_BITS
 from torchmx._ops.categories import by_row
 from torchmx._ops.logits.composed import cooled
-from torchmx._ops.logits.filters import Filters, as_tensor, words_for
+from torchmx._ops.logits.filters import Filters, words_for
 from torchmx._ops.logits.softmax import softmax
+from torchmx._ops.schema import as_tensor
 
 # Where a gradient is wanted, a batch of up to this many logits is copied, as torch's own ops would.
 # Then it may be changed before the backward pass, as by a loop that masks each draw in place.
@@ -36,7 +37,8 @@ def _conditional(logits: Tensor, samples: Tensor, filters: Filters, cuts: Tensor
     draw had that and the weights of the draws from itself on.
     """
     flat = by_row(samples, logits.dim() - 1)
-    marked, indices, temperature = flat < 0, flat.clamp(min=0), as_tensor(filters[0], logits)
+    marked, indices = flat < 0, flat.clamp(min=0)
+    temperature = as_tensor(filters[0], logits.device)
     left, allowed = _without(indices[..., :-1], logits, filters[-1])
     last = softmax(left, temperature, allowed, cuts, flat[..., -1:], False, False)[0]
     drawn = logits.gather(-1, indices).double().masked_fill(marked, 0)

@@ -1,4 +1,4 @@
-"""The filters that every op on logits takes: their checks, errors and rules for vmap."""
+"""The filters that every op on logits takes: their ranges, errors and rules for vmap."""
 
 import math
 import numbers
@@ -10,16 +10,10 @@ import torch
 from torch import Tensor
 
 from torchmx._core.arguments import as_int, is_tensor, require_tensor
-from torchmx._core.checks import (
-    check_dense,
-    check_integers,
-    check_numeric,
-    check_same_device,
-    subscript,
-)
+from torchmx._core.checks import own_place, subscript
 from torchmx._core.errors import BadValueError
-from torchmx._native.constants import LISTED_LOG2, SETTING_PLACES, WORD_BITS
-from torchmx._ops.categories import check_categories, row_name
+from torchmx._native.constants import SETTING_PLACES, WORD_BITS
+from torchmx._ops.categories import row_name
 from torchmx._ops.registration import batch_first
 
 # A setting's lowest value, its highest, and its range in words.
@@ -100,26 +94,8 @@ def as_filters(
     )
 
 
-def as_tensor(setting: Tensor | float | None, logits: Tensor) -> Tensor | None:
-    if setting is None or isinstance(setting, Tensor):
-        return setting
-    dtype = torch.float64 if isinstance(setting, (float, torch.SymFloat)) else torch.int64
-    # torch.full would make a compiled function recompile for each new float.
-    tensor: Tensor = torch.ones((), dtype=dtype, device=logits.device) * setting
-    return tensor
-
-
-def as_keywords(filters: Filters, logits: Tensor) -> dict[str, Any]:
-    """For a public op."""
-    return {name: as_tensor(x, logits) for name, x in zip(NAMES, filters, strict=True)}
-
-
-def detached(filters: Filters, logits: Tensor) -> list[Tensor | None]:
-    """For a kernel op that has no gradient."""
-    return [x.detach() if isinstance(x, Tensor) else as_tensor(x, logits) for x in filters]
-
-
-def beside(filters: Filters, logits: Tensor) -> Filters:
+def on_device_of(logits: Tensor, filters: Filters) -> Filters:
+    """Settings that are on the CPU may go with logits elsewhere."""
     if logits.is_cpu:
         return filters
     return tuple(x.to(logits.device) if is_tensor(x) and x.is_cpu else x for x in filters)
@@ -136,68 +112,10 @@ def words_for(logits: Tensor) -> int:
     return (logits.shape[-1] + WORD_BITS - 1) // WORD_BITS
 
 
-def check_logits(call: str, logits: Tensor, dtype: torch.dtype = torch.int64) -> None:
-    """`dtype` must hold the index of every category."""
-    if not logits.is_floating_point():
-        raise TypeError(f"{call}: logits must hold floats, not {logits.dtype}.")
-    check_numeric(call, "logits", logits)
-    check_categories(call, "logits", logits, dtype, LISTED_LOG2)
-
-
-def _broadcasts(shape: Sequence[int], batch: Sequence[int]) -> bool:
-    pairs = zip(reversed(shape), reversed(batch), strict=False)
-    return len(shape) <= len(batch) and not any(size != rows and size != 1 for size, rows in pairs)
-
-
-def check_setting(call: str, name: str, setting: Tensor, logits: Tensor) -> None:
-    (check_integers if name == "top_k" else check_numeric)(call, name, setting)
-    check_same_device(call, name, setting, "logits", logits)
-    if not _broadcasts(setting.shape, logits.shape[:-1]):
-        raise ValueError(
-            f"{call}: {name} has shape {tuple(setting.shape)}, which does not broadcast to the "
-            f"batch shape of logits, {tuple(logits.shape[:-1])}."
-        )
-
-
-def _check_bitmask(call: str, bitmask: Tensor, logits: Tensor) -> None:
-    check_dense(call, "bitmask", bitmask)
-    if bitmask.dtype is not torch.int32:
-        raise TypeError(
-            f"{call}: bitmask must be int32, with a bit for each category, not {bitmask.dtype}. "
-            "To pack booleans, use categorical_bitmask(torch.where(allowed, 0.0, -torch.inf))."
-        )
-    check_same_device(call, "bitmask", bitmask, "logits", logits)
-    shape, words = tuple(bitmask.shape), words_for(logits)
-    if not shape or shape[-1] != words:
-        raise ValueError(
-            f"{call}: bitmask has shape {shape}, but the {logits.shape[-1]} categories of logits "
-            f"need {words} words in its last dimension. Size it for the model's logits, which may "
-            "be more than the tokenizer's tokens."
-        )
-    if not _broadcasts(shape[:-1], logits.shape[:-1]):
-        raise ValueError(
-            f"{call}: bitmask has shape {shape}, whose leading dimensions do not broadcast to the "
-            f"batch shape of logits, {tuple(logits.shape[:-1])}."
-        )
-
-
-def check_filters(call: str, filters: Filters, logits: Tensor) -> None:
-    for name, setting in zip(SETTINGS, filters, strict=False):
-        if is_tensor(setting):
-            check_setting(call, name, setting, logits)
-    if filters[-1] is not None:
-        _check_bitmask(call, filters[-1], logits)
-
-
-def _own_place(shape: Sequence[int], place: Sequence[int]) -> tuple[int, ...]:
-    """Where a tensor that broadcasts to the batch has its value for the row at `place`."""
-    return tuple(i % size for i, size in zip(place[len(place) - len(shape) :], shape, strict=True))
-
-
 def filters_at(filters: Filters, place: Sequence[int]) -> Filters:
     """Those of one row."""
     return tuple(
-        x[_own_place(x.shape[: x.dim() - dims], place)] if is_tensor(x) else x
+        x[own_place(x.shape[: x.dim() - dims], place)] if is_tensor(x) else x
         for x, dims in zip(filters, OWN_DIMS, strict=True)
     )
 
@@ -208,7 +126,7 @@ def bad_settings(
     """What is wrong with the settings of the row at `place`, if anything."""
     for (name, limits), setting in zip(ranges.items(), settings, strict=False):
         if is_tensor(setting):
-            at = _own_place(setting.shape, place)
+            at = own_place(setting.shape, place)
             if not limits[0] <= setting[at].item() <= limits[1]:
                 return _bad_setting(call, name, limits, at, setting[at].item())
     return None
@@ -229,7 +147,7 @@ def bad_row(
     values, row, bitmask = logits[place].detach(), row_name("logits", place), filters[-1]
     reason = f"all {len(values)} are -inf"
     if bitmask is not None:
-        at = _own_place(bitmask.shape[:-1], place)
+        at = own_place(bitmask.shape[:-1], place)
         allowed = unpacked(bitmask[at], len(values))
         values, count = values.masked_fill(~allowed, -math.inf), int(allowed.sum())
         reason = f"{subscript('bitmask', at)} allows " + (

@@ -3,7 +3,7 @@
 So nothing is changed if the kernel refuses a row, and compilers see an ordinary change in place.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -12,23 +12,15 @@ from torch.autograd import forward_ad
 
 from torchmx._backend import kernels
 from torchmx._core.arguments import is_tensor
-from torchmx._core.checks import check_integers, check_same_device, place_of, subscript
+from torchmx._core.checks import place_of, subscript
 from torchmx._core.compat import in_forward_mode
 from torchmx._core.modes import is_transformed
 from torchmx._native.constants import PENALTY_PLACES
-from torchmx._ops.logits.filters import (
-    Range,
-    as_tensor,
-    bad_settings,
-    beside,
-    check_logits,
-    check_setting,
-    mapped_first,
-)
+from torchmx._ops.categories import Caller
+from torchmx._ops.logits.filters import Range, bad_settings, mapped_first, on_device_of
 from torchmx._ops.logits.kept import changed_meanwhile
-from torchmx._ops.registration import batch_first, define_composite, define_kernel
-from torchmx._ops.routing import route
-from torchmx._ops.shards import is_sharded, on_own_rows
+from torchmx._ops.registration import KernelOp, PublicOp, batch_first
+from torchmx._ops.shards import on_local_rows
 
 CALL = "penalize_"
 
@@ -39,30 +31,15 @@ _RANGES: dict[str, Range] = {
     "presence": (_FLOAT.min, _FLOAT.max, "finite in float32"),
 }
 PENALTIES = {name: _RANGES[name] for name in sorted(PENALTY_PLACES, key=PENALTY_PLACES.__getitem__)}
-_NEUTRAL = {"repetition": 1.0, "frequency": 0.0, "presence": 0.0}
+_NEUTRAL = 1.0, 0.0, 0.0
 
 # In the order of PENALTIES.
 Penalties = tuple[Any, ...]
 
 
-def _check(logits: Tensor, history: Tensor, penalties: Penalties) -> None:
-    check_logits(CALL, logits)
-    check_integers(CALL, "history", history)
-    check_same_device(CALL, "history", history, "logits", logits)
-    if history.dim() != logits.dim() or history.shape[:-1] != logits.shape[:-1]:
-        raise ValueError(
-            f"{CALL}: history has shape {tuple(history.shape)}, which must be the batch shape of "
-            f"logits, {tuple(logits.shape[:-1])}, and then a dimension of tokens."
-        )
-    for name, penalty in zip(PENALTIES, penalties, strict=True):
-        if is_tensor(penalty):
-            check_setting(CALL, name, penalty, logits)
-
-
-def _allocate(logits: Tensor, history: Tensor, penalties: Penalties, check: bool) -> list[Tensor]:
-    _check(logits, history, penalties)
+def _fake(logits: Tensor, history: Tensor, *rest: Any) -> tuple[Tensor, ...]:
     dtypes = torch.int64, torch.promote_types(logits.dtype, torch.float32)
-    return [logits.new_empty(size=history.shape, dtype=dtype) for dtype in dtypes]
+    return tuple(logits.new_empty(history.shape, dtype=dtype) for dtype in dtypes)
 
 
 def _explain(logits: Tensor, history: Tensor, penalties: Penalties, index: int) -> ValueError:
@@ -74,19 +51,6 @@ def _explain(logits: Tensor, history: Tensor, penalties: Penalties, index: int) 
                 f"{subscript('history', (*place, at))} is {token}."
             )
     return bad_settings(CALL, PENALTIES, penalties, place) or changed_meanwhile(CALL)
-
-
-def _run(logits: Tensor, history: Tensor, penalties: Penalties, check: bool) -> list[Tensor]:
-    places, values = _allocate(logits, history, penalties, check)
-    if history.numel():
-        bad = kernels.penalized(logits, history, penalties, places, values, check)
-        if bad is not None:
-            raise _explain(logits, history, penalties, bad)
-    return [places, values]
-
-
-def _as_kernel(function: Callable[..., list[Tensor]]) -> Callable[..., tuple[Tensor, ...]]:
-    return lambda logits, history, *rest: tuple(function(logits, history, rest[:-1], rest[-1]))
 
 
 def _vmap(
@@ -110,49 +74,43 @@ def _refuse_gradients(*tensors: Tensor | float) -> None:
             )
 
 
-def _penalize_directly(logits: Tensor, history: Tensor, penalties: Penalties, check: bool) -> None:
-    _refuse_gradients(logits, *penalties)
-    places, values = _run(logits, history, beside(penalties, logits), check)
-    logits.scatter_(-1, places, values.to(logits.dtype))
-
-
-def _penalize(
-    logits: Tensor, history: Tensor, *, check: bool = True, **given: Tensor | None
-) -> None:
-    chosen = [_NEUTRAL[name] if given.get(name) is None else given[name] for name in PENALTIES]
-    penalties = beside(tuple(as_tensor(x, logits) for x in chosen), logits)
-    _refuse_gradients(logits, *penalties)
-    _check(logits, history, penalties)
-    # A DTensor's rows may be gathered from other ranks, and vmap has no rule for `scatter_`.
-    copies = is_sharded(logits) or is_transformed()
-
-    def body(logits: Tensor, history: Tensor, *penalties: Tensor) -> list[Tensor]:
-        places, values = torch.ops.torchmx._penalized(logits, history, *penalties, check)
-        store = logits.scatter if copies else logits.scatter_
-        return [store(-1, places, values.to(logits.dtype))]
-
-    (changed,) = on_own_rows(CALL, logits, (history, *penalties), (1, 0, 0, 0), body)
-    if copies:
-        logits.copy_(changed)
-
-
-def _penalize_through_op(
-    logits: Tensor, history: Tensor, penalties: Penalties, check: bool
-) -> None:
-    given = {name: as_tensor(x, logits) for name, x in zip(PENALTIES, penalties, strict=True)}
-    _op(logits, history, **given, check=check)
-
-
-define_kernel(
+_kernel = KernelOp(
     "_penalized(Tensor logits, Tensor history, Tensor repetition, Tensor frequency, "
     "Tensor presence, bool check) -> (Tensor, Tensor)",
-    _as_kernel(_run),
-    _as_kernel(_allocate),
+    kernels.penalized,
+    Caller(CALL, "logits", _explain),
+    _fake,
     _vmap,
-)
-_op = define_composite(
+).call
+
+
+def _changes(logits: Tensor, history: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+    """The places in each row, and their new values. `rest` is the penalties, and then `check`."""
+    given = tuple(own if x is None else x for own, x in zip(_NEUTRAL, rest, strict=False))
+    _refuse_gradients(logits, *given)
+    places, values = _kernel(logits, history, *on_device_of(logits, given), rest[-1])
+    return places, values.to(logits.dtype)
+
+
+def _penalized(logits: Tensor, *rest: Any) -> Tensor:
+    return logits.scatter(-1, *_changes(logits, *rest))
+
+
+def _penalize(logits: Tensor, *rest: Any) -> None:
+    if is_transformed():  # vmap has no rule for `scatter_`.
+        logits.copy_(_penalized(logits, *rest))
+    else:
+        logits.scatter_(-1, *_changes(logits, *rest))
+
+
+def _penalize_shards(call: str, body: Any, arguments: dict[str, Any]) -> None:
+    """A DTensor's rows may be gathered from other ranks, so they are changed in a copy."""
+    arguments["logits"].copy_(on_local_rows(call, _penalized, arguments))
+
+
+penalize = PublicOp(
     "penalize_(Tensor(a!) logits, Tensor history, *, Tensor? repetition=None, "
     "Tensor? frequency=None, Tensor? presence=None, bool check=True) -> ()",
     _penalize,
-)
-penalize = route(_penalize_directly, _penalize_through_op)
+    _penalize_shards,
+).call

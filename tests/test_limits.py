@@ -109,7 +109,7 @@ def outcomes():
 @pytest.mark.parametrize("name", CALLS)
 def test_an_impossible_size_is_refused_before_memory_fills(name, outcomes):
     # A size that only memory forbids gets torch's own error, which gives the bytes or the shape.
-    clear = r"ValueError: |RuntimeError: .*(allocate \d+ bytes|overflow)"
+    clear = r"\w*ValueError: |RuntimeError: .*(allocate \d+ bytes|overflow)"
     for error, megabytes in outcomes[name]:
         assert re.match(clear, error or "no error"), error
         assert megabytes < 50

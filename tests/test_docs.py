@@ -54,7 +54,7 @@ def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
     names = {"__name__": __name__}
     for program, shown in programs_on(page.read_text("utf-8")):
         if "from torchvision" in program and not importlib.util.find_spec("torchvision"):
-            continue  # scripts/check-oldest-torch has it, and runs this page.
+            continue  # scripts/check-torch has it, and runs this page.
         printed = printed_by(program, page, names)
         assert shown is None or printed == shown[3]
 

@@ -1,4 +1,4 @@
-"""`torchmx.transforms`. scripts/check-oldest-torch runs these, as it has torchvision."""
+"""`torchmx.transforms`. scripts/check-torch runs these, as it has torchvision."""
 
 import numpy as np
 import pytest

@@ -320,8 +320,8 @@ def add_rows(totals, values, numbers, order, ends):
 
 
 def find_rows(
-    slots, rows, ids, offsets, bint tuples, identities, int64_t own_rows, int64_t buckets, out,
-    totals=None, usage=None, times=None, uint32_t step=0, bint stops_at_unknown=False,
+    slots, rows, ids, offsets, bint tuples, identities, int64_t own_rows, int64_t buckets,
+    totals=None, usage=None, times=None, uint64_t step=0, bint stops_at_unknown=False,
 ):
     cdef TableCall call = TableCall.named("embedding")
     cdef RowsJob job
@@ -329,15 +329,24 @@ def find_rows(
     job.rows.width = 0
     if rows is not None:
         call.values(&job.rows, "rows", rows, -1)
-    call.keys(&job.ids, ids, offsets, tuples)
+    shape = call.keys(&job.ids, ids, offsets, tuples)
     if identities is ids:
         job.identities = job.ids.integers
     else:
         call.integers(&job.identities, "identities", identities)
-    job.own_rows, job.buckets, job.step = own_rows, buckets, step
-    job.out = <int64_t*>call.contiguous("out", out)
-    job.totals = <Totals*>call.contiguous("totals", totals)
-    job.usage = <Usage*>call.contiguous("usage", usage)
+        shape = call.shape()
+    job.own_rows, job.buckets, job.step = own_rows, buckets, min(step, <uint64_t>0xFFFFFFFF)
+    out = call.allocate(shape, torch_int64)
+    job.out, job.totals, job.usage = <int64_t*>call.view.data, <Totals*>NULL, <Usage*>NULL
+    if totals is not None:  # Nobody else holds these two, so their storage needs no check.
+        call.add("totals", totals)
+        job.totals = <Totals*>call.view.data
+        call.add("usage", usage)
+        job.usage = <Usage*>call.view.data
+        if call.count() < own_rows:
+            raise ValueError(f"embedding: usage needs {own_rows} rows, but has {call.count()}.")
     job.times = <int64_t*>call.contiguous("times", times)
+    if not job.ids.count:
+        return out, False
     cdef Report report = ALWAYS if stops_at_unknown else NEVER
-    return launch("find_rows", &job, call.held, report, (slots, rows))
+    return out, launch("find_rows", &job, call.held, report, (slots, rows)) is not None

@@ -96,18 +96,59 @@ def test_one_process_loads_its_tables_at_any_size(tmp_path):
     check_local(model)
 
 
+@pytest.mark.parametrize("min_count", [1, 2])
 @pytest.mark.parametrize("key_shape", [(), (2,)])
-def test_an_embedding_of_integers_is_loaded_in_place_with_its_weights(key_shape, tmp_path):
+def test_an_embedding_of_integers_is_loaded_in_place_with_its_weights(
+    key_shape, min_count, tmp_path
+):
+    """The state is the largest there can be: every row has changed owner, and 2,048 ids wait."""
     saved, layer, other = (
-        mx.nn.HashEmbeddingBag(500, 2, key_shape=key_shape, mode=x) for x in ("sum", "sum", "max")
+        mx.nn.HashEmbeddingBag(500, 2, key_shape=key_shape, mode=x, min_count=min_count)
+        for x in ("sum", "sum", "max")
     )
-    saved(torch.randint(2**62, (1, 600, *key_shape))[:, :500])
+    averaged, ids = (
+        torch.optim.swa_utils.AveragedModel(saved),
+        torch.randint(2**62, (3048, *key_shape)),
+    )
+    with torch.no_grad():
+        saved(ids[:500].expand(2, 500, *key_shape))
+    saved.evict(ids[:500])
+    saved(ids[500:1000].expand(2, 500, *key_shape))
+    if min_count > 1:
+        saved(ids[None, 1000:])
     saved.auto_evict()
+    averaged.update_parameters(saved)
+    saved = averaged.module
     dcp.save(saved.state_dict(), checkpoint_id=tmp_path)
     dcp.load(layer.state_dict(), checkpoint_id=tmp_path)
     assert_same(layer.state_dict(), saved.state_dict())
     with pytest.raises(dcp.CheckpointException, match="saved with mode='sum'"):
         dcp.load({**other.state_dict()}, checkpoint_id=tmp_path)
+
+
+@pytest.mark.parametrize("in_a_group", [False, True])
+@on_ranks(1)
+def test_an_embedding_of_strings_raises_until_it_is_given_the_loaded_state(in_a_group, tmp_path):
+    group = dist.group.WORLD if in_a_group else None
+    saved, layer = (mx.nn.HashEmbedding(5, 2, key_dtype=str, process_group=group) for _ in range(2))
+    expected = saved(["oak", "elm"]).flip(0)
+    dcp.save(saved.state_dict(), checkpoint_id=tmp_path)
+    dcp.load(state := layer.state_dict(), checkpoint_id=tmp_path)
+    for training in (False, True):
+        with pytest.raises(ValueError, match=r"dcp\.load.* load_state_dict"):
+            layer.train(training)(["elm", "oak"])
+    layer.load_state_dict(state)
+    assert_same(layer(["elm", "oak"]), expected)
+    assert_same(torch.func.functional_call(layer, saved.state_dict(), (["elm", "oak"],)), expected)
+
+
+def test_the_planner_loads_an_embedding_of_strings_that_was_saved_with_no_digest(tmp_path):
+    saved, layer = (mx.nn.HashEmbedding(5, 2, key_dtype=str) for _ in range(2))
+    expected, state = saved(["oak", "elm"]), saved.state_dict()
+    del state["table._ids_digest"]  # As in release 0.2.0.
+    dcp.save({"layer": state}, checkpoint_id=tmp_path)
+    dcp.load({"layer": layer}, checkpoint_id=tmp_path, planner=ResizingLoadPlanner())
+    assert_same(layer.eval()(["oak", "elm"]), expected)
 
 
 def test_the_planner_loads_tables_that_were_saved_as_tensors(tmp_path):

@@ -101,7 +101,7 @@ def test_fully_shard_refuses_what_would_be_lost():
 def test_replicas_refuse_to_evict_an_id_whose_gradient_is_pending_on_any_rank():
     layer = HashEmbedding(4, 1, process_group=dist.group.WORLD)
     loss = layer([dist.get_rank()]).sum()
-    with pytest.raises(ValueError, match="row 1 cannot change hands for id 1"):
+    with pytest.raises(ValueError, match="row 1 cannot change owner for id 1"):
         layer.evict([1])
     loss.backward(), layer.evict([1])
     assert contents(layer.table) == {0: 0}

@@ -131,6 +131,17 @@ def test_ids_are_admitted_in_rank_order_and_each_is_sent_once():
 
 
 @on_ranks(2)
+def test_a_resized_layer_must_be_wrapped_again():
+    layer, ids = shared_layer(), torch.tensor([dist.get_rank()])
+    (wrapped := DistributedDataParallel(layer))(ids).sum().backward()
+    layer.resize(9)
+    with pytest.raises(ValueError, match=r"^HashEmbedding: it was resized.* Wrap the model again"):
+        wrapped(ids)
+    layer.zero_grad(), (wrapped := DistributedDataParallel(wrapped.module))(ids).sum().backward()
+    assert layer.weight.grad[:, 0].tolist() == [0.5, 0.5] + [0] * 8
+
+
+@on_ranks(2)
 def test_several_ranks_need_a_group_if_only_of_one():
     layer, ids = mx.nn.HashEmbedding(4, 2), torch.tensor([dist.get_rank()])
     for call in (layer, torch.compile(layer, backend="aot_eager")):

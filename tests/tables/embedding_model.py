@@ -127,5 +127,8 @@ class EmbeddingModel:
 def bookkeeping_bytes(layer):
     """What a real layer holds for the sake of eviction."""
     store = layer.table._store
-    held = [store.history.usage, store.history.unreset, *store._index.tensors()]
+    allocator = store._allocator
+    buckets = allocator._gaps._buckets + allocator._owned._buckets
+    held = [store.history.usage, store.history.unreset, allocator._identities]
+    held += [piece for bucket in buckets for piece in bucket.pieces]
     return sum(x.untyped_storage().nbytes() for x in held if x is not None)

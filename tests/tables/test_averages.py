@@ -2,6 +2,7 @@
 
 import copy
 import importlib.util
+import pickle
 import warnings
 from pathlib import Path
 
@@ -58,6 +59,21 @@ def test_a_rows_average_starts_anew_with_its_owner(name):
     layer.weight.data[:4] = -8
     averaged.update_parameters(layer)
     assert averaged(NEW)[:, 0].tolist() == pytest.approx([-6.5 if name == "ema" else -6] * 4)
+
+
+@pytest.mark.parametrize("through", ["state", "pickle"])
+def test_a_resumed_equal_average_knows_how_old_each_row_is(through):
+    averaged = AveragedModel(layer := evicting())
+    train(layer, averaged.update_parameters)
+    if through == "pickle":
+        layer, averaged = pickle.loads(pickle.dumps((layer, averaged)))
+    else:
+        states = copy.deepcopy([layer.state_dict(), averaged.state_dict()])
+        averaged = AveragedModel(layer := evicting())
+        layer.load_state_dict(states[0]), averaged.load_state_dict(states[1])
+    layer.weight.data[:4] = -8
+    averaged.update_parameters(layer)
+    assert averaged.eval()(NEW)[:, 0].tolist() == pytest.approx([(-5 - 5 - 8) / 3] * 4)
 
 
 def test_an_average_has_the_layers_ids_between_updates_and_a_snapshot_keeps_its_own():

@@ -17,7 +17,7 @@ from tests.tables.embedding_model import EmbeddingModel, bookkeeping_bytes
 from tests.tables.marks import slow_except
 from torchmx._native.constants import MOST_USES
 from torchmx.nn import HashEmbedding, HashEmbeddingBag
-from torchmx.nn._embedding import queue, row_index
+from torchmx.nn._embedding import allocator, queue
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*rows are taken")
 
@@ -218,7 +218,7 @@ def test_the_work_of_eviction_does_not_grow_with_the_layer_nor_its_memory_past_2
     for step in range(60):
         if step == 10:
             monkeypatch.setattr(queue.columns, "distinct", counting)
-            monkeypatch.delattr(row_index.Entries, "ids")
+            monkeypatch.delattr(allocator.Entries, "ids")
         layer(torch.cat([torch.randint(200_000, (50,)), torch.arange(20) - 20 * step - 20]))
         layer.evict(torch.randint(200_000, (2,)))
         optimizer.step()
@@ -417,7 +417,7 @@ def test_a_pending_gradient_does_not_reach_a_rows_next_owner(name):
     layer(ids)
     loss = wrap(layer)(ids).square().sum()
     layer.evict([5, 6])
-    with pytest.raises(ValueError, match=rf"^{kind.__name__}: row 1 cannot change hands for id 9"):
+    with pytest.raises(ValueError, match=rf"^{kind.__name__}: row 1 cannot change owner for id 9"):
         layer.table.insert([9], [1])
     layer([[7, 8]])
     assert layer.rows([7, 8]).tolist() == [2, 3]
@@ -493,6 +493,16 @@ def test_oov_rows_start_at_zero(device):
         nn.init.ones_(layer.weight), layer.reset_parameters()
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("norm", [nn.utils.weight_norm, nn.utils.parametrizations.weight_norm])
+def test_weight_norm_of_oov_rows_of_zeros_is_refused(norm):
+    with pytest.raises(ValueError, match=r"weight_norm makes NaN. Call nn.init.normal_"):
+        norm(HashEmbedding(1, 2))([7])
+    nn.init.normal_((layer := HashEmbedding(1, 2)).weight)
+    expected = layer.weight.detach().clone()
+    torch.testing.assert_close(norm(layer)([7, 8]), expected)
+
+
 def test_padding_is_a_whole_key():
     with pytest.raises(TypeError, match=r"^HashEmbeddingBag: padding_id .* such as \(0, 0\)"):
         HashEmbeddingBag(4, 1, key_shape=(2,), padding_id=0)
@@ -503,7 +513,7 @@ def test_inserting_into_a_layers_table_does_not_walk_it(monkeypatch):
     layer.table.reserve(100_000)
     layer(torch.arange(50_000))
     for name in ("ids", "copy"):
-        monkeypatch.delattr(row_index.Entries, name)
+        monkeypatch.delattr(allocator.Entries, name)
     layer.table.insert([-1, 5, 6], [99_999, 6, 5])
     assert layer.rows([-1, 5, 6]).tolist() == [99_999, 6, 5]
 

@@ -180,7 +180,11 @@ def test_an_averaged_model_has_the_tables_of_its_last_update(use_buffers, clone)
         live.sampler.load_state_dict(mx.AliasSampler([1, step]).state_dict())
         averaged.module.embedding(torch.tensor([999]))  # As update_bn would, in training mode.
         averaged.update_parameters(live)
-        assert_same(averaged.module.state_dict(), live.state_dict())
+        own, theirs = (dict(x.state_dict()) for x in (averaged.module, live))
+        for state in (own, theirs):
+            arrays = unpack("test", state.pop("embedding.table._extra_state"))
+            state |= {name: x for name, x in arrays.items() if name != "layer.average_counts"}
+        assert_same(own, theirs)
     revision = averaged.module.table._revision
     averaged.update_parameters(live)
     live.table.insert([1], [9])

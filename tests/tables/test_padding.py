@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import torchmx as mx
-from torchmx.nn import IntegerLookup, StringLookup
+from torchmx.nn import HashEmbedding, IntegerLookup, StringLookup
 
 IDS = {7: 1, 8: 2, 9: 3}
 
@@ -48,6 +48,20 @@ def test_rows_of_any_lengths_give_a_dense_tensor(name, device):
             found = lookup(keys, pad=-5)
             assert (found.layout, found.dtype) == (torch.strided, torch.int64)
             assert found.tolist() == expected
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("form", [list, jagged])
+@pytest.mark.parametrize("rows", [[[7, 8], [], [7]], [[7], [8], [7]]], ids=str)
+def test_an_embedding_pads_its_vectors(rows, form, sparse):
+    layer = HashEmbedding(3, 1, sparse=sparse)
+    layer.weight.data[:] = torch.tensor([[70.0], [80], [1], [2]])
+    longest = max(map(len, rows))
+    expected = [[[10 * key] for key in row] + [[-5]] * (longest - len(row)) for row in rows]
+    (vectors := layer(form(rows), pad=-5)).sum().backward()
+    assert vectors.tolist() == expected == mx.portable(layer)(form(rows), pad=-5).tolist()
+    assert layer.weight.grad.to_dense().flatten().tolist() == [2, 1, 0, 0]
+    assert layer.stats() == {"rows_in_use": 2, "admitted": 2, "evicted": 0, "oov": 0}
 
 
 def test_sentences_are_padded_and_read_back():

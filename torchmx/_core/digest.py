@@ -48,6 +48,11 @@ class Digest:
         if not torch.compiler.is_compiling() and self._revision != module._revision:
             self.write(module)
 
+    def write_if_replaced(self, module: Any) -> None:
+        """After a change under `functional_call`, whose buffer may be gone before anybody asks."""
+        if module._buffers[STATE] is not self.buffer:
+            self.write(module)
+
     def write(self, module: Any) -> None:
         if self.buffer.is_meta or not (is_eager(self.buffer) and can_look(self.buffer)):
             return

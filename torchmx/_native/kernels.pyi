@@ -100,10 +100,9 @@ def find_rows(
     identities: Tensor,
     own_rows: int,
     buckets: int,
-    out: Tensor,
     totals: Tensor | None = None,
     usage: Tensor | None = None,
     times: Tensor | None = None,
     step: int = 0,
     stops_at_unknown: bool = False,
-) -> int | None: ...
+) -> tuple[Tensor, bool]: ...

@@ -19,8 +19,8 @@ from torchmx._portable.constants import Constants
 from torchmx._portable.entries import PortableEntries, choose
 from torchmx._portable.pooling import pooled
 from torchmx.nn import HashEmbedding, HashEmbeddingBag, IntegerLookup
-from torchmx.nn._embedding.layer import NO_ROW, HashLayer
-from torchmx.nn._rows import RowTable
+from torchmx.nn._embedding.layer import HashLayer
+from torchmx.nn._embedding.table import RowTable
 from torchmx.tables import HashTable, MutableHashTable, VocabularyTable
 from torchmx.tables._keys import columns
 from torchmx.tables._keys.convert import widens
@@ -178,14 +178,13 @@ class _PortableHashLayer(Portable, HashLayer):
         self._oov = Buckets(self.num_oov_buckets, original.table._device)
         self.sparse = False  # With padding, a sparse gradient needs sizes that depend on the ids.
 
-    def _note_read(self, rows: Tensor, vectors: Tensor) -> Tensor:
+    def _note_read(self, rows: Tensor, vectors: Tensor, are_saved: bool = False) -> Tensor:
         return vectors
 
-    def _rows(self, ids: Column, training: bool, present: Tensor | None, learns: bool) -> Tensor:
+    def _rows(self, ids: Column, is_forward: bool, present: Tensor | None) -> Tensor:
         own, found = self.table._look_up_and_contains(ids)
         rows: Tensor = self._oov(ids, own, ~found, self.num_embeddings)
-        is_padding = self._is_padding(ids)
-        return rows if is_padding is None else rows.masked_fill(is_padding, NO_ROW)
+        return rows if self._padding is None else self._without_padding(ids, rows)
 
 
 class PortableHashEmbedding(_PortableHashLayer, HashEmbedding):

@@ -13,7 +13,7 @@ from torchmx._portable.constants import Constants
 from torchmx._portable.modules import PORTABLE_CLASSES, Portable
 from torchmx.distributed import ShardedHashTable
 from torchmx.nn import PoissonNoise
-from torchmx.nn._rows import RowTable
+from torchmx.nn._embedding.table import RowTable
 from torchmx.tables import HashTable, LookupTable
 from torchmx.tables._layer import TableLayer
 from torchmx.tables._saving.stored_table import StoredTable

@@ -16,7 +16,7 @@ import os
 import secrets
 import weakref
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -36,6 +36,21 @@ SMALL = 2**20
 # Channels are numbered as they are made. For each set of ranks, the numbers of those that have met.
 _AGES = itertools.count()
 _NAMED: dict[tuple[int, ...], list[int]] = {}
+
+
+# Every collective table passes it to the op that keeps all their calls in order.
+with torch.inference_mode(False):
+    _TURN = torch.zeros((), dtype=torch.int64, device="cpu")
+
+
+def in_order(table: Any, call: Callable[..., Any], *arguments: Any) -> Any:
+    """Ranks with other batch sizes compile other graphs, which must not reorder two collectives."""
+    if not torch.compiler.is_compiling():
+        return call(*arguments)
+    torch.ops.torchmx._keep_order(table._handle, _TURN)
+    result = call(*arguments)
+    torch.ops.torchmx._keep_order(table._handle, _TURN)
+    return result
 
 
 class Delivery(NamedTuple):
@@ -94,6 +109,20 @@ class Channel:
         if default.type in (*kinds, "meta"):
             return default
         return getattr(group, "bound_device_id", None) or torch.device(kinds[0])
+
+    def attend(self, device: torch.device, call: Callable[..., Any], *arguments: Any) -> Any:
+        """Run a collective, under its table's lock. If it fails on one rank, it raises on all."""
+        if device.type != "meta":  # A table on that device sends nothing.
+            self.open()
+        try:
+            result = call(*arguments)
+            self.close(device)
+            return result
+        except Exception as error:
+            self.report(error, device)
+            raise
+        finally:
+            self.awaited = False
 
     def open(self) -> None:
         self.awaited, self._owed = True, []

@@ -4,6 +4,7 @@ They make the same changes, for the ids of all ranks. The header that comes with
 fingerprint of the numbering, so replicas cannot part unseen.
 """
 
+import zlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,11 +14,19 @@ import torch.distributed as dist
 from torchmx.tables._keys.kind import Column
 
 
-def of_all_ranks(table: Any, what: str, own: Sequence[Column]) -> list[Any]:
-    """The columns of every rank, joined in rank order. Call it within `together`."""
-    channel = table._store.channel
-    joined, _, prints = channel.send(what, own, None, table._store.fingerprint())
+def _fingerprint(numbering: Any) -> int:
+    """The number of ids times 2^32, plus a hash of what replicas share. 0 if no id was seen."""
+    (count, checksum), history = numbering.summary(), numbering.history
+    shared = checksum, history.steps, len(history.waiting or ()), numbering.policy
+    return int(count << 32 | zlib.crc32(repr(shared).encode())) if count or history.waiting else 0
+
+
+def of_all_ranks(numbering: Any, what: str, own: Sequence[Column]) -> list[Any]:
+    """The columns of every rank, joined in rank order. Call it within `Channel.attend`."""
+    table, channel = numbering.table(), numbering.channel
+    joined, _, prints = channel.send(what, own, None, _fingerprint(numbering))
     if len(set(prints)) == 1:
+        table._check_digest()
         return list(joined)
     for rank, theirs in enumerate(prints):
         if theirs not in (0, prints[0]):
@@ -35,7 +44,7 @@ def of_all_ranks(table: Any, what: str, own: Sequence[Column]) -> list[Any]:
     load()
     table._renew_digest()
     channel.open()
-    return of_all_ranks(table, what, own)
+    return of_all_ranks(numbering, what, own)
 
 
 def check_alone(call: str) -> None:

@@ -8,19 +8,22 @@ import torch
 from torch import Tensor
 
 from torchmx.distributed._channel import Channel, Delivery
-from torchmx.distributed._collective import CollectiveStore
 from torchmx.tables._keys import columns
 from torchmx.tables._keys.columns import Pair, kind_of
 from torchmx.tables._keys.kind import Column
+from torchmx.tables._storage.store import Store
 
 
-class ShardedStore(CollectiveStore):
+class ShardedStore(Store):
     """`entries` is this rank's share, and the other members of a `Store` are collectives."""
 
     channel: Channel
 
     def run(self, call: Callable[..., Any], *arguments: Any) -> Any:
-        return self.together(call, *arguments)
+        return self.locked(self.channel.attend, self.entries.slots.device, call, *arguments)
+
+    def _before_commit(self) -> None:
+        self.channel.close(self.entries.slots.device)
 
     def look_up(self, keys: Column, default: Tensor) -> Column:
         values, _, places = self._answers(keys, default)
@@ -77,9 +80,6 @@ class ShardedStore(CollectiveStore):
     def clear(self) -> None:
         self.meet("clear")
         super().clear()
-
-    def admit(self, ids: Tensor, limit: int) -> None:
-        raise TypeError(f"{self.channel.call}: a sharded table cannot number ids.")
 
     def size(self) -> int:
         counts = self.meet("size", self.entries.count)

@@ -1,6 +1,7 @@
 """The table that is spread over ranks."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -10,12 +11,12 @@ from torch import Tensor, nn
 from torchmx._core.live_state import STATE
 from torchmx._core.modes import outside_graphs
 from torchmx.distributed import _checkpoint
-from torchmx.distributed._channel import Channel
-from torchmx.distributed._collective import CollectiveTable
+from torchmx.distributed._channel import Channel, in_order
 from torchmx.distributed._shards import ShardedStore
+from torchmx.tables.mutable import MutableHashTable
 
 
-class ShardedHashTable(CollectiveTable):
+class ShardedHashTable(MutableHashTable):
     """A ``MutableHashTable`` whose keys each live on one rank of a group.
 
     Its methods, ``len``, ``state_dict`` and ``load_state_dict`` are collectives: every rank makes
@@ -92,6 +93,12 @@ class ShardedHashTable(CollectiveTable):
         size: Tensor = self._together(super().size)
         return size
 
+    def _together(self, call: Callable[..., Any], *arguments: Any) -> Any:
+        """In eager code, reading the arguments is part of the collective."""
+        if torch.compiler.is_compiling():
+            return in_order(self, call, *arguments)
+        return self._store.run(call, *arguments)
+
     # Each rank has other entries, so there is no digest to compare, and its state is no tensor.
 
     def _start_digest(self, device: torch.device) -> None:
@@ -120,6 +127,12 @@ class ShardedHashTable(CollectiveTable):
 
     def __len__(self) -> int:
         return int(self.size())
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "ShardedHashTable":
+        clone = memo[id(self)] = object.__new__(type(self))
+        clone.__setstate__(copy.deepcopy(super().__getstate__(), memo))
+        clone._store.channel = self._store.channel.fresh()
+        return clone
 
     def __getstate__(self) -> dict[str, Any]:
         raise TypeError(

@@ -1,14 +1,15 @@
 """An embedding for raw ids."""
 
+import numbers
 from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
-from torchmx.nn._embedding.layer import NO_ROW, HashLayer, embed_if_plain
-from torchmx.nn._rows import RowTable
+from torchmx.nn._embedding.ids import needs_no_reading
+from torchmx.nn._embedding.layer import NO_ROW, HashLayer
+from torchmx.nn._embedding.table import RowTable
 from torchmx.tables._keys.queries import in_python, is_untraceable
-from torchmx.tables._keys.structure import check_structure, is_structured, map_stored, present_in
 
 # The name under which pickles of format 1 hold the table.
 _RowTable = RowTable
@@ -47,32 +48,42 @@ class HashEmbedding(HashLayer, nn.Embedding):
         (torch.Size([4, 8]), tensor([0, 3, 0, 3]))
     """
 
-    def forward(self, ids: Any) -> Tensor:
+    def forward(self, ids: Any, pad: float | None = None) -> Tensor:
         """Return a vector for each id of a dense or jagged tensor, ``Strings``, column or list.
 
-        Ragged lists give a jagged tensor. A null gets the first shared row, and is not admitted.
+        A null gets the first shared row, and is not admitted. Ragged lists give a jagged tensor.
+        With ``pad`` they give a dense one, whose short rows are filled up with that number.
         """
-        if self.training and (vectors := embed_if_plain(self, ids)) is not None:
-            return vectors
+        if needs_no_reading(ids, self._modules["table"]):
+            return self._embed(self._rows(ids, True, None))
         if is_untraceable(ids):
-            return cast(Tensor, in_python(self._embed, ids, None))
-        if not is_structured(ids):
-            return self._embed(ids, None)
-        call, tuples = self.table.name, bool(self.table.key_shape)
-        self._read(check_structure, call, ids, tuples)
-        return map_stored(call, ids, lambda x: self._embed(x, present_in(ids, tuples)), tuples)
+            return cast(Tensor, in_python(HashEmbedding.forward, self, ids, pad))
+        if pad is None:
+            return self._map_rows(ids, True, self._embed)
+        if not isinstance(pad, numbers.Real):
+            raise TypeError(
+                f"{self.table.name}: pad fills vectors, so it is a number, not {pad!r}."
+            )
+        filler = torch.full((), NO_ROW - 1, device=self.table._device)
+        rows = self._map_rows(ids, True, pad=filler)
+        vectors = self._embed(rows.clamp(min=NO_ROW), has_gaps=True)
+        return vectors.masked_fill((rows == filler)[..., None], pad)
 
-    def _embed(self, ids: Any, present: Tensor | None) -> Tensor:
-        queries = self._read(self._read_ids, ids)
-        rows = self._rows_of(queries, self.training, present, torch.is_grad_enabled())
-        if self._padding is None:
-            vectors = super().forward(rows)
-        elif (stand_in := self._row_for_padding(rows)) is None:
-            kept = rows != NO_ROW
-            found = super().forward(rows[kept])
+    def _embed(self, rows: Tensor, has_gaps: bool = False) -> Tensor:
+        """With `has_gaps` or a `padding_id`, some of the rows may be `NO_ROW`, which gives 0."""
+        if self._padding is None and not has_gaps:
+            return self._note_read(rows, self._vectors(rows), not self.sparse)
+        kept = rows != NO_ROW
+        if (stand_in := self._row_for_padding(rows)) is None:
+            found = self._vectors(rows[kept])
             vectors = found.new_zeros(*rows.shape, found.shape[1]).index_put((kept,), found)
         else:
-            kept = rows != NO_ROW
-            vectors = super().forward(rows.where(kept, stand_in)).masked_fill(~kept[..., None], 0)
-        arranged: Tensor = queries.in_rows(self._note_read(rows, vectors))
-        return arranged
+            vectors = self._vectors(rows.where(kept, stand_in)).masked_fill(~kept[..., None], 0)
+        return self._note_read(rows, vectors)
+
+    def _vectors(self, rows: Tensor) -> Tensor:
+        """As `nn.Embedding.forward`, whose Python is a fifth of a small call."""
+        weight = self._parameters.get("weight")
+        if weight is None or self.max_norm is not None or self.padding_idx is not None:
+            return super().forward(rows)
+        return torch.embedding(weight, rows, -1, self.scale_grad_by_freq, self.sparse)

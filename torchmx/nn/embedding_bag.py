@@ -91,10 +91,8 @@ class HashEmbeddingBag(HashLayer, nn.EmbeddingBag):
         if is_untraceable(ids):
             forward = HashEmbeddingBag.forward  # Not a subclass's, which may have called this one.
             return cast(Tensor, in_python(forward, self, ids, offsets, per_sample_weights))
-        bags, weights = self._read(self._inputs, ids, offsets, per_sample_weights)
-        rows = self._rows_of(
-            bags.ids, self.training, bags.present, torch.is_grad_enabled()
-        ).flatten()
+        bags, weights = self._read(self.training, self._inputs, ids, offsets, per_sample_weights)
+        rows = self._rows_of(bags.ids, True, bags.present).flatten()
         if bags.present is not None:
             rows = rows.where(bags.present.flatten(), NO_ROW)
         has_gaps = bags.present is not None or self._padding is not None

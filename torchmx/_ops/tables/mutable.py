@@ -95,7 +95,7 @@ _define("mutable_table_reserve", "SymInt n")
 _define("mutable_table_clear")
 _define(
     "_embedding_rows",
-    "Tensor keys, Tensor? offsets, bool tuples, SymInt own_rows, SymInt buckets, SymInt min_count, "
+    "Tensor keys, Tensor? offsets, bool tuples, SymInt min_count, "
     "bool training, Tensor? present, bool learns=True",
     "Tensor",
     _fake_rows,

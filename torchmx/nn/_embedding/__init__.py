@@ -1,15 +1,19 @@
-"""The insides of `HashEmbedding` and `HashEmbeddingBag`.
+"""The insides of `HashEmbedding` and `HashEmbeddingBag`: a layer, a table and a numbering.
 
-An id goes from `forward` through layer.py to the table in torchmx/nn/_rows.py, whose numbering.py
-finds or gives its row.
+An id goes from `forward` through three files to its row:
 
-layer.py       what the two layers share: their arguments, methods and state
-numbering.py   which id owns which row: admission and eviction
-ids.py         reading the ids that users pass
-history.py     what is saved beside the ids: the use of each row, totals and the policy
-waiting.py     the counts of ids that have no row yet
-row_index.py   the lowest free rows and the least used ones, kept in the queues of queue.py
-vectors.py     starting rows anew, in the weights and in the state of their optimizers
-passes.py      the forward passes whose backward passes are still to come
-averages.py    keeping a weight average's ids those of the layer that it averages
+layer.py      reads the ids, and has the arguments and methods that the two layers share
+table.py      the table module, which calls the op and has the state
+numbering.py  the op's body: it looks ids up, admits and evicts
+
+The others each do one job for those:
+
+ids.py        converts the ids that users pass
+pairing.py    keeps a weight with its ids when it is assigned, swapped or loaded
+history.py    the use of each row, the counts of waiting ids and the policy, and their stored form
+allocator.py  finds the lowest free rows and the least used ones, with the queue of queue.py
+weights.py    resets and adds rows in the weights, their gradients and their optimizers' state
+passes.py     the forward passes whose backward passes are still to come
+hooks.py      learns of optimizer steps and of DDP, through torch's global hooks
+averages.py   keeps a weight average's ids those of the layer that it averages
 """

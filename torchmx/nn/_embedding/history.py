@@ -10,18 +10,26 @@ import torch
 from torch import Tensor
 
 from torchmx._core.arguments import as_choice
+from torchmx._core.dtypes import dtype_name
 from torchmx._core.packed_state import on_device
 from torchmx._native.constants import MOST_USES
-from torchmx.nn._embedding.waiting import MOST_COUNT, Waiting
 from torchmx.tables._keys import columns
 from torchmx.tables._keys.columns import Pair, Schema
+from torchmx.tables._keys.kind import Column
 from torchmx.tables._saving.migration import in_format_3
 from torchmx.tables._saving.state import arrays_of, keys_in, object_in
+from torchmx.tables._storage.entries import build_entries
+from torchmx.tables._storage.store import Store
 
 # The usage of an owned row is `uses * ONE_USE + step`, and 0 if its id has never been trained.
 ONE_USE, LAST_STEP = 2**32, 2**32 - 1
 # That of a row with no owner. An abandoned one still has its last owner's vector.
 FREE, ABANDONED = -1, -2
+# In `average_counts`, for a row whose owner is as old as the average.
+OLD = -1
+# A waiting id's value is its count, and above that a serial number for when it was last seen.
+COUNT_BITS = 21
+MOST_COUNT, _MOST_SERIAL = 2 ** (COUNT_BITS - 1), 2 ** (62 - COUNT_BITS)
 
 
 class Policy(NamedTuple):
@@ -45,6 +53,53 @@ def as_std(call: str, std: Any) -> float:
     return float(std)
 
 
+def most_waiting(own_rows: int) -> int:
+    return 2 * max(own_rows, 1024)
+
+
+class Waiting:
+    """How often each id that has no row has been seen."""
+
+    def __init__(self, ids: Column, counts: Tensor) -> None:
+        """For distinct ids, the one seen longest ago first."""
+        serials = torch.arange(len(counts), device=counts.device)
+        self._store = Store(build_entries("waiting_keys", ids, serials << COUNT_BITS | counts))
+        self.next_serial = len(counts)
+
+    def __len__(self) -> int:
+        count: int = self._store.locked(self._store.size)
+        return count
+
+    def in_order(self) -> tuple[Any, Tensor]:
+        """What the constructor takes."""
+        ids, values = self._store.locked(self._store.unordered)
+        values, order = values.sort()
+        return columns.take(ids, order), values % 2**COUNT_BITS
+
+    def counts_of(self, ids: Column) -> Tensor:
+        none = torch.zeros((), dtype=torch.int64, device=ids.device)
+        counts: Tensor = self._store.locked(self._store.look_up, ids, none) % 2**COUNT_BITS
+        return counts
+
+    def update(self, ids: Column, counts: Tensor, serial: int, admitted: Column) -> None:
+        """Repeating it with the same `serial`, which was `next_serial`, changes nothing more."""
+        self.next_serial = serial + len(counts)
+        serials = torch.arange(serial, self.next_serial, device=counts.device)
+        self._store.locked(self._store.insert, ids, serials << COUNT_BITS | counts)
+        if len(admitted):
+            self._store.locked(self._store.remove, admitted)
+
+    def pruned(self, own_rows: int) -> "Waiting":
+        """Past `most_waiting`, the half that was seen longest ago is forgotten."""
+        kept = most_waiting(own_rows) // 2
+        if len(self) <= 2 * kept and self.next_serial < _MOST_SERIAL:
+            return self
+        ids, counts = self.in_order()
+        first = max(len(counts) - kept, 0) if len(counts) > 2 * kept else 0
+        recent = torch.arange(first, len(counts), device=counts.device)
+        return Waiting(columns.take(ids, recent), counts[recent])
+
+
 class History:
     def __init__(self, schema: Schema, device: torch.device) -> None:
         # A step counts only if the layer was trained in it, which `is_in_step` says of this one.
@@ -54,13 +109,14 @@ class History:
             # The Totals, and each row's Usage, of csrc/tables/embedding.h.
             self.totals = torch.zeros(2, dtype=torch.int64, device=device)
             self.usage = self.totals.new_empty(0)
-        self.has_abandoned_rows = False
         self.waiting: Waiting | None = None
         self.policy: Policy | None = None
         # A resumed layer meets its optimizers at their first steps. Until it has met this many,
         # `unreset` marks the rows that have started anew, whose state in them must do so too.
         self.optimizers = 1
         self.unreset: Tensor | None = None
+        # In a weight average, the updates since each row got its owner.
+        self.average_counts: Tensor | None = None
         self._schema = schema
 
     @property
@@ -74,19 +130,33 @@ class History:
 
     def cover(self, rows: int) -> None:
         """Make `usage` at least that long."""
-        if self.usage.shape[0] < rows:
-            self.usage = _lengthened(self.usage, rows, FREE)
+        self.usage = _lengthened(self.usage, rows, FREE)
 
     def mark_unreset(self, rows: Tensor) -> None:
-        marks = self.usage.new_empty(0, dtype=torch.bool) if self.unreset is None else self.unreset
-        if len(marks) < len(self.usage):
-            marks = _lengthened(marks, len(self.usage), False)
-        self.unreset = marks.index_fill_(0, rows, True)
+        self.unreset = self._by_row(self.unreset, False, torch.bool).index_fill_(0, rows, True)
 
-    def start_waiting(self) -> Waiting:
+    def restart_averages(self, rows: Tensor) -> Tensor:
+        counts = self.average_counts = self._by_row(self.average_counts, OLD, torch.int32)
+        return counts.index_fill_(0, rows.to(counts.device), 0)
+
+    def _by_row(self, vector: Tensor | None, fill: int, dtype: torch.dtype) -> Tensor:
+        vector = self.usage.new_empty(0, dtype=dtype) if vector is None else vector
+        return _lengthened(vector, len(self.usage), fill)
+
+    def count(self, ids: Column, chosen: Tensor, times: Any, min_count: int) -> tuple[Any, Tensor]:
+        """The distinct ids among those `chosen`, and how often each has now been seen."""
+        chosen = (chosen if times is None else chosen & (times > 0)).flatten()
+        ids = columns.take(columns.flat(ids), chosen.nonzero().flatten())
+        ids = columns.kind_of(ids).widened(ids)
+        found = columns.distinct(ids, with_counts=min_count > 1)
+        ids, seen = columns.take(ids, found.firsts), found.counts
+        if min_count == 1:
+            return ids, torch.ones_like(found.firsts)
+        if times is not None:
+            seen = torch.zeros_like(seen).index_add_(0, found.inverse, times.flatten()[chosen])
         if self.waiting is None:
             self.waiting = Waiting(*self._no_entries())
-        return self.waiting
+        return ids, (seen + self.waiting.counts_of(ids)).clamp_(max=min_count)
 
     def scores(self, rows: Tensor, policy: str) -> Tensor:
         """The lowest is evicted first, and a row with no owner has a negative one."""
@@ -95,9 +165,9 @@ class History:
             return usage
         return ((usage & LAST_STEP) << 31 | usage >> 32).masked_fill_(usage < 0, FREE)
 
-    def were_used_since(self, rows: Tensor, step: int) -> Tensor:
+    def were_used_in_step(self, rows: Tensor) -> Tensor:
         usage = self.usage[rows]
-        return (usage > 0) & (usage & LAST_STEP >= step)
+        return (usage > 0) & (usage & LAST_STEP >= self.steps)
 
     def to(self, device: torch.device) -> "History":
         """A copy."""
@@ -115,31 +185,33 @@ class History:
 
     def arrays(self, rows: Any, policy: Policy | None, optimizers: int) -> dict[str, Tensor]:
         """Its stored form, given the rows that go with the state's keys."""
-        self.cover(int(rows.max()) + 1 if len(rows) else 0)
         ids, counts = self.waiting.in_order() if self.waiting else self._no_entries()
-        abandoned = self.usage == ABANDONED if self.has_abandoned_rows else rows[:0]
+        unreset = rows[:0] if self.unreset is None else self.unreset
         training = {
             "eviction": policy and policy._asdict(),
             "is_in_step": self.is_in_step,
-            "optimizers": optimizers,
+            "optimizers": max(optimizers, self.optimizers),
         }
-        return {
+        arrays = {
             "usage": self.usage[rows].clamp_(min=0),
             "totals": rows.new_tensor([self.steps, self.admitted, self.shared]),
             **arrays_of("waiting_keys", ids),
             "waiting_counts": counts,
-            "abandoned_rows": abandoned.nonzero().flatten(),
-            "unreset_rows": (rows[:0] if self.unreset is None else self.unreset)
-            .nonzero()
-            .flatten(),
+            "abandoned_rows": (self.usage == ABANDONED).nonzero().flatten(),
+            "unreset_rows": unreset.nonzero().flatten(),
             "training": on_device(json.dumps(training).encode(), rows.device),
         }
+        if self.average_counts is not None:
+            arrays["average_counts"] = self._by_row(self.average_counts, OLD, torch.int32)[rows]
+        return arrays
 
     def _no_entries(self) -> Any:
         return self._schema.empty(self.totals.device)
 
 
 def _lengthened(vector: Tensor, length: int, value: int) -> Tensor:
+    if vector.shape[0] >= length:
+        return vector
     with torch.inference_mode(False):
         return torch.cat([vector, vector.new_full((length - len(vector),), value)])
 
@@ -158,18 +230,19 @@ def history_in(
     history.cover(max(own_rows, int(rows.max()) + 1 if len(rows) else 0))
     arrays = in_format_3(arrays, schema, len(rows))
 
-    def vector(name: str, length: int | None, most: int = 2**63 - 1) -> Tensor:
-        x = arrays.get(name)
-        is_vector = x is not None and (x.dtype, x.dim()) == (torch.int64, 1)
-        if (
-            x is None
-            or not is_vector
-            or length not in (None, len(x))
-            or ((x < 0) | (x > most)).any()
-        ):
+    def vector(
+        name: str,
+        length: int | None,
+        most: int = 2**63 - 1,
+        dtype: Any = torch.int64,
+        least: int = 0,
+    ) -> Tensor:
+        x = arrays.get(name, history.totals[0])
+        is_vector = (x.dtype, x.dim()) == (dtype, 1) and length in (None, len(x))
+        if not is_vector or ((x < least) | (x > most)).any():
             raise ValueError(
-                f"{call}: the state is damaged: {name} must be {length or 'a vector of'} int64 "
-                f"from 0 to {most}."
+                f"{call}: the state is damaged: {name} must be {length or 'a vector of'} "
+                f"{dtype_name(dtype)} from {least} to {most}."
             )
         return x.to(device)
 
@@ -184,10 +257,13 @@ def history_in(
         x[x < len(history.usage)]
         for x in (vector(f"{y}_rows", None) for y in ("abandoned", "unreset"))
     )
-    history.usage[abandoned], history.has_abandoned_rows = ABANDONED, bool(len(abandoned))
+    history.usage[abandoned] = ABANDONED
     history.usage[rows] = vector("usage", len(rows), MOST_USES * ONE_USE + LAST_STEP)
     if len(unreset):
         history.mark_unreset(unreset)
+    if "average_counts" in arrays:
+        counts = vector("average_counts", len(rows), 2**31 - 1, torch.int32, OLD)
+        history.restart_averages(rows)[rows] = counts
     training = object_in(call, arrays, "training")
     try:
         eviction, history.is_in_step = training["eviction"], bool(training["is_in_step"])

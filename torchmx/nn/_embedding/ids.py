@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from torchmx import _data
 from torchmx._core.arguments import as_bits
@@ -15,6 +16,13 @@ from torchmx.tables._keys import tuples
 from torchmx.tables._keys.columns import kind_for, parts_of
 from torchmx.tables._keys.kind import ColumnDtype, TupleDtype, name_of
 from torchmx.tables._keys.queries import Queries, queries_of, read_queries
+
+
+def needs_no_reading(ids: Any, table: Any) -> bool:
+    """Whether these are dense int64 ids already. A trace must record their conversion even so."""
+    is_dense = type(ids) is Tensor and ids.layout is torch.strided and not ids.is_nested
+    is_traced = not is_dynamo_compiling() and in_jit_trace()
+    return is_dense and ids.dtype is table.key_dtype and not (table.key_shape or is_traced)
 
 
 def read_ids(call: str, ids: Any, dtype: ColumnDtype, device: torch.device) -> Queries:
@@ -36,7 +44,7 @@ def read_ids(call: str, ids: Any, dtype: ColumnDtype, device: torch.device) -> Q
 def _as_int64(call: str, ids: Tensor) -> Tensor:
     if ids.dtype not in INTEGERS:
         raise TypeError(f"{call}: ids must be integers, not {ids.dtype}.")
-    if not torch.compiler.is_compiling() and in_jit_trace():
+    if not is_dynamo_compiling() and in_jit_trace():
         refuse_tracing_for_onnx(call)
         _require_integers(ids, f"{call}: ids must be integers.")
         return ids.long()

@@ -3,7 +3,7 @@
 One kernel looks the ids of a call up, hashes the unknown ones and records the use of each row. If
 it meets an id that may need admitting, it records nothing, and runs again once that is seen to.
 
-Rows change hands in `_commit_change` alone, and none gets a new owner while a gradient for it is
+Rows change owner in `commit` alone, and none gets a new owner while a gradient for it is
 pending. New ids get the lowest free rows, and then the least used ones, so the numbering follows
 from what is saved.
 """
@@ -11,36 +11,30 @@ from what is saved.
 import collections
 import math
 import warnings
-import zlib
-from collections.abc import Callable, Sequence
+import weakref
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from torchmx._backend import backend_of, kernels
-from torchmx._core.compat import empty_on_cpu, in_backward, in_function_forward
+from torchmx._core.compat import in_backward, in_function_forward, saved_tensor_hooks
+from torchmx._core.packed_module import finish_even_if_interrupted
 from torchmx._ops.tables.sets import isin
-from torchmx.distributed._collective import CollectiveStore
+from torchmx.distributed._channel import Channel
 from torchmx.distributed._replicas import check_alone, of_all_ranks
+from torchmx.nn._embedding import hooks
+from torchmx.nn._embedding.allocator import RowAllocator
+from torchmx.nn._embedding.averages import CopyLink
 from torchmx.nn._embedding.history import ABANDONED, FREE, LAST_STEP, ONE_USE, History, Policy
 from torchmx.nn._embedding.passes import Passes
-from torchmx.nn._embedding.row_index import RowIndex
-from torchmx.nn._embedding.vectors import DEFAULT_STD, Prepared, Vectors
-from torchmx.nn._embedding.waiting import MOST_COUNT
+from torchmx.nn._embedding.weights import DEFAULT_STD, Prepared, Weights
 from torchmx.tables._keys import columns
 from torchmx.tables._keys.columns import kind_of
 from torchmx.tables._keys.kind import Column
-from torchmx.tables._storage.entries import (
-    Entries,
-    first_positions,
-    hashes_of,
-    kept_of,
-)
+from torchmx.tables._storage.entries import Entries, first_positions, hashes_of, kept_of
 from torchmx.tables._storage.store import Store
-
-# The layer's num_embeddings, num_oov_buckets and min_count.
-Sizes = tuple[int, int, int]
 
 
 class Change(NamedTuple):
@@ -54,12 +48,19 @@ class Change(NamedTuple):
     usage: int = 0  # and of the taken ones.
     moves: bool = False  # Whether `gone` are among `new`.
 
+    def to(self, device: torch.device) -> "Change":
+        moved = {x: getattr(self, x).to(device) for x in ("gone", "freed", "new", "taken")}
+        return self._replace(**moved)
 
-class Numbering(CollectiveStore):
+
+class Numbering(Store):
     table: Callable[[], Any]  # A weak reference to the `RowTable`.
-    own_rows = 0
+    channel: Channel | None = None  # To its replicas.
+    own_rows, buckets = 0, 1  # The layer's num_embeddings and num_oov_buckets.
+    # Unless it is None, gradients were on in eval mode in this step, and these hooks refuse them.
+    eval_hooks: list[Any] | None = None
     # A change takes it away and puts it back when done, so an interrupted one leaves none.
-    _index: RowIndex | None = None
+    _allocator: RowAllocator | None = None
     # Whether a change was cut short, as by a fork, so that `usage` may not say which rows are free.
     _is_torn = False
     # Whether the user knows that the rows have run out.
@@ -68,10 +69,15 @@ class Numbering(CollectiveStore):
     def __init__(self, entries: Entries) -> None:
         super().__init__(entries)
         self.history = History(entries.schema, entries.slots.device)
-        self.vectors, self.passes = Vectors(), Passes()
+        self.weights, self.passes = Weights(), Passes()
+        self.copies: weakref.WeakSet[CopyLink] = weakref.WeakSet()
         self.records = 0  # It rises whenever the history changes and the entries may not.
         # At most one, under the id of its handle. It overrules the policy of a loaded state.
         self.given_policies: collections.OrderedDict[int, Policy] = collections.OrderedDict()
+
+    @property
+    def _device(self) -> torch.device:
+        return self.entries.slots.device
 
     @property
     def policy(self) -> Policy | None:
@@ -79,172 +85,124 @@ class Numbering(CollectiveStore):
 
     # Finding rows.
 
-    def rows(self, ids: Column, sizes: Sizes, training: bool, present: Any, learns: bool) -> Tensor:
+    def rows(
+        self, ids: Column, min_count: int, training: bool, present: Any, learns: bool
+    ) -> Tensor:
         """Only the ids that are `present` count. `learns` says whether gradients are on."""
-        own_rows, buckets, min_count = sizes
-        if own_rows < 0 or buckets < 1 or not 1 <= min_count <= MOST_COUNT:
-            raise ValueError(
-                f"{self.call}: it needs num_embeddings from 0, num_oov_buckets from 1, and "
-                f"min_count from 1 to {MOST_COUNT}, but they are {sizes}."
-            )
+        if in_backward():  # Activation checkpointing is repeating a call.
+            rows = self.passes.repeated(_hashes(ids)) if training else None
+            return self._find(ids)[0] if rows is None else rows
         # Gradients are off in a Function, as in a reentrant checkpoint, though they will come.
         is_in_function = in_function_forward()
-        if in_backward():
-            rows = self.passes.repeated(_hashes(ids)) if training else None
-            return self._find(ids, sizes)[0] if rows is None else rows
-        is_trained = training and (learns or is_in_function) and not self.vectors.are_frozen()
-        if not training:
-            rows = self._find(ids, sizes)[0]
-            if learns and (table := self.table()) is not None:
-                table._note_gradients_in_eval_mode()
-        elif self.channel is None:
-            rows = self._train(ids, sizes, present, is_trained)
+        if training:
+            is_trained = (learns or is_in_function) and not self.weights.are_frozen()
+            train = self._train if self.channel is None else self._train_with_replicas
+            rows = train(ids, min_count, None if present is None else present.long(), is_trained)
+            if is_in_function or saved_tensor_hooks(True) is not None:
+                self.passes.remember(_hashes(ids), rows)
         else:
-            self.together(self._train_on_all, ids, sizes, present, is_trained)
-            rows = self._find(ids, sizes)[0]
-        if training and self.passes.may_be_repeated():
-            self.passes.remember(_hashes(ids), rows)
+            rows = self._find(ids)[0]
+            if learns:
+                hooks.note_gradients_in_eval_mode(self)
         if learns and is_in_function:
             self.passes.note_saved(rows)
         return rows
 
-    def known_rows(self, ids: Tensor, own_rows: int, buckets: int) -> Tensor | None:
-        """`rows` for int64 ids on the CPU, in training with gradients. None if one has no row."""
-        history, slots, shape = self.history, self.entries.slots, ids.shape
-        if self._counts is None or history.usage.numel() < own_rows or 0 in shape:
-            return None
-        if len(shape) == 1:
-            rows: Tensor = empty_on_cpu((shape[0],), (1,), torch.int64)
-        else:
-            rows = ids.new_empty(size=shape)
-        step = min(history.steps, LAST_STEP)
-        job = slots, None, ids, None, False, ids, own_rows, buckets, rows
-        if kernels.find_rows(*job, history.totals, history.usage, None, step, True) is not None:
-            return None
-        history.is_in_step = True
-        self.records += 1
-        return rows
-
-    def _find(self, ids: Column, sizes: Sizes, *record: Any) -> tuple[Tensor, bool]:
+    def _find(self, ids: Column, *record: Any) -> tuple[Tensor, bool]:
         """The rows, and if `record` asks to stop at an unknown id, whether there was one."""
         entries = self.entries
-        identities = entries.identify(ids)
-        rows = entries.slots.new_empty(size=identities.shape)
-        if not rows.numel():
-            return rows, False
-        batch = (ids, None, False) if identities is ids else columns.operands_of(ids)
-        job: Any = (entries.slots, entries.rows, *batch, identities, *sizes[:2], rows, *record)
-        return rows, kernels.find_rows(*job) is not None
+        keys = (ids, None, False) if entries.stored is None else columns.operands_of(ids)
+        job: Any = (entries.slots, entries.rows, *keys, entries.identify(ids))
+        return kernels.find_rows(*job, self.own_rows, self.buckets, *record)  # type: ignore[call-arg]
 
     def _find_and_record(
-        self, ids: Column, sizes: Sizes, times: Tensor | None, learns: bool, stops: bool = False
+        self, ids: Column, times: Any, learns: bool, stops: bool
     ) -> tuple[Tensor, bool]:
+        """Each id counts for so many `times`, or once."""
         history = self.history
-        history.cover(sizes[0])
-        if history.usage.is_cuda and not backend_of(history.usage).can_wait(history.usage):
-            raise ValueError(
-                f"{self.call}: a CUDA graph cannot admit ids. Capture it in eval mode."
-            )
         if not learns:  # The ids that own a row are not being trained, so their use does not count.
-            times = (self._find(ids, sizes)[0] >= sizes[0]).long() * (1 if times is None else times)
+            times = (self._find(ids)[0] >= self.own_rows).long() * (1 if times is None else times)
         self.records += 1
-        step = min(history.steps, LAST_STEP)
-        rows, stopped = self._find(ids, sizes, history.totals, history.usage, times, step, stops)
+        rows, stopped = self._find(ids, history.totals, history.usage, times, history.steps, stops)
         history.is_in_step |= learns and not stopped
         return rows, stopped
 
     # Admission.
 
-    def admit(self, ids: Tensor, limit: int) -> None:
-        self.rows(ids, (max(limit, 0), 1, 1), True, None, True)
-
-    def _train(self, ids: Column, sizes: Sizes, present: Tensor | None, learns: bool) -> Tensor:
-        check_alone(self.call)
-        times = None if present is None else present.long()
-        is_full = self.entries.count >= sizes[0] and self.policy is None
-        is_settled = self.has_warned and sizes[2] == 1 and is_full
-        rows, met_unknown = self._find_and_record(ids, sizes, times, learns, not is_settled)
+    def _train(self, ids: Column, min_count: int, times: Tensor | None, learns: bool) -> Tensor:
+        slots = self.entries.slots
+        if slots.is_cuda and not backend_of(slots).can_wait(slots):
+            raise ValueError(
+                f"{self.call}: a CUDA graph cannot admit ids. Capture it in eval mode."
+            )
+        is_full = self.has_warned and self.entries.count >= self.own_rows and self.policy is None
+        rows, met_unknown = self._find_and_record(ids, times, learns, not is_full or min_count > 1)
         if not met_unknown:
             return rows
-        times = None if times is None else times.flatten()
-        return self._admit(columns.flat(ids), sizes, times, rows.flatten(), learns).view(ids.shape)
+        check_alone(self.call)
+        return self._admit(ids, min_count, times, rows, learns)
 
-    def _train_on_all(self, ids: Column, sizes: Sizes, present: Any, learns: bool) -> None:
-        ids = kind_of(ids).widened(columns.flat(ids))
-        if present is not None:
-            ids = columns.take(ids, present.flatten().nonzero().flatten())
-        found = columns.distinct(ids, with_counts=True)
-        what = f"training with {sizes[0]} rows and min_count={sizes[2]}, for {self.entries.schema}"
-        own = [columns.take(ids, found.firsts), found.counts]
-        ids, times = of_all_ranks(self.table(), what + ", under no_grad" * (not learns), own)
-        self._admit(ids, sizes, times, self._find(ids, sizes)[0], learns)
+    def _train_with_replicas(self, ids: Column, min_count: int, times: Any, learns: bool) -> Tensor:
+        """Every replica admits and records the ids of all."""
 
-    def _admit(self, ids: Column, sizes: Sizes, times: Any, rows: Tensor, learns: bool) -> Tensor:
-        """For flat ids, given their rows before. Records the call, and returns their rows after."""
-        ids, history, own_rows = kind_of(ids).widened(ids), self.history, sizes[0]
-        unknown, counts, ready = self._newcomers(ids, sizes, times, rows)
-        if len(unknown) and (sizes[2] > 1 or self.policy or self.entries.count < own_rows):
+        def train() -> None:
+            own = kind_of(ids).widened(columns.flat(ids))
+            if times is not None:
+                own = columns.take(own, times.flatten().nonzero().flatten())
+            found = columns.distinct(own, with_counts=True)
+            what = f"training with {self.own_rows} rows and min_count={min_count}, for "
+            what += str(self.entries.schema) + ", under no_grad" * (not learns)
+            joined, counts = of_all_ranks(
+                self, what, [columns.take(own, found.firsts), found.counts]
+            )
+            self._admit(joined, min_count, counts, self._find(joined)[0], learns)
+
+        self._together(train)
+        return self._find(ids)[0]
+
+    def _admit(self, ids: Column, min_count: int, times: Any, rows: Tensor, learns: bool) -> Tensor:
+        """Given the rows of the ids before, record the call and return their rows after."""
+        history, room = self.history, self.own_rows - self.entries.count
+        is_unknown = rows >= self.own_rows
+        unknown, counts = history.count(ids, is_unknown, times, min_count)
+        ready = (counts == min_count).nonzero().flatten()
+        if len(unknown) and (min_count > 1 or self.policy or room > 0):
             self.check_process(f"admitting the new id {columns.item(unknown, 0)!r}")
-        index = self._take_index(own_rows)
-        room = min(len(ready), max(own_rows - self.entries.count, 0))
-        free = index.take_free_rows(room, self._pending_free_rows() if room else rows[:0])
+        allocator = self._take_allocator()
+        free = allocator.take_free_rows(max(min(len(ready), room), 0), self._pending_rows)
         lacking = len(ready) - len(free) if learns else 0
-        gone, freed = self._least_used(index, lacking, history.steps, rows)
+        gone, freed = self._least_used(allocator, lacking, rows.flatten())
         taken = torch.cat([free, freed])
-        new = columns.take(unknown, ready[: len(taken)])
-        is_abandoned = history.usage[free] == ABANDONED if history.has_abandoned_rows else None
-        renew = self._renewal(
-            freed if is_abandoned is None else torch.cat([free[is_abandoned], freed])
-        )
-        calls, waiting, results = history.calls, history.waiting, [rows]
+        admitted = ready[: len(taken)]
+        new = columns.take(unknown, admitted)
+        reset = self._reset(torch.cat([free[history.usage[free] == ABANDONED], freed]))
+        calls, waiting = history.calls, history.waiting
         serial = 0 if waiting is None else waiting.next_serial
 
-        def count() -> None:
-            if waiting is not None:
-                waits = torch.full_like(counts, sizes[2] > 1, dtype=torch.bool)
-                others = waits.index_fill_(0, ready[: len(taken)], False).nonzero().flatten()
-                waiting.update(columns.take(unknown, others), counts[others], serial, new)
-                history.waiting = waiting.pruned(own_rows)
-
         def record() -> None:
-            if history.calls == calls:
-                results[0] = self._find_and_record(ids, sizes, times, learns)[0]
+            nonlocal rows
+            if waiting is not None:
+                waits = torch.full_like(counts, min_count > 1, dtype=torch.bool)
+                others = waits.index_fill_(0, admitted, False).nonzero().flatten()
+                waiting.update(columns.take(unknown, others), counts[others], serial, new)
+                history.waiting = waiting.pruned(self.own_rows)
+            if history.calls == calls:  # Otherwise this is a repeat, after an interruption.
+                rows = self._find_and_record(ids, times, learns, stops=False)[0]
             history.is_in_step |= learns
 
-        self._commit_change(index, Change(gone, freed, new, taken), renew, [count, record])
+        self.commit(Change(gone, freed, new, taken), allocator, reset, record)
         if len(ready) > len(taken) and (learns or self.policy is None):
-            self._warn_once(own_rows)
-        return results[0]
+            self._warn_once()
+        return rows
 
-    def _newcomers(
-        self, ids: Column, sizes: Sizes, times: Tensor | None, rows: Tensor
-    ) -> tuple[Any, Tensor, Tensor]:
-        """The distinct ids with no row, how often each has been seen, and which often enough."""
-        own_rows, _, min_count = sizes
-        is_unknown = rows >= own_rows if times is None else (rows >= own_rows) & (times > 0)
-        places = is_unknown.nonzero().flatten()
-        found = columns.distinct(columns.take(ids, places), with_counts=min_count > 1)
-        unknown = columns.take(ids, places[found.firsts])
-        if min_count == 1:
-            return (
-                unknown,
-                torch.ones_like(found.firsts),
-                torch.arange(len(unknown), device=rows.device),
-            )
-        seen = found.counts
-        if times is not None:
-            seen = torch.zeros_like(seen).index_add_(0, found.inverse, times[is_unknown])
-        seen = (seen + self.history.start_waiting().counts_of(unknown)).clamp_(max=min_count)
-        return unknown, seen, (seen == min_count).nonzero().flatten()
-
-    def _warn_once(self, own_rows: int) -> None:
+    def _warn_once(self) -> None:
         was_warned, self.has_warned = self.has_warned, True
-        if own_rows and not was_warned:
+        if self.own_rows and not was_warned:
             busy = "Each was used in this step, or by a pass that awaits its gradient:"
             way_out = busy if self.policy else "Call auto_evict(), or"
             warnings.warn(
-                f"{self.call}: all {own_rows} rows are taken, so new ids share the OOV rows. "
-                f"{way_out} call resize(), or raise min_count.",
+                f"{self.call}: all {self.own_rows} rows are taken, so new ids share the OOV "
+                f"rows. {way_out} call resize(), or raise min_count.",
                 stacklevel=1,
             )
 
@@ -256,13 +214,13 @@ class Numbering(CollectiveStore):
         if self.channel is None:
             check_alone(self.call)
             return self._evict(ids, std)
-        self.together(lambda: self._evict(of_all_ranks(self.table(), "evicting", [ids])[0], std))
+        self._together(lambda: self._evict(of_all_ranks(self, "evicting", [ids])[0], std))
 
     def _evict(self, ids: Column, std: float) -> None:
-        change = self._removal(ids, FREE)
-        if self._have_pending_gradients(change.freed):  # They start anew once more, after those.
+        change, pending = self._removal(ids, FREE), self._pending_rows()
+        if len(pending) and isin(pending, change.freed).any():  # They are reset again after that.
             change = change._replace(vacant=ABANDONED)
-        self._commit_change(self._take_index(), change, self._renewal(change.freed, std))
+        self.commit(change, reset=self._reset(change.freed, std))
 
     def end_step(self) -> None:
         """Count an optimizer step, and free the share of rows that the policy asks for."""
@@ -283,41 +241,52 @@ class Numbering(CollectiveStore):
         lacking = wanted - (self.own_rows - self.entries.count)
         if lacking <= 0 or history.admitted <= self.own_rows:  # So far all ids have fitted.
             return count()
-        index = self._take_index()
-        gone, freed = self._least_used(index, lacking, history.steps, None)
+        if self.channel is None:
+            check_alone(self.call)
+        allocator = self._take_allocator()
+        gone, freed = self._least_used(allocator, lacking, history.usage[:0])
         change = Change(gone, freed, columns.take(gone, freed[:0]), freed[:0])
-        self._commit_change(index, change, self._renewal(freed, steps=steps), [count])
+        self.commit(change, allocator, self._reset(freed, steps=steps), count)
 
-    def _least_used(
-        self, index: RowIndex, count: int, step: int, in_use: Any
-    ) -> tuple[Any, Tensor]:
-        """Up to `count` ids and their rows, of which none is `in_use` or was trained in `step`."""
-        policy, device = self.policy, self.entries.slots.device
-        if policy is None or not count:
-            return self.entries.schema.empty(device)  # type: ignore[return-value]
-        busy = self._pending_rows() if in_use is None else torch.cat([in_use, self._pending_rows()])
+    def _least_used(self, allocator: RowAllocator, count: int, in_use: Tensor) -> Any:
+        """Up to `count` ids and their rows, but none that is `in_use` or trained in this step."""
+        if (policy := self.policy) is None or not count:
+            return self.entries.schema.empty(self._device)
+        busy = torch.cat([in_use, self._pending_rows()])
+        return allocator.take_least_used(self.entries, count, policy.policy, busy)
 
-        def must_stay(rows: Tensor) -> Tensor:
-            return self.history.were_used_since(rows, step) | isin(rows, busy)
-
-        return index.take_least_used(self.entries, count, policy.policy, must_stay)
-
-    def _renewal(
-        self, rows: Tensor, std: float | None = None, steps: int | None = None
-    ) -> Prepared:
+    def _reset(self, rows: Tensor, std: float | None = None, steps: int | None = None) -> Prepared:
+        """A function that gives the rows new vectors, and no gradient or optimizer state."""
         if not len(rows):
             return lambda: None
-        history, vectors = self.history, self.vectors
+        history, weights = self.history, self.weights
         if std is None:
             std = self.policy.std if self.policy else DEFAULT_STD
-        renew = vectors.renewal(self.call, rows, history.steps if steps is None else steps, std)
+        reset = weights.reset(self.call, rows, history.steps if steps is None else steps, std)
 
-        def renew_and_mark() -> None:
-            renew()
-            if len(vectors.optimizers) < history.optimizers or history.unreset is not None:
+        def reset_and_mark() -> None:
+            reset()
+            if len(weights.optimizers) < history.optimizers:
                 history.mark_unreset(rows)
 
-        return renew_and_mark
+        return reset_and_mark
+
+    def grow(self, own_rows: int) -> None:
+        table, averages = self.table(), self._before_change(True)
+        added, steps = own_rows - self.own_rows, self.history.steps
+        enlarge = self.weights.enlargement(self.call, self.own_rows, added, steps)
+
+        def grow() -> None:
+            table._release_states()
+            hooks.retire_wrappers(self)
+            enlarge()
+            for layer in self.weights.layers:
+                layer.num_embeddings, self.has_warned = own_rows, False
+                layer._own_table()
+
+        finish_even_if_interrupted(grow)
+        for average in averages:
+            average.copy()._store.grow(own_rows)  # type: ignore[union-attr]
 
     # Changes through the table's own methods, which leave the vectors to the user.
 
@@ -329,7 +298,6 @@ class Numbering(CollectiveStore):
         way_out = "Remove one of them first."
         check_rows(self.call, ids, rows, self.own_rows, way_out)
         before = self.entries.look_up(ids, rows.new_full((), -1))
-        self.history.cover(self.own_rows)
         self._mend_usage()
         if bool(((self.history.usage[rows] >= 0) & ~isin(rows, before)).any()):
             owned = self.entries.values_of(identities := self.entries.ids())  # To name the owner.
@@ -341,11 +309,10 @@ class Numbering(CollectiveStore):
         self._refuse_pending(new, rows[changed])
         usage = ONE_USE + min(self.history.steps, LAST_STEP)
         leaving = columns.take(ids, moved), before[moved]
-        change = Change(*leaving, new, rows[changed], ABANDONED, usage, moves=True)
-        self._commit_change(self._take_index(), change)
+        self.commit(Change(*leaving, new, rows[changed], ABANDONED, usage, moves=True))
 
     def remove(self, keys: Column) -> None:
-        self._commit_change(self._take_index(), self._removal(keys, ABANDONED))
+        self.commit(self._removal(keys, ABANDONED))
 
     def clear(self) -> None:
         self.remove(self.unordered()[0])
@@ -362,34 +329,27 @@ class Numbering(CollectiveStore):
         rows = self.entries.look_up(ids, self.entries.slots.new_full((), -1))
         return Change(ids, rows, columns.take(ids, rows[:0]), rows[:0], vacant)
 
-    def mirror(self, change: Change) -> None:
-        """Make the change that another numbering has made, which was equal to this one."""
-        parts: Any = change[:4]
-        moved = [part.to(self.entries.slots.device) for part in parts]
-        self._commit_change(self._take_index(), Change._make([*moved, *change[4:]]))
+    # The one place where rows change owner.
 
-    # The one place where rows change hands.
-
-    def _commit_change(
+    def commit(
         self,
-        index: RowIndex,
         change: Change,
-        renew: Prepared = lambda: None,
-        afterwards: Sequence[Prepared] = (),
+        allocator: RowAllocator | None = None,
+        reset: Prepared = lambda: None,
+        afterwards: Prepared = lambda: None,
     ) -> None:
         """All of it happens or none. The stages do no harm if they are repeated."""
         gone, freed, new, taken, vacant, usage, moves = change
-        history, table = self.history, self.table()
+        history, allocator = self.history, allocator or self._take_allocator()
         admitted = history.admitted + len(taken) - len(freed) * moves
         if self.channel is not None:
             self._refuse_pending(gone, freed)
-        averages = table._before_change(bool(len(freed))) if len(freed) + len(taken) else []
+        averages = self._before_change(bool(len(freed))) if len(freed) + len(taken) else []
 
         def free() -> None:
             if not moves:
                 self.locked(Store.remove, self, gone)
             history.usage[freed] = vacant
-            history.has_abandoned_rows |= vacant == ABANDONED
 
         def take() -> None:
             self.locked(Store.insert, self, new, taken)
@@ -397,7 +357,7 @@ class Numbering(CollectiveStore):
 
         # Only `take` needs more memory. If that fails, what it follows must be sound by itself.
         taking = [take] if len(taken) else []
-        stages = [*([free, renew, *taking] if len(freed) else [*taking, renew]), *afterwards]
+        stages = [*([free, reset, *taking] if len(freed) else [*taking, reset]), afterwards]
         if not len(taken):
             self._before_commit()
         revision, done, self._is_torn = self.revision, 0, True
@@ -410,11 +370,34 @@ class Numbering(CollectiveStore):
                 for stage in stages[done:]:
                     stage()
             raise
-        index.note_freed(freed, are_taken_again=bool(len(taken)) and not moves)
-        index.note_taken(self.entries, new, taken)
-        self._index, self._is_torn = index, False
-        if len(freed) + len(taken):
-            table._after_change(change, averages)
+        allocator.note_freed(freed, are_taken_again=bool(len(taken)) and not moves)
+        allocator.note_taken(self.entries, new, taken)
+        self._allocator, self._is_torn = allocator, False
+        for average in averages:
+            average.mirror(change)
+        self.table()._digest.write_if_replaced(self.table())
+
+    def _before_change(self, frees_rows: bool) -> list[CopyLink]:
+        """Returns the averages that must make it too."""
+        averages = [link for link in list(self.copies) if link.is_in_step()]
+        self.table()._leave_programs(frees_rows)
+        return averages
+
+    # Replicas.
+
+    def _together(self, collective: Callable[[], None]) -> None:
+        assert self.channel is not None
+        self.channel.attend(self._device, collective)
+
+    def _before_commit(self) -> None:
+        if self.channel is not None:
+            self.channel.close(self._device)
+
+    def report(self, error: Exception) -> None:
+        """In place of a collective, for which the replicas are waiting."""
+        if self.channel is not None and self._device.type != "meta":
+            self.channel.open()
+            self.locked(self.channel.report, error, self._device)
 
     # Rows with a gradient on its way.
 
@@ -423,62 +406,47 @@ class Numbering(CollectiveStore):
         slots = self.entries.slots
         return self.passes.pending_rows(slots.device) if self.channel is None else slots[0, :0]
 
-    def _have_pending_gradients(self, rows: Tensor) -> bool:
-        pending = self._pending_rows()
-        return bool(len(pending) and isin(pending, rows).any())
-
-    def _pending_free_rows(self) -> Tensor:
-        usage = self.history.usage
-        rows = self._pending_rows() if self.history.has_abandoned_rows else usage[:0]
-        if not len(rows):
-            return rows
-        rows = rows[(rows >= 0) & (rows < len(usage))]
-        free: Tensor = rows[usage[rows] < 0].unique()
-        return free
-
     def _refuse_pending(self, ids: Column, rows: Tensor) -> None:
         pending = self.passes.pending_rows(rows.device) if len(rows) else rows
         if len(pending) and len(places := isin(rows, pending).nonzero()):
             raise ValueError(
-                f"{self.call}: row {int(rows[places[0]])} cannot change hands for id "
+                f"{self.call}: row {int(rows[places[0]])} cannot change owner for id "
                 f"{columns.item(ids, int(places[0]))!r} now: a forward pass has read it, and its "
                 "gradient is still to come. Call backward() and step the optimizer first. For a "
                 "pass with no backward pass, drop its results, or use torch.no_grad()."
             )
 
-    def _take_index(self, own_rows: int | None = None) -> RowIndex:
-        own_rows = self.own_rows if own_rows is None else own_rows
+    # What follows from the entries and the history.
+
+    def _take_allocator(self) -> RowAllocator:
         self._mend_usage()
-        index, self._index = self._index, None
-        return index if index and index.own_rows == own_rows else RowIndex(self.history, own_rows)
+        held, self._allocator = self._allocator, None
+        return held or RowAllocator(self.history, self.own_rows)
 
     def _mend_usage(self) -> None:
         if self._is_torn:
             usage, rows = self.history.usage, self.entries.values_of(self.entries.ids())
             owned = usage[rows].clamp_(min=0)
             usage.masked_fill_(usage >= 0, ABANDONED).index_copy_(0, rows, owned)
-            self.history.has_abandoned_rows, self._is_torn = True, False
+            self._is_torn = False
 
     def _replace(self, entries: Entries) -> None:
-        self._index = None
+        self._allocator = None
         super()._replace(entries)
 
-    # Loading, and comparing with other numberings.
+    def set_sizes(self, own_rows: int, buckets: int) -> None:
+        if (own_rows, buckets) != (self.own_rows, self.buckets):
+            self.history.cover(own_rows)
+            self._allocator, self.own_rows, self.buckets = None, own_rows, buckets
 
     def set_history(self, history: History) -> None:
         if self.given_policies:
             history.policy = None
+        if history.unreset is not None:  # So that the next step of each resets those rows.
+            self.weights.optimizers.clear()
         history.cover(self.own_rows)
-        self._index, self.history = None, history
+        self._allocator, self.history = None, history
         self.records += 1
-
-    def fingerprint(self) -> int:
-        """The number of ids times 2^32, plus a hash of what replicas share. 0 if no id was seen."""
-        waiting = len(self.history.waiting or ())
-        if not (self.entries.count or waiting):
-            return 0
-        shared = self.summary(), self.history.steps, waiting, self.policy
-        return self.entries.count << 32 | zlib.crc32(repr(shared).encode())
 
 
 def _hashes(ids: Column) -> Tensor:

@@ -59,9 +59,11 @@ class Passes:
         if not len(pending) & 63:
             pending[:] = [x for x in pending if x() is not None]
 
-    def note_read(self, rows: Tensor, vectors: Tensor, is_eval: bool = False) -> None:
-        """For any others. `vectors` were read from them."""
-        if vectors.grad_fn is not None:
+    def note_read(self, rows: Tensor, vectors: Tensor, is_eval: bool, are_saved: bool) -> None:
+        """`vectors` were read from the rows, by an op that saves these very rows or does not."""
+        if are_saved and not is_eval and saved_tensor_hooks(True) is None:
+            self.note_saved(rows)  # A hook would add a tenth to a small call.
+        elif vectors.grad_fn is not None:
             vectors.grad_fn.register_prehook(hook := _Pending(rows, is_eval))
             self.note_saved(hook)
 
@@ -86,12 +88,8 @@ class Passes:
             if isinstance(hook, _Pending) and hook.is_eval and hook.rows is not None:
                 hook.rows, hook.refusal = None, refusal
 
-    def may_be_repeated(self) -> bool:
-        """Whether this is a checkpoint of either kind, or compiled code, which looks like one."""
-        return saved_tensor_hooks(True) is not None or in_function_forward()
-
     def remember(self, hashes: Tensor, rows: Tensor) -> None:
-        """For a call that `may_be_repeated`."""
+        """For a call in a checkpoint of either kind, or in compiled code, which looks like one."""
         hooks = (saved_tensor_hooks(True) or [None])[0]
         # The node of a Function, which a compiled call is in, was made before the call.
         node = next_node_number() - in_function_forward()

@@ -33,9 +33,6 @@ class RowQueue:
         self._dtype = torch.int32 if limit < 2**31 else torch.int64
         self._score, self._buckets = score, [_Bucket(None, [rows.to(self._dtype)])]
 
-    def tensors(self) -> list[Tensor]:
-        return [piece for bucket in self._buckets for piece in bucket.pieces]
-
     def push(self, rows: Tensor) -> None:
         """Into the lowest bucket. Like pieces are joined, so that they stay few."""
         pieces = self._buckets[-1].pieces

@@ -1,7 +1,7 @@
 """Brings what formats 1 and 2 stored up to format 3. docs/internals/formats.md describes them.
 
 A plain table's arrays are the same in all three, so only an embedding's history changes. Old
-pickles name `torchmx.nn._rows.RowTable` or its alias `torchmx.nn.embedding._RowTable`, which stay.
+pickles name `torchmx.nn._rows.RowTable` or `torchmx.nn.embedding._RowTable`, which stay as aliases.
 """
 
 from collections.abc import Mapping

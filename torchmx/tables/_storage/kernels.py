@@ -136,16 +136,16 @@ def _rows(
     keys: Tensor,
     offsets: Tensor | None,
     tuples: bool,
-    own_rows: int,
-    buckets: int,
     min_count: int,
     training: bool,
     present: Tensor | None,
     learns: bool = True,
 ) -> Tensor:
     ids = _keys(call, store, keys, offsets, tuples)
+    if not 1 <= min_count <= 2**20:
+        raise ValueError(f"{call}: min_count must be from 1 to 2^20, but is {min_count}.")
     if present is not None:
         check_dense(call, "present", present)
         if (present.dtype, present.shape, present.device) != (torch.bool, ids.shape, ids.device):
             raise ValueError(f"{call}: present must have a bool for each key, on their device.")
-    return store.rows(ids, (own_rows, buckets, min_count), training, present, learns)
+    return store.rows(ids, min_count, training, present, learns)

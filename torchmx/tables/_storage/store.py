@@ -220,7 +220,9 @@ class Store:
             self._compact_if_wasteful()
             self._checksum = others
 
-    def rows(self, ids: Column, sizes: Any, training: bool, present: Any, learns: bool) -> Tensor:
+    def rows(
+        self, ids: Column, min_count: int, training: bool, present: Any, learns: bool
+    ) -> Tensor:
         raise TypeError("_embedding_rows: the handle must be that of an embedding's table.")
 
     def _known_counts(self) -> Counts:

@@ -16,10 +16,9 @@ from torchmx.tables._keys.kind import Column
 from torchmx.tables._storage.entries import Entries
 
 
-class RowIndex:
+class RowAllocator:
     def __init__(self, history: History, own_rows: int) -> None:
-        history.cover(own_rows)
-        self.own_rows, self._history = own_rows, history
+        self._own_rows, self._history = own_rows, history
         # Free rows are sought in order from `_cursor` on. Those freed behind it wait in `_gaps`.
         self._cursor, self._gap_count = 0, 0
         self._gaps = RowQueue(
@@ -30,13 +29,14 @@ class RowIndex:
         self._identities = history.usage.new_empty(0)
         self._queued_for, self._left_behind = ("", 0), 0
 
-    def tensors(self) -> list[Tensor]:
-        owned = [] if self._owned is None else self._owned.tensors()
-        return [*self._gaps.tensors(), *owned, self._identities]
-
-    def take_free_rows(self, count: int, spared: Tensor) -> Tensor:
-        """Up to `count` of the lowest, but none of the free and distinct rows that are `spared`."""
-        rows = self._lowest_free_rows(count + len(spared) if count else 0)
+    def take_free_rows(self, count: int, pending: Callable[[], Tensor]) -> Tensor:
+        """Up to `count` of the lowest, but none that is `pending`."""
+        usage = self._history.usage
+        spared = pending() if count else usage[:0]
+        if len(spared):
+            spared = spared[(spared >= 0) & (spared < len(usage))]
+            spared = spared[usage[spared] < 0].unique()
+        rows = self._lowest_free_rows(count + len(spared))
         if not len(spared):
             return rows
         is_left = isin(rows, spared)
@@ -55,8 +55,8 @@ class RowIndex:
         count -= len(pieces[0])
         self._gap_count = 0 if count else self._gap_count - len(pieces[0])
         window = count
-        while count and self._cursor < self.own_rows:
-            end = min(self._cursor + window, self.own_rows)
+        while count and self._cursor < self._own_rows:
+            end = min(self._cursor + window, self._own_rows)
             rows = (usage[self._cursor : end] < 0).nonzero().flatten()[:count] + self._cursor
             pieces.append(rows)
             is_cut = len(rows) == count < end - self._cursor
@@ -65,11 +65,11 @@ class RowIndex:
         return torch.cat(pieces)
 
     def take_least_used(
-        self, entries: Entries, count: int, policy: str, must_stay: Callable[[Tensor], Tensor]
+        self, entries: Entries, count: int, policy: str, busy: Tensor
     ) -> tuple[Column, Tensor]:
-        """Up to `count` rows, in rising order, and before them their ids."""
+        """Up to `count` ids and their rising rows, but none that is `busy` or used in this step."""
         # Rows that were freed by other means stay in the queue, which must not grow for ever.
-        if (policy, entries.seed) != self._queued_for or 2 * self._left_behind > self.own_rows:
+        if (policy, entries.seed) != self._queued_for or 2 * self._left_behind > self._own_rows:
             self._queue_all(entries, policy)
         assert self._owned is not None
         chosen: list[Tensor] = []
@@ -79,7 +79,7 @@ class RowIndex:
             is_exhausted = len(rows) < asked
             if chosen:  # A row that left the queue and came back is in it twice.
                 rows = rows[~isin(rows, torch.cat(chosen))]
-            stays = must_stay(rows)
+            stays = self._history.were_used_in_step(rows) | isin(rows, busy)
             free_to_go = rows[~stays]
             if len(free_to_go) > count:
                 free_to_go = free_to_go[

@@ -1,4 +1,4 @@
-"""Starts rows anew, or adds some: in the weights, their gradients and their optimizers' state."""
+"""Resets rows, or adds some: in the weights, their gradients and their optimizers' state."""
 
 import functools
 import weakref
@@ -23,7 +23,7 @@ _SEED = 0x746D785F726F7773
 Prepared = Callable[[], None]
 
 
-class Vectors:
+class Weights:
     """All that has an entry for each row of one table. It keeps none of it alive."""
 
     def __init__(self) -> None:
@@ -39,40 +39,45 @@ class Vectors:
         self._layers = list(map(weakref.ref, layers))
 
     def are_frozen(self) -> bool:
-        weights = self.weights()
-        return bool(weights) and not any(x.requires_grad for x in weights)
+        """A computed weight, or one that `functional_call` brought, is taken to be trained."""
+        for held in self._layers:
+            if (layer := held()) is not None:
+                weight = layer._parameters.get("weight")
+                if weight is None or weight.requires_grad or not isinstance(weight, nn.Parameter):
+                    return False
+        return bool(self.layers)
 
-    def weights(self) -> list[Tensor]:
+    def parameters(self) -> list[Tensor]:
         """Each once. Under `fully_shard`, both the shard and any gathered copy."""
         held = ((x._parameters.get("weight"), x._shard) for x in self.layers)
         return list(
             {id(x): x for both in held for x in both if isinstance(x, nn.Parameter)}.values()
         )
 
-    def check_weights(self, call: str) -> None:
+    def check_are_parameters(self, call: str) -> None:
         if any("weight" not in layer._parameters for layer in self.layers):
             raise ValueError(
                 f"{call}: its weight is computed from other parameters, so a row of it cannot "
                 "start anew or be added. Remove the parametrization, or do without eviction."
             )
 
-    def renewal(self, call: str, rows: Tensor, steps: int, std: float) -> Prepared:
+    def reset(self, call: str, rows: Tensor, steps: int, std: float) -> Prepared:
         """A gradient that the old owner left must not reach the next."""
-        self.check_weights(call)
-        changes = [self.state_renewal(call, x, rows) for x in self.optimizers]
-        for weight in self.weights():
+        self.check_are_parameters(call)
+        changes = [self.state_reset(call, x, rows) for x in self.optimizers]
+        for weight in self.parameters():
             vectors = fresh_vectors(rows.to(weight.device), steps, weight.shape[1], std)
             changes.append(set_rows(call, weight, rows, vectors.to(weight.dtype)))
             if weight.grad is not None:
                 changes.append(set_rows(call, weight.grad, rows, 0))
         return _all_of(changes)
 
-    def state_renewal(self, call: str, optimizer: Optimizer, rows: Tensor) -> Prepared:
+    def state_reset(self, call: str, optimizer: Optimizer, rows: Tensor) -> Prepared:
         self.fit_state(call, optimizer)
         return _all_of(
             [
                 set_rows(call, state[name], rows, initial)
-                for weight in self.weights()
+                for weight in self.parameters()
                 for state, name, initial in _state_by_row(optimizer, weight)
             ]
         )
@@ -80,7 +85,7 @@ class Vectors:
     def fit_state(self, call: str, optimizer: Optimizer) -> None:
         """Grow a state from before a resize, past whose end a fused step would write."""
         buckets = self.layers[0].num_oov_buckets if self.layers else 0
-        for weight in self.weights():
+        for weight in self.parameters():
             # A pass from before the resize leaves a gradient of the old size.
             if weight.grad is not None and (size := len(weight.grad)) < len(weight):
                 weight.grad = _with_rows(weight.grad, size - buckets, len(weight) - size, 0)
@@ -98,21 +103,15 @@ class Vectors:
 
     def enlargement(self, call: str, at: int, count: int, steps: int) -> Prepared:
         """Put `count` fresh rows before row `at`. Parameters stay the same objects."""
-        self.check_weights(call)
+        self.check_are_parameters(call)
         changes: list[Prepared] = []
-        for optimizer in self.optimizers:
-            self.fit_state(call, optimizer)
-        for weight in self.weights():
+        for weight in self.parameters():
             rows = torch.arange(at, at + count, device=weight.device)
             fresh = fresh_vectors(rows, steps, weight.shape[1], DEFAULT_STD).to(weight.dtype)
             larger = torch.cat([weight.detach()[:at], fresh, weight.detach()[at:]])
             gradient = None if weight.grad is None else _with_rows(weight.grad, at, count, 0)
             changes.append(functools.partial(_replace_data, weight, larger, gradient))
-            changes += [
-                functools.partial(state.update, {name: _with_rows(state[name], at, count, initial)})
-                for optimizer in self.optimizers
-                for state, name, initial in _state_by_row(optimizer, weight)
-            ]
+        changes += [functools.partial(self.fit_state, call, x) for x in self.optimizers]
         return _all_of(changes)
 
 
@@ -174,9 +173,11 @@ def set_rows(call: str, tensor: Tensor, rows: Tensor, values: Tensor | float) ->
 
 def _local_part(call: str, tensor: Any) -> tuple[Tensor, list[int]]:
     """This rank's part of a DTensor, and where it starts."""
+    from torch.distributed.tensor import Shard  # It is slow to import.
+
     starts, sizes, mesh = [0] * tensor.dim(), list(tensor.shape), tensor.device_mesh
     for axis, placement in enumerate(tensor.placements):
-        if type(placement).__name__ == "Shard":
+        if type(placement) is Shard:  # Its strided subclass lays rows out otherwise.
             dim = placement.dim
             before, sizes[dim] = own_chunk(sizes[dim], mesh.size(axis), mesh.get_local_rank(axis))
             starts[dim] += before

@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from tqdm import tqdm
 
-from tests.benchmarks import eviction, gpu, report, search, sharded, sweeps, workloads
+from tests.benchmarks import eviction, gpu, interfaces, report, search, sharded, sweeps, workloads
 from torchmx._backend import cpu
 
 # A turn repeats a call for this long, so that short calls are timed warm and in bulk.
@@ -56,6 +56,17 @@ def second_thread_gain(workload, rounds):
     return statistics.median([on(1) / on(2) for _ in range(3 * rounds)])
 
 
+def sweep_interfaces(names, rounds):
+    torch.set_num_threads(1)
+    times = {}
+    for name in tqdm(names, "Compiling and timing"):
+        for size in (interfaces.SMALL, interfaces.LARGE):
+            torch.manual_seed(0)
+            calls = interfaces.calls_of(interfaces.CASES[name](size))
+            times[name, size] = time_in_turns(calls, rounds, None)
+    return interfaces.table(times)
+
+
 def machine():
     names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     processor = names[0] if names else platform.machine()
@@ -68,6 +79,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--chart", type=Path, default=Path("build/benchmark.png"))
     parser.add_argument("--sweeps", action="store_true", help="other dtypes, widths and sizes")
+    parser.add_argument("--interfaces", action="store_true", help="each op in each of three ways")
     parser.add_argument("--search", type=int, metavar="N", help="the worst of N random inputs")
     parser.add_argument("--sharded", action="store_true", help="a table on one rank and on two")
     parser.add_argument("--eviction", action="store_true", help="a HashEmbedding's, by its size")
@@ -77,6 +89,11 @@ def main():
     arguments = parser.parse_args()
     if arguments.sharded or arguments.eviction:
         print(machine(), (sharded if arguments.sharded else eviction).report(), sep="\n\n")
+        return
+
+    if arguments.interfaces:
+        names = [name for name in interfaces.CASES if name.startswith(tuple(arguments.rows) or "")]
+        print(machine(), sweep_interfaces(names, arguments.rounds), sep="\n\n")
         return
 
     if arguments.search:

@@ -26,11 +26,15 @@ class Result:
         return statistics.quantiles([peer / ours for peer, ours in pairs], method="inclusive")
 
     def shown(self, name):
-        value = statistics.median(self.times[name]) / self.units * 1e9
-        for unit in ("ns", "µs", "ms", "s"):
-            if value < 999.5 or unit == "s":
-                return f"{value:.3g} {unit}"
-            value /= 1000
+        return shown(statistics.median(self.times[name]) / self.units)
+
+
+def shown(seconds):
+    value = seconds * 1e9
+    for unit in ("ns", "µs", "ms", "s"):
+        if value < 999.5 or unit == "s":
+            return f"{value:.3g} {unit}"
+        value /= 1000
 
 
 def markdown(header, rows):

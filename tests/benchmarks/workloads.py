@@ -1,6 +1,7 @@
 """The benchmark's rows. Each makes its inputs and returns the calls to time, ours first."""
 
 import collections
+import functools
 import importlib.util
 import tempfile
 from collections.abc import Callable
@@ -436,6 +437,50 @@ def string_state(device, scale):
     }
 
 
+def beside_torch(peer_name, make):
+    """`make` gives our call and the peer's, for a row that times one call."""
+    return lambda device, scale: (1, dict(zip(("torchmx", peer_name), make(), strict=True)))
+
+
+def raw_poisson():
+    lam, ours, theirs = torch.rand(8) * 10, torch.ops.torchmx.sample_poisson, torch.ops.aten.poisson
+    return lambda: ours(lam), lambda: theirs(lam)
+
+
+def raw_categorical():
+    logits, ours = usual_logits(64, 18), torch.ops.torchmx.sample_categorical
+    return lambda: ours(logits), lambda: torch.multinomial(logits.softmax(-1), 1)
+
+
+def compiled_chain(keyed):
+    def chain(draw):
+        def run(x):
+            for _ in range(16):
+                x = draw(x + 0.5)
+            return x
+
+        return functools.partial(torch.compile(run, fullgraph=True), torch.rand(8) * 10)
+
+    key = torchmx.random.key(0) if keyed else None
+    return lambda: (chain(lambda x: torchmx.sample_poisson(x, key=key)), chain(torch.poisson))
+
+
+def poisson_with_options():
+    lam, out, generator = torch.rand(8) * 10, torch.empty(8), torch.Generator()
+    return (
+        lambda: torchmx.sample_poisson(lam, out=out, generator=generator),
+        lambda: torch.poisson(lam, generator),
+    )
+
+
+def normal_with_backward(n):
+    def step(kinds):
+        leaves = torch.randn(n).requires_grad_(), (torch.rand(n) + 0.5).requires_grad_()
+        return lambda: torch.autograd.grad(kinds.Normal(*leaves).rsample().sum(), leaves)
+
+    return lambda: (step(torchmx.distributions), step(torch.distributions))
+
+
 def per_call(prepare):
     return lambda device, scale: (1, dict(list(prepare(device, scale)[1].items())[:2]))
 
@@ -542,9 +587,45 @@ CPU = [
     Workload("E1", "HashEmbedding in training, 256 known ids", 0.35, 0.7, known_ids),
     Workload("F1", "Loading a vocabulary of 1e6 lines", None, None, vocabulary_file),
     Workload("F2", "Loading 400,000 vectors of 100 numbers", 1, 2, vectors_file),
-    Workload("S1", "Multinomial, 1 x 8, one draw", 2, 5, per_call(multinomial(1, 8, 1))),
+    Workload("I1", "torch.ops' Poisson, 8 rates", 0.35, 1, beside_torch("aten", raw_poisson)),
+    Workload(
+        "I2",
+        "torch.ops' logits, 64 x 18",
+        4,
+        8,
+        beside_torch("softmax, multinomial", raw_categorical),
+    ),
+    Workload(
+        "I3",
+        "Compiled: 16 Poisson steps of 8 rates",
+        0.8,
+        1.5,
+        beside_torch("torch.poisson", compiled_chain(keyed=True)),
+    ),
+    Workload(
+        "I4",
+        "The same, with no key",
+        0.4,
+        1,
+        beside_torch("torch.poisson", compiled_chain(keyed=False)),
+    ),
+    Workload(
+        "I5",
+        "Poisson, 8 rates, with out= and generator=",
+        0.3,
+        1,
+        beside_torch("torch.poisson", poisson_with_options),
+    ),
+    Workload(
+        "I8",
+        "Normal.rsample with backward, 256",
+        0.7,
+        1.5,
+        beside_torch("torch's class", normal_with_backward(256)),
+    ),
+    Workload("S1", "Multinomial, 1 x 8, one draw", 3, 5, per_call(multinomial(1, 8, 1))),
     Workload("S2", "Poisson, 8 rates", 0.4, 1, per_call(poisson(0, 10, 8))),
-    Workload("S3", "Categorical(logits=8 x 4): construct, sample, log_prob", 3, 6, policy_step),
+    Workload("S3", "Categorical(logits=8 x 4): construct, sample, log_prob", 4, 8, policy_step),
     Workload(
         "N1",
         "All of 5e6 weights, without replacement",

@@ -62,7 +62,7 @@ SAMPLERS = {
     "dirichlet": lambda last: mx.sample_dirichlet(values(2, 3000, last=last)),
     "counts": lambda last: mx.sample_counts(99, values(2, 3000, last=last)),
     "count model": lambda last: (
-        mx.distributions.NegativeBinomial(3, values(9, last=last).requires_grad_())
+        mx.distributions.NegativeBinomial(3, values(9, last=last).requires_grad_(), None, True)
         .log_prob(torch.ones(9))[0]
         .backward()
     ),

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from torchmx._core.arguments import Dtype, Shape, as_parameter, require_tensor, shape_and_dtype
+from torchmx._core.arguments import Dtype, Shape, as_dtype, as_parameter, as_shape, require_tensor
 from torchmx._core.out import as_outs, deliver
 from torchmx._ops.elementwise.sampler import Sampler
 from torchmx.numpy_scope import check_legacy_shape, thread
@@ -45,7 +45,7 @@ def sample_elements(
         require_tensor(sampler.call, "key", key)
     # Skipped for the defaults: a Python call is a measurable part of a small draw.
     if type(shape) is not tuple or shape or dtype is not None:
-        shape, dtype = shape_and_dtype(sampler.call, shape, dtype)
+        shape, dtype = as_shape(sampler.call, shape), as_dtype(sampler.call, dtype)
     if follows_numpy_scope and not thread.mode.numpy_shape:
         shape = _legacy_shape(sampler, parameters, shape, key)
     if out is None:

@@ -119,10 +119,12 @@ def sample_categorical(
         (tensor([1, 0]), tensor([0., 0.]))
     """
     shape, dtype = sampler_arguments(CALL, "logits", logits, key, shape, dtype)
-    require_flag(CALL, "replacement", replacement)
-    filters = as_filters(CALL, temperature, top_k, top_p, min_p, bitmask)
-    options = replacement, key, generator, check, filters[4]
-    results = categorical.sample(logits, shape, get_prob, dtype, *filters[:4], *options)
+    if replacement is not True:
+        require_flag(CALL, "replacement", replacement)
+    t, k, p, m, bitmask = as_filters(CALL, temperature, top_k, top_p, min_p, bitmask)
+    results = categorical.sample(
+        logits, shape, get_prob, dtype, t, k, p, m, replacement, key, generator, check, bitmask
+    )
     return (results[0], results[1]) if get_prob else results[0]
 
 
@@ -182,9 +184,10 @@ def categorical_log_prob(
         tensor([-0.6931,    -inf,  0.0000])
     """
     call = "categorical_log_prob"
-    require_tensor(call, "logits", logits)
-    require_tensor(call, "samples", samples)
-    require_flag(call, "get_entropy", get_entropy)
+    if type(logits) is not Tensor or type(samples) is not Tensor or type(get_entropy) is not bool:
+        require_tensor(call, "logits", logits)
+        require_tensor(call, "samples", samples)
+        require_flag(call, "get_entropy", get_entropy)
     filters = as_filters(call, temperature, top_k, top_p, min_p, bitmask)
     results = log_probs.log_prob(logits, samples, get_entropy, *filters, check)
     return (results[0], results[1]) if get_entropy else results[0]

@@ -26,7 +26,8 @@ def by_function(n: Tensor, p: Tensor, key: Tensor) -> Tensor:
 
 
 def by_op(n: Tensor, p: Tensor, key: Tensor) -> Tensor:
-    return torch.ops.torchmx.sample_binomial(n, p, key=key)
+    counts: Tensor = torch.ops.torchmx.sample_binomial(n, p, key=key)
+    return counts
 
 
 def by_torch(n: Tensor, p: Tensor, key: Tensor) -> Tensor:

@@ -90,6 +90,7 @@ cdef list spare_keys = []  # A call takes one until its kernel has run.
 
 
 @cython.final
+@cython.no_gc
 cdef class Call:
     """One call of a kernel op. Its tensors share the device of the first one that it reads."""
     cdef object name, first, first_name
@@ -98,6 +99,7 @@ cdef class Call:
     cdef Sizes sizes  # Of the result: the batch, and then the draws for each of its rows.
     cdef int batch_dims
     cdef int64_t draws  # For each row.
+    cdef int64_t most_elements  # Of any input.
     cdef int64_t most_exact  # The largest integer up to which some input's dtype holds them all.
     cdef object key
     cdef SpareKey spare
@@ -115,7 +117,7 @@ cdef class Call:
 
     cdef bint runs_on_host(self) except -1:
         """Whether the kernel can read any memory of this thread, and ends before the call does."""
-        return self.device_type == DLPACK_CPU and type(devices.for_cpu_tensors) is Cpu
+        return self.device_type == DLPACK_CPU and type(backends["for_cpu_tensors"]) is Cpu
 
     cdef int read(self, name, tensor, View* view, bint integers=False) except -1:
         """Check an input, and return the code of its dtype."""
@@ -124,6 +126,7 @@ cdef class Call:
             (checks.check_integers if integers else checks.check_numeric)(self.name, name, tensor)
             describe(exchange, tensor, view)
         self.adopt(name, tensor, view)
+        self.most_elements = max(self.most_elements, product(view.sizes, 0, view.dims))
         self.most_exact = max(self.most_exact, largest_exact(dtype))
         return dtype
 
@@ -343,7 +346,9 @@ cdef class Call:
 
     cdef object launch(self, str kernel, const void* job, bint check, tuple of_table=()):
         """Returns the index of the first bad input, which only a `check` looks for."""
-        bad = launch(kernel, job, self.held, ALWAYS if check else NEVER, of_table)
+        cdef int64_t results = product(self.sizes.data(), 0, self.sizes.size())
+        cdef bint is_brief = max(results, self.most_elements) < 1024
+        bad = launch(kernel, job, self.held, ALWAYS if check else NEVER, of_table, is_brief)
         self.release_key()
         return bad
 

@@ -67,9 +67,19 @@ def autograd_kernel(eager, observed):
     return kernel
 
 
-def is_recorded(tuple arguments):
+cpdef bint is_recorded(tuple arguments) except -1:
     """Whether autograd would record an op on these."""
     for x in arguments:
         if PyObject_TypeCheck(x, <PyTypeObject*>Tensor) and x.requires_grad:
             return is_grad_enabled()
     return False
+
+
+def recording(record, run, gradient):
+    """A function that calls `run`, through `record` if autograd is to see the call."""
+    cdef tuple rule = ((run, gradient),)
+
+    def call(*arguments):
+        return record(*(arguments + rule)) if is_recorded(arguments) else run(*arguments)
+
+    return call

@@ -13,6 +13,8 @@ from torchmx._core.errors import BadValueError
 
 from base.common cimport ALL_GOOD, Entry, Launch
 
+cdef dict backends = vars(devices)
+
 
 cdef enum Report:
     # Whether the caller wants the index of the first bad input, which on a GPU means waiting.
@@ -21,7 +23,9 @@ cdef enum Report:
     ALWAYS
 
 
-cdef object launch(str kernel, const void* job, list held, Report report, tuple of_table=()):
+cdef object launch(
+    str kernel, const void* job, list held, Report report, tuple of_table=(), bint is_brief=False
+):
     """Run a job, and return the first bad index or None.
 
     `held` is all the tensors that the job points to. Of those, `of_table` outlive the call.
@@ -30,14 +34,17 @@ cdef object launch(str kernel, const void* job, list held, Report report, tuple 
     cdef Launch here = Launch(0, NULL, NULL, NULL)
     cdef const char* error
     beside = held[0]
-    backend = devices.for_cpu_tensors if beside.is_cpu else devices.backend_of(beside)
+    backend = backends["for_cpu_tensors"] if beside.is_cpu else devices.backend_of(beside)
     if type(backend) is not Cpu:
         return backend.queue(kernel, <uintptr_t>job, held, report == ALWAYS, of_table)
     cdef Entry entry = <Entry><uintptr_t>(<dict>backend.entries)[kernel]
     if report != NEVER:
         here.first_bad = &first_bad
-    with nogil:
+    if is_brief:  # Releasing the GIL would take a good share of the call.
         error = entry(job, &here)
+    else:
+        with nogil:
+            error = entry(job, &here)
     if error != NULL:
         raise MemoryError(f"torchmx: {error.decode()}.")
     return None if first_bad == ALL_GOOD else first_bad

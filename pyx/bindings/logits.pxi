@@ -141,7 +141,7 @@ cdef object launch_for_cuts(Call call, CategoricalJob* job, bint check):
     return call.launch("categorical", job, check)
 
 
-def categorical(
+cpdef tuple categorical(
     caller, logits, key, temperature, top_k, top_p, min_p, shape, bint replacement, bint get_prob,
     bint get_cut, bint check, bitmask=None, bint omits_unwanted=False,
 ):
@@ -161,6 +161,17 @@ def categorical(
     if get_prob:
         return samples, log_probs[0], cuts
     return samples, None if omits_unwanted else call.new_for_rows(float32, 0), cuts
+
+
+def sample_categorical(tuple bound, *given):
+    """The public op. `bound` is a caller, and a function that adds to `categorical`'s results."""
+    logits, shape, get_prob, dtype, t, k, p, m, replacement, key, generator, check, bitmask = given
+    if get_prob or not (dtype is None or dtype is int64) or not logits.is_cpu:
+        return bound[1](*given)
+    return [categorical(
+        bound[0], logits, (key, generator), t, k, p, m, shape, replacement, False, False, check,
+        bitmask, True,
+    )[0]]
 
 
 def find_cuts(caller, logits, temperature, top_k, top_p, min_p, bitmask, name, bint check):

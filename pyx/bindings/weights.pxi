@@ -8,7 +8,7 @@ cdef enum:
     MAX_WEIGHTS_LOG2 = 36
 
 
-def multinomial(caller, data, key, shape, dtype, bint normalized, bint check, out=None):
+cpdef multinomial(caller, data, key, shape, dtype, bint normalized, bint check, out=None):
     cdef Call call = open_call(caller.call)
     cdef MultinomialJob job
     cdef View view
@@ -37,6 +37,13 @@ def multinomial(caller, data, key, shape, dtype, bint normalized, bint check, ou
     if bad is not None:
         raise caller.explain(caller, data, bad)
     return samples
+
+
+def sample_multinomial(tuple bound, data, shape, get_prob, dtype, key, generator, check, out=None):
+    """The public op. `bound` is a caller, and what adds log-probabilities to the samples."""
+    dtype = torch_int32 if dtype is None else dtype
+    samples = multinomial(bound[0], data, (key, generator), shape, dtype, get_prob, check, out)
+    return bound[1](data, samples, check) if get_prob else [samples]
 
 
 def race(caller, weights, key, draws, bint check):

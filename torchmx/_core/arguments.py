@@ -133,11 +133,8 @@ def sampler_arguments(
     """`shape` and `dtype`, once `data` and `key` are known to be tensors."""
     if type(data) is not Tensor or key is not None:
         require_tensors(call, name, data, key)
-    return shape_and_dtype(call, shape, dtype)
-
-
-def shape_and_dtype(call: str, shape: Shape, dtype: Dtype) -> tuple[list[int], torch.dtype | None]:
-    return (
-        [] if type(shape) is tuple and not shape else as_shape(call, shape),
-        None if dtype is None else as_dtype(call, dtype),
-    )
+    if type(shape) is tuple and not shape and dtype is None:
+        return [], None
+    if type(shape) is int and dtype is None:
+        return [as_int(call, "shape", shape)], None
+    return as_shape(call, shape), None if dtype is None else as_dtype(call, dtype)

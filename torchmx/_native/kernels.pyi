@@ -27,12 +27,14 @@ class Elementwise:
 def parameters_are_coarse(rule: int, values: Sequence[float]) -> bool: ...
 def parameters_are_valid(rule: int, values: Sequence[float]) -> bool: ...
 
-# Only a `KernelOp` calls these, with a caller and the arguments of its schema.
+# Each takes what words its errors, and then the arguments of an op's schema.
 formula: Callable[..., Any]
 multinomial: Callable[..., Any]
+sample_multinomial: Callable[..., Any]
 race: Callable[..., Any]
 alias: Callable[..., Any]
 categorical: Callable[..., Any]
+sample_categorical: Callable[..., Any]
 find_cuts: Callable[..., Any]
 kept_bitmask: Callable[..., Any]
 softmax: Callable[..., Any]

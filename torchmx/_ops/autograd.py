@@ -5,8 +5,6 @@ from typing import Any
 
 import torch
 
-from torchmx._native.direct import is_recorded
-
 # The `setup_context` and the `backward` of a Function whose inputs are the op's.
 Gradient = tuple[Callable[..., None], Callable[..., Any]]
 
@@ -29,12 +27,3 @@ class Kernel(torch.autograd.Function):
 # Takes the op's inputs, and then a pair of its kernel and its `Gradient`. `Function.apply` would
 # first prepare for torch.func, which is not active here, and that takes as long as a small call.
 record = super(torch.autograd.Function, Kernel).apply
-
-
-def recording(run: Callable[..., Any], gradient: Gradient) -> Callable[..., Any]:
-    rule = run, gradient
-
-    def call(*arguments: Any) -> Any:
-        return record(*arguments, rule) if is_recorded(arguments) else run(*arguments)
-
-    return call

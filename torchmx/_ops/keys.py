@@ -56,21 +56,21 @@ define_kernel(
 _derive_keys = route(kernels.derive_keys, torch.ops.torchmx._derive_keys.default)
 
 
-def _indices(n: int, device: torch.device) -> Tensor:
-    return torch.arange(n, device=device)
-
-
-_kept_indices = route(functools.lru_cache(32)(_indices), _indices)
-
-
 def _split(key: Tensor, n: int) -> Tensor:
     key = signed_key("split", key)
     if type(n) is int and n < 0:
         raise ValueError(f"split: n must not be negative, but is {n}.")
-    # torch.arange would take half of a small call.
-    is_small = type(key) is Tensor and type(n) is int and n <= 256 and key.is_cpu
-    indices = (_kept_indices if is_small else _indices)(n, key.device)
-    return _derive_keys(key.unsqueeze(-2) if key.dim() > 1 else key, indices, True)
+    return _derive_keys(key.unsqueeze(-2), torch.arange(n, device=key.device), True)
+
+
+# `torch.arange` would take half of a small call.
+_indices = functools.lru_cache(32)(functools.partial(torch.arange, device="cpu"))
+
+
+def _split_eagerly(key: Tensor, n: int) -> Tensor:
+    if key.is_cpu and key.dim() == 1 and 0 <= n <= 256:
+        return kernels.derive_keys(key, _indices(n), True)
+    return _split(key, n)
 
 
 def _split_shards(call: str, body: Callable[..., Tensor], arguments: dict[str, Any]) -> Tensor:
@@ -98,7 +98,7 @@ def _fold_in_shards(call: str, body: Callable[..., Tensor], arguments: dict[str,
 
 
 split: Callable[[Tensor, int], Tensor] = PublicOp(
-    "split(Tensor key, SymInt n=2) -> Tensor", _split, _split_shards
+    "split(Tensor key, SymInt n=2) -> Tensor", _split, _split_shards, _split_eagerly
 ).call
 fold_in: Callable[[Tensor, Tensor | int], Tensor] = PublicOp(
     "fold_in(Tensor key, Tensor data) -> Tensor", _fold_in, _fold_in_shards

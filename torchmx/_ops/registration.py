@@ -12,8 +12,8 @@ from torchmx._core.checks import check_same_device
 from torchmx._core.dtypes import dtype_name
 from torchmx._core.exporters import checking_exports
 from torchmx._core.keys import key_for
-from torchmx._native.direct import autograd_kernel, composite_kernel
-from torchmx._ops.autograd import Gradient, recording
+from torchmx._native.direct import autograd_kernel, composite_kernel, recording
+from torchmx._ops.autograd import Gradient, record
 from torchmx._ops.compiler_cache import tagging
 from torchmx._ops.routing import route
 from torchmx._ops.schema import Schema, first_device
@@ -49,7 +49,7 @@ def define_kernel(
     # That kernel would triple the cost of a small call, even one that needs no gradient.
     for key in ("AutogradCPU", "AutogradCUDA"):
         general = torch.library.get_kernel(qualified, key).call_boxed
-        kernel = autograd_kernel(recording(run, gradient), general)
+        kernel = autograd_kernel(recording(record, run, gradient), general)
         _library.impl(name, kernel, key, with_keyset=True)
 
 
@@ -77,7 +77,7 @@ class KernelOp:
     def eager(self, caller: Any) -> Callable[..., Any]:
         """For the direct side of a `route`."""
         run = MethodType(self._body, caller)  # It binds an argument in less time than `partial`.
-        return run if self._gradient is None else recording(run, self._gradient)
+        return run if self._gradient is None else recording(record, run, self._gradient)
 
     def called_by(self, caller: Any) -> Callable[..., Any]:
         """As `call`, with another's words for errors, unless they come from inside the op."""

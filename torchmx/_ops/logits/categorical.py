@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from types import MethodType
 from typing import Any
 
 import torch
@@ -127,7 +128,10 @@ def _sample(
 
 
 def _eager(call: str) -> Callable[..., list[Tensor]]:
-    return partial(_sample, call, _kernel.eager(Caller(call, "logits", _explain)))
+    caller = Caller(call, "logits", _explain)
+    return MethodType(
+        kernels.sample_categorical, (caller, partial(_sample, call, _kernel.eager(caller)))
+    )
 
 
 _op = PublicOp(

@@ -104,7 +104,9 @@ def on_device_of(logits: Tensor, filters: Filters) -> Filters:
 def may_cut(filters: Filters) -> bool:
     """Whether the settings may drop a category. A temperature of 0 does."""
     temperature, top_k, top_p, min_p, _ = filters
-    return not (top_k is top_p is min_p is None) or is_tensor(temperature) or temperature == 0
+    if not (top_k is top_p is min_p is None):
+        return True
+    return temperature is not None and (is_tensor(temperature) or temperature == 0)
 
 
 def words_for(logits: Tensor) -> int:

@@ -1,6 +1,7 @@
 """The public ops for log-probabilities under the filters."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,40 +10,45 @@ from torch import Tensor
 from torchmx._core.checks import check_integers
 from torchmx._ops.logits.filters import SCHEMA, may_cut, on_device_of
 from torchmx._ops.logits.kept import find_cuts
-from torchmx._ops.logits.softmax import softmax
+from torchmx._ops.logits.softmax import eager_softmax, softmax
 from torchmx._ops.registration import PublicOp
 from torchmx._ops.shards import on_local_rows
 
 LOG_PROB, LOG_SOFTMAX = "categorical_log_prob", "categorical_log_softmax"
 
 
-def _score(call: str, logits: Tensor, samples: Tensor | None, *rest: Any) -> tuple[Tensor, ...]:
-    """`rest` is the filters, and then `check`."""
-    filters, check = on_device_of(logits, rest[:-1]), rest[-1]
-    cuts = find_cuts(logits, *filters, call, check) if may_cut(filters) else None
-    return softmax(logits, filters[0], filters[-1], cuts, samples, True, check)
-
-
-def _log_prob(logits: Tensor, samples: Tensor, get_entropy: bool, *rest: Any) -> list[Tensor]:
-    if samples.dtype is not torch.int64:
+def _log_prob(
+    kernel: Callable[..., tuple[Tensor, ...]],
+    logits: Tensor,
+    samples: Tensor | None,
+    get_entropy: bool,
+    *rest: Any,
+) -> list[Tensor]:
+    """`rest` is the filters, and then `check`. Without samples, every category is scored."""
+    if samples is not None and samples.dtype is not torch.int64:
         check_integers(LOG_PROB, "samples", samples)
         samples = samples.long()
-    results = _score(LOG_PROB, logits, samples, *rest)
+    filters, check, cuts = on_device_of(logits, rest[:-1]), rest[-1], None
+    if may_cut(filters):
+        cuts = find_cuts(logits, *filters, LOG_SOFTMAX if samples is None else LOG_PROB, check)
+    results = kernel(logits, filters[0], filters[-1], cuts, samples, True, check)
     return [results[0], results[1]] if get_entropy else [results[0]]
 
 
-def _log_softmax(logits: Tensor, *rest: Any) -> Tensor:
-    return _score(LOG_SOFTMAX, logits, None, *rest)[0]
+def _log_softmax(kernel: Callable[..., tuple[Tensor, ...]], logits: Tensor, *rest: Any) -> Tensor:
+    return _log_prob(kernel, logits, None, False, *rest)[0]
 
 
 log_prob: Callable[..., list[Tensor]] = PublicOp(
     f"{LOG_PROB}(Tensor logits, Tensor samples, *, bool get_entropy=False, {SCHEMA}, "
     "bool check=True) -> Tensor[]",
-    _log_prob,
+    partial(_log_prob, softmax),
     on_local_rows,
+    partial(_log_prob, eager_softmax),
 ).call
 log_softmax: Callable[..., Tensor] = PublicOp(
     f"{LOG_SOFTMAX}(Tensor logits, *, {SCHEMA}, bool check=True) -> Tensor",
-    _log_softmax,
+    partial(_log_softmax, softmax),
     on_local_rows,
+    partial(_log_softmax, eager_softmax),
 ).call

@@ -1,7 +1,7 @@
 """The kernel op for log-probabilities and entropy under a known kept set, and its gradient."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -17,6 +17,7 @@ from torchmx._ops.logits.composed import composed_softmax
 from torchmx._ops.logits.filters import Filters, bad_row, mapped_first
 from torchmx._ops.logits.kept import changed_meanwhile
 from torchmx._ops.registration import KernelOp, batch_first
+from torchmx._ops.routing import route
 from torchmx._ops.schema import as_tensor
 
 Temperature = Tensor | float | None
@@ -151,7 +152,7 @@ _kernel = KernelOp(
     _fake,
     _vmap,
     (_save, _backward),
-).call
+)
 _gradient_op = KernelOp(
     f"_softmax_gradient({_KEPT}, Tensor summaries, Tensor by_log_probs, Tensor? by_entropy) "
     "-> Tensor",
@@ -166,12 +167,16 @@ def may_differentiate(logits: Tensor, temperature: Temperature) -> bool:
     return is_differentiated(logits) or (is_tensor(temperature) and is_differentiated(temperature))
 
 
-def softmax(logits: Tensor, temperature: Temperature, *rest: Any) -> tuple[Tensor, ...]:
-    """Takes the op's arguments. Its first two results are the log-probabilities and entropies."""
+def _observed(logits: Tensor, temperature: Temperature, *rest: Any) -> tuple[Tensor, ...]:
     if not is_transformed():
-        results: Results = _kernel(logits, temperature, *rest)
+        results: Results = _kernel.call(logits, temperature, *rest)
         return results
     tensor = as_tensor(temperature, logits.device)
-    values = _kernel(logits.detach(), None if tensor is None else tensor.detach(), *rest)[:2]
+    values = _kernel.call(logits.detach(), None if tensor is None else tensor.detach(), *rest)[:2]
     smooth = composed_softmax(logits, tensor, rest[0], rest[1], rest[2], values[1].isnan())
     return tuple(value + (x - x.detach()) for value, x in zip(values, smooth, strict=True))
+
+
+# These take the op's arguments. Their first two results are the log-probabilities and entropies.
+eager_softmax: Callable[..., tuple[Tensor, ...]] = _kernel.eager(_CALLER)
+softmax = route(eager_softmax, _observed)

@@ -1,8 +1,8 @@
 """The ops of `sample_multinomial`."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from types import MethodType
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -47,33 +47,26 @@ _kernel = KernelOp(
 )
 
 
-def _sample(
-    kernel: Callable[..., Tensor],
-    data: Tensor,
-    shape: Sequence[int],
-    get_prob: bool,
-    dtype: torch.dtype | None,
-    key: Tensor | None,
-    generator: torch.Generator | None,
-    check: bool,
-    out: Tensor | None = None,
-) -> list[Tensor]:
-    """The samples are `out` if the kernel could write into that."""
-    samples = kernel(data, (key, generator), shape, dtype or torch.int32, get_prob, check, out)
-    if not get_prob:
-        return [samples]
+def _with_log_probs(data: Tensor, samples: Tensor, check: bool) -> list[Tensor]:
     return [samples, chosen_log_probs(data, samples, may_mark(data, check))]
 
 
+def _sample(data: Tensor, shape: Any, get_prob: bool, dtype: Any, *rest: Any) -> list[Tensor]:
+    key, generator, check = rest
+    samples = _kernel.call(data, (key, generator), shape, dtype or torch.int32, get_prob, check)
+    return _with_log_probs(data, samples, check) if get_prob else [samples]
+
+
 def _eager(call: str, data: str) -> Callable[..., list[Tensor]]:
-    return MethodType(_sample, _kernel.eager(Caller(call, data, _explain)))
+    """It also takes an `out`, which is the samples if the kernel could write into that."""
+    return MethodType(kernels.sample_multinomial, (Caller(call, data, _explain), _with_log_probs))
 
 
 _op = PublicOp(
     "sample_multinomial(Tensor data, SymInt[] shape=[], bool get_prob=False, "
     "ScalarType? dtype=None, *, Tensor? key=None, Generator? generator=None, bool check=True) "
     "-> Tensor[]",
-    partial(_sample, _kernel.call),
+    _sample,
     on_local_rows,
     _eager(CALL, "data"),
 )

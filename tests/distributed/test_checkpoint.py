@@ -65,6 +65,8 @@ def local_model(filled):
     torch.manual_seed(filled)
     with mock.patch.object(dist, "is_initialized", lambda: False):  # As if in one process.
         model = fixtures.model(filled)
+        model["tags"] = mx.nn.HashEmbedding(2, 1, key_dtype=str)
+        model.tags(["oak", "elm"] if filled else ["ash"])
     whole = nn.Module()  # `fully_shard` refuses a ModuleDict.
     for name, part in {**model, "sampler": mx.AliasSampler([0, 0, 1] if filled else [1])}.items():
         whole.add_module(name, part)
@@ -74,6 +76,7 @@ def local_model(filled):
 def check_local(model):
     fixtures.check(model)
     assert model.sampler.sample() == 2
+    assert model.tags.rows(["elm", "ash"]).tolist() == [1, 2]
 
 
 def whole_model(filled):
@@ -126,28 +129,31 @@ def test_an_embedding_of_integers_is_loaded_in_place_with_its_weights(
         dcp.load({**other.state_dict()}, checkpoint_id=tmp_path)
 
 
-@pytest.mark.parametrize("in_a_group", [False, True])
-@on_ranks(1)
-def test_an_embedding_of_strings_raises_until_it_is_given_the_loaded_state(in_a_group, tmp_path):
-    group = dist.group.WORLD if in_a_group else None
-    saved, layer = (mx.nn.HashEmbedding(5, 2, key_dtype=str, process_group=group) for _ in range(2))
-    expected = saved(["oak", "elm"]).flip(0)
+@pytest.mark.parametrize("min_count", [1, 2])
+@pytest.mark.parametrize("length", [48, 500])
+def test_an_embedding_of_strings_is_loaded_in_place_or_not_at_all(length, min_count, tmp_path):
+    saved, layer = (
+        mx.nn.HashEmbedding(500, 2, key_dtype=str, min_count=min_count).eval() for _ in range(2)
+    )
+    ids = [str(i).zfill(length) for i in range(2548)]
+    saved.train()(ids[:500] * 2 + ids[500:] * (min_count - 1))
     dcp.save(saved.state_dict(), checkpoint_id=tmp_path)
-    dcp.load(state := layer.state_dict(), checkpoint_id=tmp_path)
-    for training in (False, True):
-        with pytest.raises(ValueError, match=r"dcp\.load.* load_state_dict"):
-            layer.train(training)(["elm", "oak"])
-    layer.load_state_dict(state)
-    assert_same(layer(["elm", "oak"]), expected)
-    assert_same(torch.func.functional_call(layer, saved.state_dict(), (["elm", "oak"],)), expected)
+    if length > 48:
+        before = layer.weight.detach().clone()
+        with pytest.raises(dcp.CheckpointException, match=r"Size mismatch .*_extra_state"):
+            dcp.load(layer.state_dict(), checkpoint_id=tmp_path)
+        assert_same(layer.weight.detach(), before)
+    planner = ResizingLoadPlanner() if length > 48 else None
+    dcp.load(layer.state_dict(), checkpoint_id=tmp_path, planner=planner)
+    assert_same(layer(ids[:500]), saved.weight[:500])
 
 
-def test_the_planner_loads_an_embedding_of_strings_that_was_saved_with_no_digest(tmp_path):
+@on_ranks(1)
+def test_an_embedding_that_async_save_staged_is_loaded_in_place(tmp_path):
     saved, layer = (mx.nn.HashEmbedding(5, 2, key_dtype=str) for _ in range(2))
-    expected, state = saved(["oak", "elm"]), saved.state_dict()
-    del state["table._ids_digest"]  # As in release 0.2.0.
-    dcp.save({"layer": state}, checkpoint_id=tmp_path)
-    dcp.load({"layer": layer}, checkpoint_id=tmp_path, planner=ResizingLoadPlanner())
+    expected = saved(["oak", "elm"])
+    dcp.async_save(saved.state_dict(), checkpoint_id=tmp_path).result()
+    dcp.load(layer.state_dict(), checkpoint_id=tmp_path)
     assert_same(layer.eval()(["oak", "elm"]), expected)
 
 
@@ -285,7 +291,7 @@ def test_a_full_state_goes_from_rank_0_to_all(wrapper):
 def test_one_share_never_passes_for_the_table():
     table = sharded(NUMBERS)
     with few_parts():
-        with pytest.raises(ValueError, match="dcp_save_without_full_state_dict"):
+        with pytest.raises(ValueError, match=r"dcp\.save without full_state_dict"):
             get_model_state_dict(table, options=StateDictOptions(full_state_dict=True))
         first = from_all(table.state_dict())[0]
         for other in (table, mx.MutableHashTable(torch.int64, torch.float32, [0, 0])):

@@ -89,6 +89,16 @@ def test_an_average_has_the_layers_ids_between_updates_and_a_snapshot_keeps_its_
     assert [x(OLD).mean().item() for x in (snapshot, pruned, reloaded)] == pytest.approx([5, 3, 5])
 
 
+def test_a_copy_that_moved_and_then_took_the_layers_weights_has_its_ids(real_device):
+    """Lightning's SWA copies the model before either is on its device."""
+    average = copy.deepcopy(layer := evicting())
+    train(layer, lambda layer: None, [OLD])
+    layer.to(real_device), average.to(real_device)
+    average.weight.detach().copy_(layer.weight)
+    torch.optim.SGD(layer.parameters(), 0).step()
+    assert_same(average.table.export(), layer.table.export())
+
+
 @pytest.fixture(scope="module")
 def ema():
     """timm's own file. The rest of that package would import torchvision."""

@@ -238,13 +238,10 @@ def test_a_stored_run_resumes_as_its_release_would_have_gone_on(folder, form):
 def test_a_distributed_checkpoint_of_format_2_loads(tmp_path):
     import torch.distributed.checkpoint as dcp
 
-    from torchmx.distributed.checkpoint import ResizingLoadPlanner
-
     shutil.unpack_archive(DATA / "format-2" / "run-dcp.tar.xz", tmp_path)
     (model, _), stored = stored_run.start(), torch.load(DATA / "format-2" / "run.pt")
     with pytest.warns(UserWarning, match="torch.distributed is disabled"):
-        # Without the planner, torch misses the digest of the layer of strings.
-        dcp.load({"model": model}, checkpoint_id=tmp_path, planner=ResizingLoadPlanner())
+        dcp.load({"model": model}, checkpoint_id=tmp_path)
     (expected, _) = stored_run.start()
     expected.load_state_dict(stored["model"])
     assert_same(stored_run.outcome(model), stored_run.outcome(expected))

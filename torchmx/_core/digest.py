@@ -119,8 +119,8 @@ class Digest:
 def _mismatch(name: str) -> str:
     return (
         f"{name}: its _extra_state is that of a module with other entries, so the weights that "
-        "came with it do not fit this one. DDP, functional_call, dcp.load and code that copies "
-        "buffers move no entries: first pass the other module's state_dict(), or the loaded one, "
-        "to load_state_dict, on every rank. If ranks are meant to differ, give DDP "
+        "came with it do not fit this one. DDP, functional_call and code that copies buffers "
+        "move no entries: first load the other module's state_dict() into this one with "
+        "load_state_dict, on every rank. If ranks are meant to differ, give DDP "
         "broadcast_buffers=False. An exported or traced program must be made again."
     )

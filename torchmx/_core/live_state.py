@@ -19,7 +19,7 @@ from torchmx._core.modes import outside_graphs
 STATE = "_extra_state"
 # Above the rounding of a float32 average of equal bytes, which is at most 255 * 2^-22.
 ROUNDING = 1e-4
-# Their results are still states, which a distributed checkpoint must store as such.
+# Their results are still states, which a distributed checkpoint may have to store as objects.
 _COPIES = {"clone", "contiguous", "cpu", "cuda", "empty_like", "new_empty", "pin_memory", "to"}
 
 
@@ -28,7 +28,7 @@ class Link:
 
     def __init__(self, module: Any, follows: bool) -> None:
         self.module: Callable[[], Any] = (lambda: module) if follows else weakref.ref(module)
-        self.follows = follows
+        self.follows, self.has_fixed_size = follows, bool(module._fixed_size())
         self.pack()
 
     def pack(self) -> None:
@@ -65,6 +65,9 @@ class LiveState(Tensor):
     def module(self) -> Any:
         return self.link and self.link.module()
 
+    def has_fixed_size(self) -> bool:
+        return self.link is not None and self.link.has_fixed_size
+
     @classmethod
     @outside_graphs
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -78,10 +81,11 @@ class LiveState(Tensor):
         return self.clone()
 
     # torch.distributed.checkpoint loads a tensor in place, as it does the weights, but only into
-    # one of the same size. So a state whose size may differ there is saved as an object.
+    # one of the same size. An embedding's state has a fixed size, so that its weights do not arrive
+    # alone. Any other is saved as an object, which replaces the entry in the dict.
 
     def __create_write_items__(self, name: str, state: Any) -> list[Any]:
-        if (module := self.module()) is not None and module._fixed_size() == len(self):
+        if self.has_fixed_size():
             return _write_as_tensor(name, self)
         self._is_being_saved = True
         return write_as_object(name, state)
@@ -157,7 +161,7 @@ def _run(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return result
     if (result.data_ptr(), result.shape) == (first.data_ptr(), first.shape):
         return LiveState.of(result, first.link)
-    return LiveState.of(result) if name in _COPIES else result
+    return LiveState.of(result) if name in _COPIES and not first.has_fixed_size() else result
 
 
 def _replaces_all(func: Any, name: str, args: Any) -> bool:

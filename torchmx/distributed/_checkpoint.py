@@ -1,4 +1,4 @@
-"""Saves and loads the shares of a sharded table, in the form of tables/sharded_state.py."""
+"""Saves and loads the shares of a sharded table, in the form of tables/_saving/sharded_state.py."""
 
 import math
 from collections.abc import Mapping
@@ -15,9 +15,14 @@ from torchmx.tables._saving.state import from_state
 from torchmx.tables._storage.store import no_entries
 
 
-class ShardedHashTableNeeds_dcp_save_without_full_state_dict_or_cpu_offload:
-    """`full_state_dict=True` would pass one rank's share off as the whole table. It refuses a type
-    that it does not know, by name, and so does `cpu_offload`. This one is saved as an empty set."""
+class _Advice(type):
+    def __repr__(cls) -> str:
+        return "ShardedHashTable, which needs dcp.save without full_state_dict or cpu_offload"
+
+
+class _ShardMarker(metaclass=_Advice):
+    """`full_state_dict=True` would pass one rank's share off as the whole table. It refuses and
+    prints a type that it does not know, as does `cpu_offload`. This is saved as an empty set."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return set, ()
@@ -44,7 +49,7 @@ def save(store: ShardedStore) -> dict[str, Any]:
         "format_version": sharded_state.FORMAT_VERSION,
         "checksums": sums,
         "parts": parts,
-        "sharded": ShardedHashTableNeeds_dcp_save_without_full_state_dict_or_cpu_offload(),
+        "sharded": _ShardMarker(),
     }
 
 

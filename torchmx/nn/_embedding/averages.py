@@ -34,7 +34,8 @@ class CopyLink:
 
     def note_weights(self) -> None:
         """Any earlier write to the copy's weights was no update."""
-        self._versions, self._records = _versions_of(self.copy())
+        copy: Any = self.copy()
+        self._versions, self._calls = _versions_of(copy), copy._store.history.calls
 
     def catch_up(self) -> None:
         """Take the original's ids if the copy has been given its buffers or its very weights."""
@@ -44,10 +45,10 @@ class CopyLink:
         digest = copy._digest
         if not digest.is_intact(copy) and digest.buffer.tolist() == original._digest.of(original):
             _renumber(copy, original)
-        versions, records = _versions_of(copy)
-        if versions == self._versions:
+        if _versions_of(copy) == self._versions:
             return
-        self.may_be_recognized &= records == self._records and not copy._store.weights.optimizers
+        is_trained = copy._store.history.calls != self._calls or copy._store.weights.optimizers
+        self.may_be_recognized &= not is_trained
         if self.is_recognized:
             self.start_update(lambda counts: None)()
         elif self.may_be_recognized and not self.is_average:
@@ -99,11 +100,8 @@ class CopyLink:
         return finish
 
 
-def _versions_of(table: Any) -> tuple[list[int], int]:
-    """Of its weights, and of its history."""
-    store = table._store
-    versions = [0 if x.is_inference() else version_of(x) for x in store.weights.parameters()]
-    return versions, store.records
+def _versions_of(table: Any) -> list[int]:
+    return [0 if x.is_inference() else version_of(x) for x in table._store.weights.parameters()]
 
 
 def _renumber(copy: Any, original: Any) -> Tensor:

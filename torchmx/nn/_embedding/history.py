@@ -122,7 +122,7 @@ class History:
     @property
     def calls(self) -> int:
         """It changes with each call that is recorded, and is not saved."""
-        return int(self.totals[0])
+        return 0 if self.totals.is_meta else int(self.totals[0])
 
     @property
     def shared(self) -> int:

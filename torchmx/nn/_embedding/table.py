@@ -26,7 +26,8 @@ from torchmx.tables._keys.kind import Column
 from torchmx.tables._storage.entries import Entries
 from torchmx.tables.mutable import MutableHashTable
 
-IDS_DIGEST = "_ids_digest"
+# The room for a string id in a state. If they are longer on average, the state is larger.
+TEXT_BYTES = 48
 
 
 class RowTable(MutableHashTable):
@@ -39,7 +40,6 @@ class RowTable(MutableHashTable):
     _link: CopyLink | None = None  # To the original, if this is a deep copy or an average.
     _recorded: tuple[Tensor, ...] = ()  # The digests that exported programs hold.
     _counts_ids = False  # Whether a layer's `min_count` makes ids wait.
-    _ids_digest = None  # Distributed checkpoints expect an attribute for each entry of a state.
 
     def __init__(self, key_dtype: Any = torch.int64, **options: Any) -> None:
         super().__init__(key_dtype, torch.int64, -1, **options)
@@ -95,24 +95,13 @@ class RowTable(MutableHashTable):
         return store.revision, store.records, store.policy
 
     def _fixed_size(self) -> int:
-        """The most that `_extras` and the entries can take, unless the ids are strings."""
-        if self._layer_settings is None or self.key_dtype is str:
+        """The most that the entries and `_extras` take, so that `dcp.load` fills them in place."""
+        if self._layer_settings is None:
             return 0
-        rows, id_bytes = self._layer_settings["num_embeddings"], 8 * math.prod(self.key_shape)
+        rows = self._layer_settings["num_embeddings"]
+        id_bytes = 8 * math.prod(self.key_shape) + TEXT_BYTES * (self.key_dtype is str)
         waiting = most_waiting(rows) * self._counts_ids
         return int(2048 + rows * (id_bytes + 28) + waiting * (id_bytes + 8))
-
-    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)
-        # `dcp.load` overwrites the weights, but only replaces a state of varying size in the dict.
-        # It overwrites this digest too, so the layer raises until it is given that state.
-        if self.key_dtype is str and not self._is_saved_alone(prefix):
-            self._update_digest()
-            destination[prefix + IDS_DIGEST] = self._digest.buffer.detach()
-
-    def _load_from_state_dict(self, state: Any, prefix: str, *rest: Any) -> None:
-        state.pop(prefix + IDS_DIGEST, None)  # torch has made `state` for this call.
-        super()._load_from_state_dict(state, prefix, *rest)
 
     def _extras(self, pair: Pair) -> dict[str, Tensor]:
         store = self._store

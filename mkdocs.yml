@@ -39,6 +39,7 @@ nav:
       - reference/mxnet.md
       - reference/tensorflow.md
       - reference/api.md
+      - reference/ops.md
   - Internals:
       - internals/architecture.md
       - internals/streams.md

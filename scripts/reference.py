@@ -1,4 +1,7 @@
-"""Writes docs/reference/api.md from the docstrings, as Markdown that needs no site to be read."""
+"""Writes docs/reference/api.md from the docstrings, and the schemas in docs/reference/ops.md.
+
+Both are Markdown that needs no site to be read.
+"""
 
 import ast
 import inspect
@@ -8,10 +11,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import torch
+
 import torchmx
 import torchmx.distributed.checkpoint
 
 PAGE = Path(__file__).parent.parent / "docs" / "reference" / "api.md"
+OPS_PAGE = PAGE.with_name("ops.md")
 OPENING = """# API reference
 
 Every public name. `scripts/reference.py` writes this page from the docstrings.
@@ -139,5 +145,20 @@ def page() -> str:
     return "\n\n".join([OPENING.strip(), *parts]) + "\n"
 
 
+def ops_page() -> str:
+    """With the registered schemas in the block under each op's heading."""
+
+    def with_schemas(match: re.Match[str]) -> str:
+        op = getattr(torch.ops.torchmx, match[1])
+        schemas = [str(getattr(op, x)._schema).removeprefix("torchmx::") for x in op.overloads()]
+        # A line does not end between a type and its name.
+        joined = [re.sub(r"(?<!,) ", "~", schema) for schema in schemas]
+        lines = "\n".join(textwrap.fill(x, 96, subsequent_indent="    ") for x in joined)
+        return f"### `{match[1]}`\n\n```text\n{lines.replace('~', ' ')}\n```"
+
+    return re.sub(r"(?s)### `(\w+)`\n\n```text\n.*?```", with_schemas, OPS_PAGE.read_text("utf-8"))
+
+
 if __name__ == "__main__":
     PAGE.write_text(page(), encoding="utf-8")
+    OPS_PAGE.write_text(ops_page(), encoding="utf-8")

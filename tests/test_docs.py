@@ -10,6 +10,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
+import torch
 
 from tests.support import ROOT, run_on_two_ranks, run_python
 
@@ -62,6 +63,18 @@ def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
 def test_the_reference_is_what_the_docstrings_give():
     reference = runpy.run_path(ROOT / "scripts" / "reference.py")
     assert reference["page"]() == reference["PAGE"].read_text("utf-8"), "run scripts/reference.py"
+
+
+def test_every_public_op_has_its_schema_and_an_example():
+    reference = runpy.run_path(ROOT / "scripts" / "reference.py")
+    text = reference["OPS_PAGE"].read_text("utf-8")
+    assert reference["ops_page"]() == text, "run scripts/reference.py"
+    sections = dict(re.findall(r"(?s)### `(\w+)`\n(.*?)(?=\n##|$)", text))
+    registered = " ".join(torch._C._dispatch_get_all_op_names())
+    assert set(sections) == set(re.findall(r"torchmx::([a-z]\w*)", registered))
+    for name, section in sections.items():
+        assert f"```text\n{name}" in section, name
+        assert any(f"ops.{name}(" in code for code, _ in programs_on(section)), name
 
 
 @pytest.mark.packaging

@@ -89,7 +89,6 @@ cdef class SpareKey:
 cdef list spare_keys = []  # A call takes one until its kernel has run.
 
 
-@cython.final
 @cython.no_gc
 cdef class Call:
     """One call of a kernel op. Its tensors share the device of the first one that it reads."""

@@ -1,4 +1,4 @@
-"""Orders and compares packed strings by their bytes."""
+"""Orders and compares packed strings by their bytes, and compares a digest."""
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memcmp
 from libcpp.algorithm cimport sort
@@ -7,6 +7,10 @@ from libcpp.vector cimport vector
 
 # A string's word at some depth, and its row.
 ctypedef pair[uint64_t, int64_t] Item
+
+from bindings.views cimport ExchangeApi, View, describe, find_exchange_api
+
+cdef const ExchangeApi* exchange = find_exchange_api()
 
 
 cdef enum:
@@ -105,3 +109,16 @@ def equal(
         out[i] = length == b_offsets[i + 1] - b_offsets[i] and (
             length == 0 or memcmp(&a[a_offsets[i]], &b[b_offsets[i]], length) == 0
         )
+
+
+def holds_bytes(tensor, list expected):
+    """Whether a vector of bytes on the CPU has these values."""
+    cdef View view
+    cdef Py_ssize_t i
+    describe(exchange, tensor, &view)
+    if view.dims != 1 or view.sizes[0] != len(expected) or view.bits != 8 or view.data == NULL:
+        return False
+    for i in range(len(expected)):
+        if (<uint8_t*>view.data)[i * view.strides[0]] != <uint8_t>expected[i]:
+            return False
+    return True

@@ -1,16 +1,11 @@
 """Between lists of Python strings and Arrow's layout."""
-from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_Resize
+from cpython.bytearray cimport (PyByteArray_AS_STRING, PyByteArray_FromStringAndSize,
+                                PyByteArray_Resize)
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.list cimport PyList_GET_ITEM
 from cpython.unicode cimport PyUnicode_DATA, PyUnicode_DecodeUTF8, PyUnicode_GET_LENGTH
-from libc.stdint cimport int64_t, uint8_t, uintptr_t
+from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memcpy
-
-import torch
-
-from torchmx._core import compat
-
-cdef object empty_on_cpu = compat.empty_on_cpu, uint8 = torch.uint8, int64 = torch.int64
 
 
 cdef extern from "Python.h":
@@ -20,16 +15,15 @@ cdef extern from "Python.h":
 
 cdef enum:
     AHEAD = 16  # How many items early a string is prefetched.
-    FEW_BYTES = 4096  # Copying so few to a new tensor is quicker than wrapping their buffer.
 
 
 def pack(list items):
-    """Return the tensors of data and offsets, or else the index of an item that is no string."""
+    """Return buffers of data and of int64 offsets, or the index of an item that is no string."""
     cdef int64_t n = len(items), i, length, size = 0, capacity = 8 * n + 64
-    cdef bytearray data = bytearray(capacity)
+    cdef bytearray offset_bytes = PyByteArray_FromStringAndSize(NULL, 8 * (n + 1))
+    cdef int64_t* offsets = <int64_t*>PyByteArray_AS_STRING(offset_bytes)
+    cdef bytearray data = PyByteArray_FromStringAndSize(NULL, capacity)
     cdef const char* source
-    offset_tensor = empty_on_cpu((n + 1,), (1,), int64)
-    cdef int64_t* offsets = <int64_t*><uintptr_t>offset_tensor.data_ptr()
     offsets[0] = 0
     for i in range(n):
         if len(items) != n:  # Encoding can run Python code, and so other threads.
@@ -56,13 +50,8 @@ def pack(list items):
         memcpy(PyByteArray_AS_STRING(data) + size, source, length)
         size += length
         offsets[i + 1] = size
-    if size > FEW_BYTES:
-        PyByteArray_Resize(data, size)
-        return torch.frombuffer(data, dtype=uint8), offset_tensor
-    data_tensor = empty_on_cpu((size,), (1,), uint8)
-    if size:
-        memcpy(<void*><uintptr_t>data_tensor.data_ptr(), PyByteArray_AS_STRING(data), size)
-    return data_tensor, offset_tensor
+    PyByteArray_Resize(data, size)
+    return data, offset_bytes
 
 
 def unpack(const uint8_t[::1] data, const int64_t[::1] offsets, bint decode):

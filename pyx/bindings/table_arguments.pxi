@@ -1,20 +1,12 @@
 # Checks the tensors that a table's op is given, and points the fields of a job at them.
-cimport cython
-from libc.stdint cimport int32_t, uint8_t
+from libc.stdint cimport uint8_t
 
-import torch
+from torchmx._data.parsed import Text as PackedText
 
-from torchmx._core import compat
-from torchmx._core.checks import check_dense, check_integers, check_same_device
-from torchmx._core.dtypes import INTEGERS
-
-from bindings.views cimport DLPACK_CPU, View, check_extent, describe, product, spread
 from tables.jobs cimport Bucket, Header, KeyBatch, Table, Text, Values
 
-cdef object new_on_cpu = compat.empty_on_cpu
-cdef object torch_bool = torch.bool, torch_uint8 = torch.uint8, torch_uint64 = torch.uint64
-cdef object torch_int32 = torch.int32, torch_int64 = torch.int64
-cdef dict integer_codes = {dtype: CODES[dtype] for dtype in INTEGERS}
+cdef object boolean = torch.bool, uint8 = torch.uint8, uint64 = torch.uint64
+cdef object torch_int32 = torch.int32
 
 
 cdef str described(tensor):
@@ -22,15 +14,10 @@ cdef str described(tensor):
 
 
 @cython.final
-cdef class TableCall:
-    """The tensors of one call, which must all be on the device of the first.
+@cython.no_gc
+cdef class TableCall(Call):
+    """Each method that takes a tensor leaves its description in `view`, and adds it to `held`."""
 
-    Each method that takes a tensor leaves its description in `view`, and adds it to `held`.
-    """
-
-    cdef str name, first  # In messages: the call, and its first tensor.
-    cdef list held
-    cdef int32_t device_type, device
     cdef View view
 
     @staticmethod
@@ -40,20 +27,14 @@ cdef class TableCall:
         return call
 
     cdef int add(self, str name, tensor) except -1:
-        try:
-            describe(exchange, tensor, &self.view)
-        except (RuntimeError, BufferError):
-            check_dense(self.name, name, tensor)
+        """It may have any dtype."""
+        if not can_describe(tensor, &self.view):
+            checks.check_dense(self.name, name, tensor)
             raise TypeError(
                 f"{self.name}: tables cannot read {name}, of {tensor.dtype} on {tensor.device}."
-            ) from None
-        if not self.held:
-            self.first = "the table" if name == "slots" else name
-            self.device_type, self.device = self.view.device_type, self.view.device
-        elif self.view.device_type != self.device_type or self.view.device != self.device:
-            check_same_device(self.name, name, tensor, self.first, self.held[0])
+            )
         self.held.append(tensor)
-        return 0
+        return self.adopt(name, tensor, &self.view)
 
     cdef inline int64_t count(self) noexcept:
         return product(self.view.sizes, 0, self.view.dims)
@@ -62,42 +43,32 @@ cdef class TableCall:
         cdef int dim
         return tuple([self.view.sizes[dim] for dim in range(self.view.dims)])
 
-    cdef bint is_contiguous(self) noexcept:
-        cdef int64_t stride = 1
-        cdef int dim
-        for dim in range(self.view.dims - 1, -1, -1):
-            if self.view.sizes[dim] != 1 and self.view.strides[dim] != stride:
-                return self.count() == 0
-            stride *= self.view.sizes[dim]
-        return True
+    cdef int add_sizes(self, int dims) except -1:
+        """Append the first `dims` of the tensor's sizes to the result's."""
+        self.sizes.insert(self.sizes.end(), self.view.sizes, self.view.sizes + dims)
+        return 0
 
     cdef char* contiguous(self, str name, tensor) except? NULL:
         """Its elements end to end, in a copy if need be. NULL for None."""
         if tensor is None:
             return NULL
         self.add(name, tensor)
-        if not self.is_contiguous():
+        if self.count() and not is_contiguous(&self.view):
             return self.contiguous(name, tensor.contiguous())
         check_extent(tensor, self.view.data, self.count(), self.view.bits // 8)
         return self.view.data
 
-    cdef object allocate(self, tuple shape, dtype):
-        cdef Py_ssize_t dim
-        cdef tuple strides = (1,) if shape else ()
-        for dim in range(len(shape) - 1, 0, -1):
-            strides = (strides[0] * (shape[dim] or 1),) + strides
-        if self.device_type == DLPACK_CPU:
-            out = new_on_cpu(shape, strides, dtype)
-        else:
-            out = self.held[0].new_empty(shape, dtype=dtype)
+    cdef object allocate(self, dtype, int64_t length=-1):
+        """A vector of that length, or else a tensor of the result's sizes."""
+        out = self.new_result(dtype) if length < 0 else self.new(&length, 1, dtype)
         self.add("the result", out)
         return out
 
     cdef int table(self, Table* table, slots) except -1:
-        self.add("slots", slots)
+        self.add("the table", slots)
         if not (
-            slots.dtype is torch_int64 and self.view.dims == 2 and self.view.sizes[0] > 1
-            and 8 * self.view.sizes[1] == sizeof(Bucket) and self.is_contiguous()
+            slots.dtype is int64 and self.view.dims == 2 and self.view.sizes[0] > 1
+            and 8 * self.view.sizes[1] == sizeof(Bucket) and is_contiguous(&self.view)
         ):
             raise ValueError(
                 f"{self.name}: slots must be contiguous int64 from hash_table_build, but is "
@@ -109,10 +80,8 @@ cdef class TableCall:
         return 0
 
     cdef int integers(self, Strided* strided, str name, tensor) except -1:
-        self.add(name, tensor)
-        strided.dtype = integer_codes.get(tensor.dtype, -1)
-        if strided.dtype < 0:
-            check_integers(self.name, name, tensor)
+        strided.dtype = self.read(name, tensor, &self.view, True)
+        self.held.append(tensor)
         if not spread(strided, tensor, &self.view, self.view.sizes, self.view.dims, self.view.dims):
             self.integers(strided, name, tensor.contiguous())  # It has too many dimensions.
         return 0
@@ -131,28 +100,34 @@ cdef class TableCall:
 
     cdef const uint8_t* utf8(self, str name, data) except? NULL:
         cdef const char* first = self.contiguous(name, data)
-        if data.dtype is not torch_uint8 or self.view.dims != 1:
+        if data.dtype is not uint8 or self.view.dims != 1:
             raise TypeError(
                 f"{self.name}: {name} must be a vector of uint8, not {described(data)}."
             )
         return <const uint8_t*>first
 
-    cdef tuple strings(self, Text* text, data, offsets):
-        """It returns the shape of the batch, as `tuples` and `keys` do."""
+    cdef int strings(self, Text* text, data, offsets) except -1:
+        if type(data) is bytearray:  # From `pack`. Making tensors of them would slow a short list.
+            if self.runs_on_host():
+                text.data, text.size, text.width = <bytearray>data, len(data), 0
+                text.offsets, text.wide = <char*><bytearray>offsets, True
+                text.count = len(offsets) // 8 - 1
+                return 0
+            data, offsets = PackedText.of_buffers(data, offsets, self.first.device)
         text.data, text.width = self.utf8("the strings' data", data), 0
         text.size = self.view.sizes[0]
         text.offsets, dtype = self.contiguous("offsets", offsets), offsets.dtype
-        text.wide, text.count = dtype is torch_int64, self.count() - 1
+        text.wide, text.count = dtype is int64, self.count() - 1
         if not (text.wide or dtype is torch_int32) or self.view.dims != 1 or text.count < 0:
             raise TypeError(
                 f"{self.name}: offsets must be a vector of int32 or int64 with an entry more than "
                 f"there are strings, not {described(offsets)}."
             )
-        return (text.count,)
+        return 0
 
-    cdef tuple tuples(self, Text* text, str name, keys):
+    cdef int tuples(self, Text* text, str name, keys) except -1:
         """Kernels take each row of integers as the string of its bytes in int64."""
-        check_integers(self.name, name, keys)
+        checks.check_integers(self.name, name, keys)
         text.data, text.offsets = <uint8_t*>self.contiguous(name, keys.long()), NULL
         if not (self.view.dims and self.view.sizes[self.view.dims - 1]):
             raise ValueError(
@@ -161,20 +136,18 @@ cdef class TableCall:
             )
         text.size, text.width = 8 * self.count(), 8 * self.view.sizes[self.view.dims - 1]
         text.count = text.size // text.width
-        return self.shape()[:self.view.dims - 1]
+        return 0
 
-    cdef tuple keys(self, KeyBatch* batch, keys, offsets, bint tuples):
+    cdef int keys(self, KeyBatch* batch, keys, offsets, bint tuples) except -1:
         """Of any kind: strings if there are `offsets`, or else integers, or rows of them."""
-        if offsets is None and not tuples:
-            batch.text.offsets, batch.text.width = NULL, 0
-            self.integers(&batch.integers, "keys", keys)
-            batch.count = batch.integers.count
-            return self.shape()
-        if offsets is None:
-            shape = self.tuples(&batch.text, "keys", keys)
-        elif tuples:
+        batch.text.offsets, batch.text.width = NULL, 0
+        if offsets is not None and tuples:
             raise ValueError(f"{self.name}: keys of several integers have no offsets.")
+        if offsets is not None:
+            self.strings(&batch.text, keys, offsets)
+        elif tuples:
+            self.tuples(&batch.text, "keys", keys)
         else:
-            shape = self.strings(&batch.text, keys, offsets)
-        batch.count = batch.text.count
-        return shape
+            self.integers(&batch.integers, "keys", keys)
+        batch.count = batch.text.count if batch.text.is_given() else batch.integers.count
+        return 0

@@ -2,17 +2,18 @@
 import secrets
 import zlib
 
-from torchmx._core.dtypes import BY_NAME, as_signed
+from torchmx._core.dtypes import as_signed
 from torchmx._native.constants import CROWDED, IMPOSTOR, SIZE
 
 from tables.jobs cimport (BUILD, MOST_NUMBERED, PAYLOAD, PRESENCE, ROW, BucketJob, ChangeJob,
-                          CopyJob, DistinctJob, IdentifyJob, LookupJob, RowsJob, SumJob, Totals,
-                          Usage)
+                          CopyJob, DistinctJob, IdentifyJob, LookupJob, RowsJob, Span, SumJob,
+                          Totals, Usage)
 
 include "table_arguments.pxi"
 
 
 cdef enum:
+    BRIEF = 1024  # A kernel keeps the GIL for fewer keys or bytes than this.
     FEW_TESTS = 3  # Comparing with so few test elements, one by one, is quicker than hashing.
 
 # Slots hold only the bits of values. Once a build has succeeded, the header's `crowded` word is
@@ -48,7 +49,8 @@ cdef object build(str name, keys, values, int64_t seed):
             f"{name}: values must be shaped like keys, {shape}, with elements of at most 8 bytes, "
             f"but are {described(values)}. Pass other values to hash_table_lookup as its rows."
         )
-    slots = call.allocate((job.keys.count * 5 // 8 + 2, sizeof(Bucket) // 8), torch_int64)
+    call.sizes = [job.keys.count * 5 // 8 + 2, sizeof(Bucket) // 8]
+    slots = call.allocate(int64)
     call.table(&job.table, slots)
     launch("change_table", &job, call.held, NEVER)
     return slots
@@ -60,46 +62,116 @@ def hash_table_build(keys, values=None, seed=None):
     crowded = slots[0, CROWDED]
     if devices.backend_of(slots).can_wait(slots) and crowded:
         raise ValueError(f"hash_table_build: the keys collide under seed {seed}. Use another.")
-    crowded.fill_(dtype_marks[torch_int64 if values is None else values.dtype])
+    crowded.fill_(dtype_marks[int64 if values is None else values.dtype])
     return slots
 
 
-cdef object probe(str name, slots, keys, default, rows):
+cdef object damaged_string(str call, index, data, offsets):
+    if offsets is not None:
+        begin, end = offsets[index : index + 2].tolist()
+        if not 0 <= begin <= end <= len(data):
+            return ValueError(
+                f"{call}: the offsets are damaged: string {index} runs from {begin} to {end}, "
+                f"in {len(data)} bytes."
+            )
+    return ValueError(f"{call}: the probe for key {index} shows that the table is damaged.")
+
+
+cdef object identify(TableCall call, Table table, keys, offsets, stored, stored_offsets):
+    """The integer under which a table has each string or tuple, or would have it."""
+    cdef IdentifyJob job
+    job.table, job.stored.offsets, job.stored.width = table, NULL, 0
+    if (stored is None or offsets is None) != (stored_offsets is None):
+        raise ValueError(f"{call.name}: stored strings need offsets, and only strings have any.")
+    if offsets is not None:
+        call.strings(&job.strings, keys, offsets)
+        call.sizes.push_back(job.strings.count)
+        if stored is not None:
+            call.strings(&job.stored, stored, stored_offsets)
+    else:
+        call.tuples(&job.strings, "keys", keys)
+        call.add_sizes(call.view.dims - 1)
+        if stored is not None:
+            call.tuples(&job.stored, "stored", stored)
+            if call.view.dims != 2 or job.stored.width != job.strings.width:
+                raise ValueError(
+                    f"{call.name}: stored must have shape (n, {job.strings.width // 8}), but is "
+                    f"{described(stored)}."
+                )
+    out = call.allocate(int64)
+    job.out = <uint64_t*>call.view.data
+    if job.strings.count:
+        own = call.first, stored, stored_offsets
+        is_brief = job.strings.size + job.strings.count < BRIEF
+        at = launch("identify", &job, call.held, IF_FREE, own, is_brief)
+        if at is not None:
+            raise damaged_string(call.name, at, keys, offsets)
+    return out
+
+
+def hash_table_identify(slots, data, offsets, stored_data=None, stored_offsets=None):
+    cdef TableCall call = TableCall.named("hash_table_identify")
+    cdef Table table
+    call.table(&table, slots)
+    return identify(call, table, data, offsets, stored_data, stored_offsets)
+
+
+def hash_table_identify_tuples(slots, keys, stored=None):
+    return hash_table_identify(slots, keys, None, stored, None)
+
+
+cdef object probe(str name, slots, keys, default, rows, offsets, stored, stored_offsets):
     """The value of each key, or with no `default` whether there is one."""
     cdef TableCall call = TableCall.named(name)
     cdef LookupJob job
-    cdef tuple value_shape = ()
+    cdef int64_t number
     job.answer = PRESENCE if default is None else PAYLOAD if rows is None else ROW
     call.table(&job.table, slots)
-    call.integers(&job.keys, "keys", keys)
-    shape, dtype = call.shape(), torch_bool
-    call.values(&job.fallback, "default", default, 0)
-    if default is not None:
-        value_shape, dtype = call.shape(), default.dtype
+    if stored is not None:
+        identify(call, job.table, keys, offsets, stored, stored_offsets)
+        job.keys.data, job.keys.dtype, job.keys.dims = call.view.data, I64, 1
+        job.keys.count = job.keys.sizes[0] = call.count()
+        job.keys.strides[0] = 1
+    elif offsets is not None or stored_offsets is not None:
+        raise ValueError(f"{name}: to find strings, it needs the table's own as stored.")
+    else:
+        call.integers(&job.keys, "keys", keys)
+        call.add_sizes(call.view.dims)
+    cdef int batch_dims = call.sizes.size()
+    if type(default) is int and call.runs_on_host():
+        number, dtype = default, int64
+        job.fallback.data, job.fallback.width, job.fallback.count = <char*>&number, 8, 1
+    else:
+        default = slots.new_full((), default) if type(default) is int else default
+        call.values(&job.fallback, "default", default, 0)
+        dtype = boolean if default is None else default.dtype
+        call.add_sizes(0 if default is None else call.view.dims)
+    cdef int value_dims = call.sizes.size() - batch_dims
     call.values(&job.rows, "rows", rows, 1)
-    if job.answer == PAYLOAD and (value_shape or job.fallback.width > 8):
+    if job.answer == PAYLOAD and (value_dims or job.fallback.width > 8):
         raise ValueError(
             f"{name}: without rows, default must be a scalar of up to 8 bytes, not "
             f"{described(default)}."
         )
     if job.answer == ROW and not (
-        call.view.dims and call.shape()[1:] == value_shape and rows.dtype is dtype
+        rows.dtype is dtype and call.view.dims == value_dims + 1
+        and starts_with(call.view.sizes + 1, value_dims, call.sizes.data() + batch_dims, value_dims)
     ):
         raise ValueError(
             f"{name}: default must be like one of the rows, which are {described(rows)}, but is "
-            f"{described(default)}."
+            f"{dtype} of shape {tuple(call.sizes)[batch_dims:]}."
         )
     if job.answer != PRESENCE and call.device_type == DLPACK_CPU:
-        check_payloads(job.table.header.crowded, dtype if rows is None else torch_int64, rows)
-    out = call.allocate(shape + value_shape, dtype)
+        check_payloads(job.table.header.crowded, dtype if rows is None else int64, rows)
+    out = call.allocate(dtype)
     job.out.data, job.out.count = call.view.data, job.keys.count
     job.out.width = 1 if default is None else job.fallback.width
     if call.count():
-        damaged = launch("look_up", &job, call.held, IF_FREE, (slots, rows))
-        if damaged is not None:
+        at = launch("look_up", &job, call.held, IF_FREE, (slots, rows), call.count() < BRIEF)
+        if at is not None:
             raise ValueError(
                 "hash table: slots is damaged, or not from hash_table_build: the probe for the "
-                f"key at position {damaged} found no valid entry or end."
+                f"key at position {at} found no valid entry or end."
             )
     return out
 
@@ -112,73 +184,30 @@ cdef int check_payloads(uint64_t mark, dtype, rows) except -1:
     return 0
 
 
-def hash_table_lookup(slots, keys, default not None, rows=None):
-    return probe("hash_table_lookup", slots, keys, default, rows)
+def hash_table_lookup(
+    slots, keys, default not None, rows=None, offsets=None, stored=None, stored_offsets=None
+):
+    return probe("hash_table_lookup", slots, keys, default, rows, offsets, stored, stored_offsets)
 
 
-def hash_table_contains(slots, keys):
-    return probe("hash_table_contains", slots, keys, None, None)
+def hash_table_contains(slots, keys, offsets=None, stored=None, stored_offsets=None):
+    return probe("hash_table_contains", slots, keys, None, None, offsets, stored, stored_offsets)
 
 
-cdef object damaged_string(str call, index, data, offsets):
-    begin, end = offsets[index : index + 2].tolist()
-    if 0 <= begin <= end <= len(data):
-        return ValueError(f"{call}: the probe for string {index} shows that the table is damaged.")
-    return ValueError(
-        f"{call}: the offsets are damaged: string {index} runs from {begin} to {end}, "
-        f"in {len(data)} bytes."
-    )
-
-
-def check_strings(str call, data, offsets, bint read_offsets):
+def check_strings(str name, data, offsets, bint read_offsets):
+    cdef TableCall call = TableCall.named(name)
     cdef Text text
-    TableCall.named(call).strings(&text, data, offsets)
-    if read_offsets:
+    cdef int64_t i
+    call.strings(&text, data, offsets)
+    if read_offsets and call.runs_on_host():
+        for i in range(text.count):
+            if text.at(i).length < 0:
+                raise damaged_string(name, i, data, offsets)
+    elif read_offsets:
         starts, ends = offsets[:text.count], offsets[1:]
         bad = (starts < 0) | (starts > ends) | (ends > text.size)
         if bad.any():
-            raise damaged_string(call, int(bad.byte().argmax()), data, offsets)
-
-
-def hash_table_identify(slots, data, offsets, stored_data=None, stored_offsets=None):
-    cdef TableCall call = TableCall.named("hash_table_identify")
-    cdef IdentifyJob job
-    call.table(&job.table, slots)
-    shape = call.strings(&job.strings, data, offsets)
-    job.stored.offsets, job.stored.width = NULL, 0
-    if (stored_data is None) != (stored_offsets is None):
-        raise ValueError(f"{call.name}: pass both stored_data and stored_offsets, or neither.")
-    if stored_data is not None:
-        call.strings(&job.stored, stored_data, stored_offsets)
-    out = call.allocate(shape, torch_int64)
-    job.out = <uint64_t*>call.view.data
-    if job.strings.count:
-        at = launch("identify", &job, call.held, IF_FREE, (slots, stored_data, stored_offsets))
-        if at is not None:
-            raise damaged_string(call.name, at, data, offsets)
-    return out
-
-
-def hash_table_identify_tuples(slots, keys, stored=None):
-    cdef TableCall call = TableCall.named("hash_table_identify_tuples")
-    cdef IdentifyJob job
-    call.table(&job.table, slots)
-    shape = call.tuples(&job.strings, "keys", keys)
-    job.stored.offsets, job.stored.width = NULL, 0
-    if stored is not None:
-        call.tuples(&job.stored, "stored", stored)
-        if stored.dtype is not torch_int64 or call.shape()[1:] != (job.strings.width // 8,):
-            raise ValueError(
-                f"{call.name}: stored must be int64 in shape (n, {job.strings.width // 8}), but is "
-                f"{described(stored)}."
-            )
-    out = call.allocate(shape, torch_int64)
-    job.out = <uint64_t*>call.view.data
-    if job.strings.count:
-        at = launch("identify", &job, call.held, IF_FREE, (slots, stored))
-        if at is not None:
-            raise ValueError(f"{call.name}: the probe for key {at} shows the table to be damaged.")
-    return out
+            raise damaged_string(name, int(bad.byte().argmax()), data, offsets)
 
 
 def fingerprint_buckets(keys, offsets, needed, int64_t buckets, bint tuples=False):
@@ -186,12 +215,13 @@ def fingerprint_buckets(keys, offsets, needed, int64_t buckets, bint tuples=Fals
     cdef BucketJob job
     call.keys(&job.keys, keys, offsets, tuples)
     job.needed, job.buckets = <uint8_t*>call.contiguous("needed", needed), buckets
-    if needed.dtype is not torch_bool or call.count() != job.keys.count or buckets < 1:
+    if needed.dtype is not boolean or call.count() != job.keys.count or buckets < 1:
         raise ValueError(
             f"{call.name}: needed must have a bool for each of the {job.keys.count} keys, and "
             f"buckets be positive, but it is {described(needed)}, and buckets is {buckets}."
         )
-    out = call.allocate(call.shape(), torch_int64)
+    call.add_sizes(call.view.dims)
+    out = call.allocate(int64)
     job.out = <uint64_t*>call.view.data
     if job.keys.count:
         at = launch("assign_buckets", &job, call.held, IF_FREE)
@@ -200,30 +230,72 @@ def fingerprint_buckets(keys, offsets, needed, int64_t buckets, bint tuples=Fals
     return out
 
 
+cdef int64_t place_on_host(
+    const Text* text, const int64_t* rows, int64_t count, int64_t default_length,
+    int64_t* starts, int64_t* offsets,
+) noexcept nogil:
+    """Fill in where each string is copied from and to. Return the place of a bad row, or -1."""
+    cdef Span span
+    cdef int64_t i
+    offsets[0] = 0
+    for i in range(count):
+        starts[i], span.length = -1, default_length
+        if rows[i] >= 0:
+            span = text.at(rows[i])
+            starts[i] = span.data - text.data
+        if span.length < 0:
+            return i
+        offsets[i + 1] = offsets[i] + span.length
+    return -1
+
+
+cdef int64_t place_on_device(
+    const Text* text, own_offsets, rows, int64_t default_length, starts, offsets
+) except -2:
+    """The same by torch's ops."""
+    absent, places = rows < 0, rows.clamp(0, text.count)
+    starts.copy_(own_offsets[places])
+    ends = own_offsets[places.add_(1).clamp_(max=text.count)].long()
+    bad = ~absent & ((rows >= text.count) | (starts < 0) | (starts > ends) | (ends > text.size))
+    if bad.any():
+        return int(bad.byte().argmax())
+    lengths = (ends - starts).masked_fill_(absent, default_length)
+    torch.cumsum(lengths, 0, out=offsets.zero_()[1:])
+    starts.masked_fill_(absent, -1)
+    return -1
+
+
 def take_strings(data, offsets, rows, default):
     cdef TableCall call = TableCall.named("take_strings")
     cdef Text text
-    cdef Strided numbers
     cdef CopyJob job
+    cdef int64_t bad
     call.strings(&text, data, offsets)
-    call.integers(&numbers, "rows", rows)
-    job.source, job.fallback, job.count = text.data, call.utf8("default", default), numbers.count
-    rows = rows.flatten().long()
-    absent, places = rows < 0, rows.clamp(0, text.count)
-    starts = offsets.index_select(0, places).long()
-    ends = offsets.index_select(0, places.add_(1).clamp_(max=text.count)).long()
-    lengths = ends - starts
-    bad = ((rows >= text.count) | ((starts | lengths) < 0) | (ends > text.size)) > absent
-    if bad.any():
-        row = int(rows[bad][0])
+    job.source, job.fallback = text.data, call.utf8("default", default)
+    cdef int64_t default_length = call.count()
+    checks.check_integers(call.name, "rows", rows)
+    rows = rows.long()
+    cdef const int64_t* numbers = <int64_t*>call.contiguous("rows", rows)
+    job.count = call.count()
+    starts = call.allocate(int64, job.count)
+    job.starts = <int64_t*>call.view.data
+    new_offsets = call.allocate(int64, job.count + 1)
+    job.offsets = <int64_t*>call.view.data
+    if call.runs_on_host():
+        with nogil:
+            bad = place_on_host(
+                &text, numbers, job.count, default_length, <int64_t*>job.starts,
+                <int64_t*>job.offsets,
+            )
+    else:
+        bad = place_on_device(&text, offsets, rows.flatten(), default_length, starts, new_offsets)
+    if bad >= 0:
+        row = int(rows.flatten()[bad])
         if row >= text.count:
             raise ValueError(f"take_strings: rows asks for string {row}, of {text.count}.")
         raise damaged_string(call.name, row, data, offsets)
-    new_offsets = starts.new_zeros(job.count + 1)
-    torch.cumsum(lengths.masked_fill_(absent, len(default)), 0, out=new_offsets[1:])
-    job.starts = <int64_t*>call.contiguous("starts", starts.masked_fill_(absent, -1))
-    job.offsets = <int64_t*>call.contiguous("offsets", new_offsets)
-    out = call.allocate((int(new_offsets[job.count]),), torch_uint8)
+    size = job.offsets[job.count] if call.runs_on_host() else int(new_offsets[job.count])
+    out = call.allocate(uint8, size)
     job.out = <uint8_t*>call.view.data
     if call.count():
         launch("copy_strings", &job, call.held, NEVER)
@@ -238,29 +310,28 @@ def distinct(keys, offsets, bint tuples, bint with_counts, int64_t ranks):
         raise ValueError(
             f"unique: it takes up to {MOST_NUMBERED:,} keys, but there are {job.keys.count:,}."
         )
-    inverse = call.allocate((job.keys.count,), torch_int64)
+    inverse = call.allocate(int64, job.keys.count)
     job.inverse = <int64_t*>call.view.data
-    firsts = call.allocate((job.keys.count,), torch_int64)
+    firsts = call.allocate(int64, job.keys.count)
     job.index = <int64_t*>call.view.data
-    counts = call.allocate((job.keys.count * with_counts,), torch_int64)
+    counts = call.allocate(int64, job.keys.count * with_counts)
     job.counts = <int64_t*>call.view.data if with_counts else NULL
     if not job.keys.count:
         return inverse, firsts, counts, [0] * ranks
-    sizes = call.allocate((ranks,), torch_int64)
+    sizes = call.allocate(int64, ranks)
     job.sizes, job.ranks, job.seed = <int64_t*>call.view.data, ranks, <int64_t>new_seed()
     while launch("distinct", &job, call.held, IF_FREE) is not None:
         job.seed = <int64_t>new_seed()  # Two keys had one hash under the last.
-    sizes = sizes.tolist()
-    size = sum(sizes)
-    return inverse, firsts.resize_(size), counts.resize_(size) if with_counts else counts, sizes
+    return inverse, firsts, counts, sizes.tolist()
 
 
 def unique(keys, offsets, bint tuples, bint with_counts):
     if offsets is not None:
         check_strings("unique", keys, offsets, True)
-    inverse, firsts, counts, sizes = distinct(keys, offsets, tuples, with_counts, 1)
-    if sizes[0] < inverse.numel():  # Copies let go of the memory that they do not use.
-        return inverse, firsts.clone(), counts.clone() if with_counts else counts
+    inverse, firsts, counts, (size,) = distinct(keys, offsets, tuples, with_counts, 1)
+    if size < inverse.numel():  # Copies let go of the memory that they do not use.
+        firsts = firsts.narrow_copy(0, 0, size)
+        counts = counts.narrow_copy(0, 0, size) if with_counts else counts
     return inverse, firsts, counts
 
 
@@ -271,27 +342,26 @@ def isin(elements, test_elements):
     call.integers(&strided, "test_elements", test_elements)
     if 0 < strided.count <= FEW_TESTS and elements.dtype is test_elements.dtype:
         first, *others = as_signed(test_elements).flatten().unbind()
-        elements = as_signed(elements)
-        found = torch.eq(elements, first, out=call.allocate(tuple(elements.shape), torch_bool))
+        elements, call.sizes = as_signed(elements), elements.shape
+        found = torch.eq(elements, first, out=call.allocate(boolean))
         for other in others:
             found |= elements == other
         return found
-    found = probe("isin", build("isin", test_elements, None, new_seed()), elements, None, None)
-    if (elements.dtype is torch_uint64) != (test_elements.dtype is torch_uint64):
+    found = hash_table_contains(build("isin", test_elements, None, new_seed()), elements)
+    if (elements.dtype is uint64) != (test_elements.dtype is uint64):
         found &= elements.long() >= 0  # The kernels compare bits.
     return found
 
 
 def index_hashed(keys, offsets, int64_t seed):
-    if offsets is None:
-        identify, parts = hash_table_identify_tuples, (keys.long(),)
-    else:  # On a GPU, damaged strings would share an identity under every seed.
+    if offsets is not None:  # On a GPU, damaged strings would share an identity under every seed.
         check_strings("hash_table_identify", keys, offsets, True)
-        identify, parts = hash_table_identify, (keys, offsets)
-    ids = identify(build("table", keys.new_empty(0), None, seed), *parts)
+    ids = hash_table_identify(build("table", keys.new_empty(0), None, seed), keys, offsets)
     slots = hash_table_build(ids, None, seed)
-    repeats = int(slots[0, SIZE]) < ids.numel()
-    return None if repeats and (identify(slots, *parts, *parts) == IMPOSTOR).any() else (ids, slots)
+    if int(slots[0, SIZE]) < ids.numel():
+        if (hash_table_identify(slots, keys, offsets, keys, offsets) == IMPOSTOR).any():
+            return None
+    return ids, slots
 
 
 def isin_strings(data, offsets, test_data, test_offsets):
@@ -302,8 +372,7 @@ def isin_strings(data, offsets, test_data, test_offsets):
     indexed = None
     while indexed is None:
         indexed = index_hashed(test_data, test_offsets, new_seed())
-    ids = hash_table_identify(indexed[1], data, offsets, test_data, test_offsets)
-    return probe("isin", indexed[1], ids, None, None)
+    return probe("isin", indexed[1], data, None, None, offsets, test_data, test_offsets)
 
 
 def add_rows(totals, values, numbers, order, ends):
@@ -329,14 +398,14 @@ def find_rows(
     job.rows.width = 0
     if rows is not None:
         call.values(&job.rows, "rows", rows, -1)
-    shape = call.keys(&job.ids, ids, offsets, tuples)
+    call.keys(&job.ids, ids, offsets, tuples)
     if identities is ids:
         job.identities = job.ids.integers
     else:
         call.integers(&job.identities, "identities", identities)
-        shape = call.shape()
+    call.add_sizes(call.view.dims)
     job.own_rows, job.buckets, job.step = own_rows, buckets, min(step, <uint64_t>0xFFFFFFFF)
-    out = call.allocate(shape, torch_int64)
+    out = call.allocate(int64)
     job.out, job.totals, job.usage = <int64_t*>call.view.data, <Totals*>NULL, <Usage*>NULL
     if totals is not None:  # Nobody else holds these two, so their storage needs no check.
         call.add("totals", totals)

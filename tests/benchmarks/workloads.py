@@ -274,6 +274,27 @@ def lookup(size):
     return prepare
 
 
+def small_lookup(device, scale):
+    keys, values = random_keys(10**5, device).sort().values, torch.arange(10**5, device=device)
+    table, queries = table_of(keys, values), keys[torch.randint(10**5, (256,), device=device)]
+
+    def search():
+        places = torch.searchsorted(keys, queries).clamp_(max=len(keys) - 1)
+        return torch.where(keys[places] == queries, values[places], -1)
+
+    return 1, {"torchmx": lambda: table(queries), "searchsorted, where": search}
+
+
+def few_words(device, scale):
+    numbers = {f"word{i}": i + 1 for i in range(10**4)}
+    layer = torchmx.nn.StringLookup(list(numbers))
+    sentence = [f"word{i}" for i in (5, 9000, 77, 5, 12345, 310, 4242, 1)]  # One is unknown.
+    return 1, {
+        "torchmx": lambda: layer(sentence),
+        "dict": lambda: torch.tensor([numbers.get(word, 0) for word in sentence]),
+    }
+
+
 def tensorflow_lookup(keys, queries):
     import tensorflow as tf
 
@@ -581,6 +602,8 @@ CPU = [
     Workload("T5", "A list of 2^20 Zipf words, 250,000 known", 8, 16, words(packed=False)),
     Workload("T6", "The same, already packed", 3.2, 7, words(packed=True)),
     Workload("T7", "2^21 inserts of 1e6 keys, from empty", 2, 4, inserts),
+    Workload("I6", "Calling a HashTable of 1e5 keys, 256 queries", 4, 8, small_lookup),
+    Workload("I7", "StringLookup of a list of 8 words", 0.5, 1.5, few_words),
     Workload("U1", "unique with inverse and counts, 2^21 ids of 1e6", 2, 5, distinct_ids),
     Workload("U2", "unique of 2^19 rows of 3, with inverse", 50, 120, distinct_rows),
     Workload("U3", "isin, 2^21 ids among 1e5", None, None, membership),

@@ -42,6 +42,12 @@ def build_and_probe(ids):
     return ops.hash_table_contains(ops.hash_table_build(ids, None, 7), ids + 1)
 
 
+def identities(ids):
+    slots, digits = ops.hash_table_build(ids, None, 7), digits_of(ids)
+    of_strings = ops.hash_table_identify(slots, digits.data, digits.offsets)
+    return of_strings, ops.hash_table_identify_tuples(slots, pairs_of(ids))
+
+
 def in_legacy_scope(probs, key):
     with mx.NumpyScope.disableNumpyShape():
         return mx.sample_multinomial(probs.flatten(), key=key), mx.sample_poisson(probs, key=key)
@@ -290,6 +296,7 @@ CASES = {
     ),
     "contains": Case(lambda table, ids: table.contains(ids)),
     "build": Case(build_and_probe, without=["vmap"]),
+    "identities": Case(identities, without=["vmap"]),
     "strings": Case(lambda digit_table, ids: digit_table(digits_of(ids)), without=["vmap"]),
     "string_values": Case(lambda names, ids: as_pair(names(ids)), without=["vmap", "meta"]),
     "vocabulary": Case(lambda vocabulary, ids: vocabulary(ids)),

@@ -180,7 +180,7 @@ def test_strings_with_damaged_offsets_are_never_stored(call, device):
 def test_damaged_stored_strings_are_refused():
     strings = Strings(WORDS)
     slots = HashTable(TensorInitializer(strings, range(5)), 0)._entries.slots
-    with pytest.raises(ValueError, match="string 4 shows that the table is damaged"):
+    with pytest.raises(ValueError, match="key 4 shows that the table is damaged"):
         ops.hash_table_identify(
             slots, strings.data, strings.offsets, strings.data, strings.offsets[:3]
         )

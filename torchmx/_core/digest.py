@@ -10,16 +10,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
 from torchmx._core.compat import (
     assert_in_graph,
-    in_dispatch_mode,
     in_jit_trace,
     in_torch_func,
     version_of,
 )
 from torchmx._core.live_state import STATE, LiveState, as_plain
 from torchmx._core.modes import can_look, is_eager, levels_of, outside_graphs, outside_transforms
+from torchmx._native.comparing import holds_bytes
 
 SIZE = 16
 # The value until somebody asks for the module's buffers. It is compared with nothing.
@@ -45,7 +46,7 @@ class Digest:
         return list(struct.pack("<qq", count + 1, checksum))
 
     def write_if_stale(self, module: Any) -> None:
-        if not torch.compiler.is_compiling() and self._revision != module._revision:
+        if not is_compiling() and self._revision != module._revision:
             self.write(module)
 
     def write_if_replaced(self, module: Any) -> None:
@@ -74,15 +75,16 @@ class Digest:
     def is_intact(self, module: Any) -> bool:
         """Whether nobody has replaced or overwritten the buffer. It waits for no device."""
         buffer = module._buffers[STATE]
-        if buffer is not self.buffer or type(buffer) is not Tensor or in_dispatch_mode():
+        if buffer is not self.buffer or type(buffer) is not Tensor:
             return False
         if buffer.is_cpu:  # Writes through `data` do not show in the version.
-            return buffer.tolist() == self._bytes
+            is_intact: bool = holds_bytes(buffer, self._bytes)
+            return is_intact
         return version_of(buffer) == self._version
 
     def check(self, module: Any) -> None:
         """Raise if the module has been given the buffers of one with other contents."""
-        if torch.compiler.is_compiling() or in_jit_trace():
+        if is_compiling() or in_jit_trace():
             given = module._buffers[STATE]
             if given.dim() != 1 or len(given) != SIZE:
                 return self._compare(module)

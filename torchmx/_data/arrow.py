@@ -9,7 +9,7 @@ import torch
 from pyarrow import types
 
 from torchmx._data.objects import from_numpy, from_objects, packed
-from torchmx._data.parsed import Parsed, Text
+from torchmx._data.parsed import Parsed, Text, tensor_on
 
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 _NARROW, _WIDE = (pa.string(), pa.binary()), (pa.large_string(), pa.large_binary())
@@ -90,8 +90,8 @@ def _from_lists(call: str, name: str, array: Any, as_keys: bool) -> Parsed:
 
 def _as_tensor(buffer: Any, dtype: torch.dtype) -> torch.Tensor:
     """With no copy. torch has no read-only tensors, so it is given a writable view of the bytes."""
-    if buffer is None or not buffer.size:
-        return torch.empty(0, dtype=dtype, device="cpu")
+    if buffer is None:
+        return tensor_on(b"", dtype)
     view: Any = (ctypes.c_char * buffer.size).from_address(buffer.address)
     view.owner = buffer
-    return torch.frombuffer(view, dtype=dtype, count=buffer.size // dtype.itemsize)
+    return tensor_on(view, dtype)

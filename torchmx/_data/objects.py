@@ -55,7 +55,7 @@ def is_row(x: Any) -> bool:
 def packed(items: list[Any]) -> Text | int:
     """Or the index of an item that is no string."""
     parts = pack(items)
-    return parts if isinstance(parts, int) else Text(*parts)
+    return parts if isinstance(parts, int) else Text.of_buffers(*parts)
 
 
 def from_numpy(call: str, name: str, array: np.ndarray, as_keys: bool) -> Parsed:

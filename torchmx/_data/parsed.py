@@ -12,11 +12,23 @@ from torchmx._core.errors import BadDataError
 from torchmx._native.packing import unpack
 
 
+def tensor_on(buffer: Any, dtype: torch.dtype) -> Tensor:
+    if len(buffer) == 0:
+        return torch.empty(0, dtype=dtype, device="cpu")
+    return torch.frombuffer(buffer, dtype=dtype, count=len(buffer) // dtype.itemsize)
+
+
 class Text(NamedTuple):
     """Strings in Arrow's layout."""
 
     data: Tensor
     offsets: Tensor
+
+    @staticmethod
+    def of_buffers(data: bytearray, offsets: bytearray, device: Any = None) -> "Text":
+        """From what `pack` gives."""
+        parts = tensor_on(data, torch.uint8), tensor_on(offsets, torch.int64)
+        return Text(*parts) if device is None else Text(*(x.to(device) for x in parts))
 
     def as_arrays(self) -> tuple[np.ndarray, np.ndarray]:
         return self.data.cpu().contiguous().numpy(), self.offsets.long().cpu().contiguous().numpy()

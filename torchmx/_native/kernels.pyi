@@ -46,13 +46,25 @@ def hash_table_build(
     keys: Tensor, values: Tensor | None = None, seed: int | None = None
 ) -> Tensor: ...
 def hash_table_lookup(
-    slots: Tensor, keys: Tensor, default: Tensor, rows: Tensor | None = None
+    slots: Tensor,
+    keys: Tensor,
+    default: Tensor | int,
+    rows: Tensor | None = None,
+    offsets: Tensor | None = None,
+    stored: Tensor | None = None,
+    stored_offsets: Tensor | None = None,
 ) -> Tensor: ...
-def hash_table_contains(slots: Tensor, keys: Tensor) -> Tensor: ...
+def hash_table_contains(
+    slots: Tensor,
+    keys: Tensor,
+    offsets: Tensor | None = None,
+    stored: Tensor | None = None,
+    stored_offsets: Tensor | None = None,
+) -> Tensor: ...
 def hash_table_identify(
     slots: Tensor,
     data: Tensor,
-    offsets: Tensor,
+    offsets: Tensor | None,
     stored_data: Tensor | None = None,
     stored_offsets: Tensor | None = None,
 ) -> Tensor: ...

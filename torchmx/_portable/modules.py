@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from torchmx._core.checks import check_same_device
 from torchmx._core.compat import assert_in_graph
-from torchmx._core.exporters import is_exporting_to_onnx
+from torchmx._core.exporters import is_exporting_to_onnx, refuse_tracing_for_onnx
 from torchmx._core.modes import can_look
 from torchmx._portable.buckets import Buckets
 from torchmx._portable.constants import Constants
@@ -103,8 +103,9 @@ class _PortableTable(Portable, StoredTable):
             value = value.to(dtype)  # The check that it stays finite is an op of torchmx.
         return super()._as_default(call, value, device)
 
-    def _look_up(self, keys: Column, default: Tensor | None) -> Tensor:
+    def _look_up(self, keys: Column, default: Tensor | int | None) -> Tensor:
         values, found = self._look_up_and_contains(keys)
+        default = values.new_full((), default) if isinstance(default, int) else default
         return values if default is None else choose(found, values, default)
 
     def _look_up_and_contains(self, keys: Column) -> tuple[Tensor, Tensor]:
@@ -117,6 +118,7 @@ class _PortableTable(Portable, StoredTable):
         return choose(found, values, default)
 
     def _on_its_device(self, keys: Column) -> Column:
+        refuse_tracing_for_onnx(self.name)
         data = columns.parts_of(keys)[0]
         check_same_device(self.name, "keys", data, "the table", self._contents.keys)
         return keys

@@ -1,16 +1,19 @@
 """Keras's lookup layers."""
 
 import copy
+import functools
 import os
 from typing import Any, ClassVar, cast
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from torchmx._core.arguments import as_count
 from torchmx._core.errors import BadValueError
 from torchmx._core.modes import outside_graphs
-from torchmx._ops.tables.slots import ops
+from torchmx._native.packing import pack
+from torchmx._ops.tables.known import require_known
 from torchmx.nn._tally import Tally
 from torchmx.nn._vocabulary import IndexLayout, as_tokens, from_file, from_tokens
 from torchmx.tables import HashTable, TensorInitializer
@@ -78,39 +81,49 @@ class _Lookup(TableLayer):
         A null gets the first OOV slot, and ragged lists give a jagged tensor. With ``pad``, the
         result is dense: short rows are filled up with that index, or with ``invert`` that token.
         """
-        if not self.table._initialized:
+        table: Any = self._modules["table"]  # `Module.__getattr__` takes a tenth of a small call.
+        if not table._initialized:
             raise ValueError(f"{self._call}: it has no vocabulary. Pass, adapt() or load one.")
         if self.invert:
-            return self.table(inputs, None, pad)
+            return table(inputs, None, pad)
         if pad is not None:
-            pad = as_pad(self._call, pad, torch.int64, self.table._default)
+            pad = as_pad(self._call, pad, torch.int64, table._default)
+        is_list = type(inputs) is list and not is_dynamo_compiling()
+        may_be_words = is_list and self._dtype is str and self.num_oov_indices == 1
+        if may_be_words and type(buffers := pack(inputs)) is tuple:
+            # With no null or list among them, there is nothing more to read or to arrange.
+            return table._look_up(buffers, len(self._mask))
         if is_structured(inputs):
+            indices_of = functools.partial(self._indices, table, structure=inputs)
             if pad is not None:
-                return map_padded(self._call, inputs, lambda x: self._indices(x, inputs), pad)
-            return map_stored(self._call, inputs, lambda stored: self._indices(stored, inputs))
+                return map_padded(self._call, inputs, indices_of, pad)
+            return map_stored(self._call, inputs, indices_of)
         if is_untraceable(inputs):
-            return in_python(self._indices, inputs, None, pad)
-        return self._indices(inputs, None, pad)
+            return in_python(self._indices, table, inputs, pad)
+        return self._indices(table, inputs, pad)
 
-    def _indices(self, inputs: Any, structure: Tensor | None, pad: Tensor | None = None) -> Any:
-        kind = kind_for(self._dtype)
-        queries = read_queries(self._call, inputs, self._dtype, self.table._device, "inputs")
-        tokens = queries.keys
-        indices = self.table(tokens)
-        if self.num_oov_indices == 0:
+    def _indices(
+        self, table: HashTable, inputs: Any, pad: Tensor | None = None, structure: Any = None
+    ) -> Any:
+        queries = read_queries(self._call, inputs, self._dtype, table._default.device, "inputs")
+        tokens, first_oov, oov_count = queries.keys, len(self._mask), self.num_oov_indices
+        indices = table._look_up(tokens, first_oov if oov_count == 1 else -1)
+        if oov_count == 0:
             if queries.codes is not None or queries.is_ragged:
                 return queries.in_rows(self._all_known(queries, queries.spread(indices, -1)), pad)
             present = None if structure is None else present_in(structure)
             indices = indices if present is None else indices.where(present, 0)
             return self._require_known(indices, tokens)
-        unknown = indices < 0
-        slots = kind.oov_slots(tokens, unknown, self.num_oov_indices)
-        indices = torch.where(unknown, slots + len(self._mask), indices)
-        return queries.in_rows(queries.spread(indices, len(self._mask)), pad)
+        if oov_count > 1:
+            unknown = indices < 0
+            slots = kind_for(self._dtype).oov_slots(tokens, unknown, oov_count)
+            indices = torch.where(unknown, slots + first_oov if first_oov else slots, indices)
+        if queries.source is None:
+            return indices
+        return queries.in_rows(queries.spread(indices, first_oov), pad)
 
     def _require_known(self, indices: Tensor, tokens: Column) -> Tensor:
-        known: Tensor = ops._require_known(indices, *columns.parts_of(tokens), self._call)
-        return known
+        return require_known(indices, *columns.parts_of(tokens), self._call)
 
     def _all_known(self, queries: Queries, indices: Tensor) -> Tensor:
         unknown = (indices.flatten() < 0).nonzero()

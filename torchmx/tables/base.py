@@ -3,7 +3,7 @@
 from typing import Any, NoReturn, cast
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, nn, strided
 
 from torchmx._core.exporters import refuse_recording
 from torchmx._core.modes import outside_graphs
@@ -14,6 +14,16 @@ from torchmx.tables._keys.queries import Queries, in_python, is_untraceable, rea
 from torchmx.tables._keys.structure import is_structured, map_stored
 from torchmx.tables._keys.tensors import TENSORS
 from torchmx.tables._keys.tuples import key_type, split_key_type
+
+
+def is_ready(keys: Any, table: "LookupTable") -> bool:
+    """Whether the keys need no converting, and their answers no arranging."""
+    return (
+        type(keys) is Tensor
+        and keys.dtype is table.key_dtype
+        and keys.layout is strided
+        and not (table.key_shape or keys.is_nested)
+    )
 
 
 class LookupTable(nn.Module):
@@ -81,6 +91,8 @@ class LookupTable(nn.Module):
             tensor([[ 1,  5],
                     [ 0, -1]])
         """
+        if default_value is None and pad is None and is_ready(keys, self):
+            return self._look_up(keys, None)
         call = f"{self.name}.lookup"
         if is_untraceable(keys):
             return in_python(LookupTable.lookup, self, keys, default_value, pad)
@@ -140,6 +152,8 @@ class LookupTable(nn.Module):
 
     def contains(self, keys: Any) -> Tensor:
         """Return whether each key is in the table, as a bool tensor shaped like ``keys``."""
+        if is_ready(keys, self):
+            return self._contains(keys)
         call, kind = f"{self.name}.contains", kind_for(self._key_type)
         if is_untraceable(keys):
             return cast(Tensor, in_python(LookupTable.contains, self, keys))

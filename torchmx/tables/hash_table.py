@@ -156,9 +156,10 @@ class HashTable(StoredTable):
     def _revision(self) -> object:
         return self._cell.revision
 
-    def _look_up(self, keys: Column, default: Tensor | None) -> Any:
-        self._check_digest()
-        return self._entries.look_up(keys, self._default if default is None else default)
+    def _look_up(self, keys: Column, default: Tensor | int | None) -> Any:
+        self._digest.check(self)
+        entries = self._cell.entries or self._entries  # The latter raises.
+        return entries.look_up(keys, self._default if default is None else default)
 
     def _contains(self, keys: Column) -> Tensor:
         self._check_digest()

@@ -10,7 +10,7 @@ from torch import Tensor
 from torchmx._core.arguments import as_int
 from torchmx._core.checks import check_same_device
 from torchmx._core.compat import is_exporting, require_in_trace
-from torchmx._core.exporters import refuse_symbolic_tracing
+from torchmx._core.exporters import refuse_symbolic_tracing, refuse_tracing_for_onnx
 from torchmx._core.modes import outside_graphs
 from torchmx._data import first_item
 from torchmx._ops.routing import route
@@ -228,6 +228,7 @@ def _run_on_store(table: MutableHashTable, op: str, call: str, arguments: tuple[
 
 
 def _run_on_handle(table: MutableHashTable, op: str, call: str, arguments: tuple[Any, ...]) -> Any:
+    refuse_tracing_for_onnx(call)
     if is_exporting():
         raise ValueError(
             f"{table.name}: an exported program cannot hold a mutable table. Use its freeze(), or "

@@ -9,7 +9,7 @@ from torch import Tensor
 from torchmx._core.arguments import INT64_MIN, as_count
 from torchmx._ops.tables.strings import buckets_of
 from torchmx.strings import Strings
-from torchmx.tables._keys.columns import Pair, Schema, kind_of, operands_of
+from torchmx.tables._keys.columns import Pair, Schema, operands_of
 from torchmx.tables._keys.kind import Column
 from torchmx.tables._layer import Settings, TableLayer
 from torchmx.tables.base import LookupTable
@@ -93,12 +93,13 @@ class VocabularyTable(LookupTable, TableLayer):
 
     def _look_up(self, keys: Column, default: Tensor | None) -> Tensor:
         # No id is the least integer, so one probe also tells which keys are unknown.
-        mark = INT64_MIN if self.table.value_dtype is torch.int64 else -(2**31)
-        ids: Tensor = self.table.lookup(kind_of(keys).for_users(keys), mark)
-        unknown = ids == mark
+        table = self.table
+        is_wide = table.value_dtype is torch.int64
+        mark = INT64_MIN if is_wide else -(2**31)
+        ids = table._look_up(keys, mark if is_wide else table._default.new_full((), mark)).long()
         if default is None:
-            return self._with_buckets(keys, ids.long(), unknown)
-        return torch.where(unknown, default, ids.long())
+            return self._with_buckets(keys, ids, ids == mark)
+        return torch.where(ids == mark, default, ids)
 
     def _with_buckets(self, keys: Column, ids: Tensor, unknown: Tensor) -> Tensor:
         buckets = buckets_of(*operands_of(keys), unknown, self.num_oov_buckets)
@@ -112,7 +113,7 @@ class VocabularyTable(LookupTable, TableLayer):
         return self.table.size()
 
     def _contains(self, keys: Column) -> Tensor:
-        return self.table.contains(kind_of(keys).for_users(keys))
+        return self.table._contains(keys)
 
     @property
     def _default(self) -> Tensor:

@@ -14,6 +14,7 @@ from torchmx._backend import backend_of
 from torchmx._core.checks import check_dense, check_integers, place_of, subscript
 from torchmx._core.errors import BadValueError
 from torchmx._ops.registration import batch_first, define_kernel
+from torchmx._ops.routing import route
 from torchmx._ops.tables import strings as text
 
 
@@ -59,3 +60,4 @@ define_kernel(
     # Inductor then leaves it out of its CUDA graphs, so that it can wait and raise.
     (torch.Tag.cudagraph_unsafe,),
 )
+require_known = route(_require_known, torch.ops.torchmx._require_known)

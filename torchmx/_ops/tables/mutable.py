@@ -17,7 +17,8 @@ from torch import Tensor
 from torchmx._core.compat import Function
 from torchmx._ops.registration import define_kernel
 from torchmx._ops.tables.handles import store_of
-from torchmx._ops.tables.strings import batch_shape, fake_strings
+from torchmx._ops.tables.slots import batch_shape
+from torchmx._ops.tables.strings import fake_strings
 
 # By the op's name: a function of a name for messages, a store, and the op's other arguments.
 KERNELS: dict[str, Callable[..., Any]] = {}

@@ -16,7 +16,9 @@ from torchmx._ops.routing import route
 
 
 def converted(call: str, name: str, values: Tensor, dtype: torch.dtype) -> Tensor:
-    if values.dtype is dtype or _largest(values.dtype) <= _largest(dtype):
+    if values.dtype is dtype:
+        return values
+    if _largest(values.dtype) <= _largest(dtype):
         return values.to(dtype)
     return _narrowed(values, dtype_name(dtype), call, name)
 

@@ -13,8 +13,7 @@ from torchmx._core.compat import active_fake_mode
 from torchmx._core.dtypes import as_signed
 from torchmx._ops.registration import batch_first, define_composite, define_kernel
 from torchmx._ops.routing import route
-from torchmx._ops.tables.slots import ops
-from torchmx._ops.tables.strings import batch_shape
+from torchmx._ops.tables.slots import batch_shape, ops
 
 
 class Distinct(NamedTuple):
@@ -30,7 +29,9 @@ def distinct(
     keys: Tensor, offsets: Tensor | None, tuples: bool, with_counts: bool = False, ranks: int = 1
 ) -> Distinct:
     """It waits for the device. `firsts` and `counts` hold memory enough for every key."""
-    return Distinct(*kernels.distinct(keys, offsets, tuples, with_counts, ranks))
+    inverse, firsts, counts, sizes = kernels.distinct(keys, offsets, tuples, with_counts, ranks)
+    size = sum(sizes)
+    return Distinct(inverse, firsts[:size], counts[:size] if with_counts else counts, sizes)
 
 
 def unique_integers(
@@ -45,7 +46,7 @@ def unique_integers(
     check_integers("unique", "input", input)
     if dim is None:
         inverse, index, counts = unique(input, None, False, return_counts)
-        values = as_signed(input).reshape(-1).index_select(0, index)
+        values = as_signed(input).flatten().index_select(0, index)
         inverse = inverse.view(input.shape) if return_inverse else inverse
     else:
         if not -input.dim() <= dim < input.dim():

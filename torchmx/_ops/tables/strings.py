@@ -1,8 +1,4 @@
-"""The ops on keys that are hashed: strings, and rows of several integers.
-
-Strings come as `data` and `offsets`, in Arrow's layout. An op for keys of any kind takes
-`keys, offsets, tuples`. With `tuples`, each row of integers along the last dimension is one key.
-"""
+"""The ops that copy strings, and that fingerprint keys of any kind."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,14 +9,7 @@ from torch import Tensor
 from torchmx._backend import kernels
 from torchmx._ops.registration import batch_first, define_kernel
 from torchmx._ops.routing import route
-from torchmx._ops.tables.slots import fake_result, ops, vmap_over_keys
-
-
-def batch_shape(keys: Tensor, offsets: Tensor | None, tuples: bool) -> tuple[int, ...]:
-    """For keys of any kind. Strings are flat."""
-    if offsets is not None:
-        return (offsets.shape[0] - 1,)
-    return tuple(keys.shape[:-1] if tuples else keys.shape)
+from torchmx._ops.tables.slots import ops
 
 
 def offsets_of(lengths: Tensor) -> Tensor:
@@ -42,14 +31,6 @@ def buckets_of(
     return _fingerprint_buckets(keys, offsets, needed, buckets, tuples)
 
 
-def _fake_identify(slots: Tensor, data: Tensor, offsets: Tensor, *stored: Any) -> Tensor:
-    return fake_result("hash_table_identify", slots, data, [offsets.shape[0] - 1], torch.int64)
-
-
-def _fake_identify_tuples(slots: Tensor, keys: Tensor, stored: Tensor | None = None) -> Tensor:
-    return fake_result("hash_table_identify_tuples", slots, keys, keys.shape[:-1], torch.int64)
-
-
 def _vmap_buckets(
     info: Any, dims: Sequence[int | None], keys: Tensor, offsets: Any, needed: Tensor, *rest: Any
 ) -> tuple[Tensor, int]:
@@ -60,19 +41,6 @@ def _vmap_buckets(
     return ops.fingerprint_buckets(keys, None, needed, *rest), 0
 
 
-define_kernel(
-    "hash_table_identify(Tensor slots, Tensor data, Tensor offsets, Tensor? stored_data=None, "
-    "Tensor? stored_offsets=None) -> Tensor",
-    kernels.hash_table_identify,
-    _fake_identify,
-    None,
-)
-define_kernel(
-    "hash_table_identify_tuples(Tensor slots, Tensor keys, Tensor? stored=None) -> Tensor",
-    kernels.hash_table_identify_tuples,
-    _fake_identify_tuples,
-    vmap_over_keys("hash_table_identify_tuples"),
-)
 define_kernel(
     "fingerprint_buckets(Tensor keys, Tensor? offsets, Tensor needed, int buckets, "
     "bool tuples=False) -> Tensor",
@@ -86,7 +54,5 @@ define_kernel(
     lambda data, offsets, rows, default: fake_strings(rows.numel(), data),
     None,
 )
-identify = route(kernels.hash_table_identify, ops.hash_table_identify)
-identify_tuples = route(kernels.hash_table_identify_tuples, ops.hash_table_identify_tuples)
 take = route(kernels.take_strings, ops.take_strings)
 _fingerprint_buckets = route(kernels.fingerprint_buckets, ops.fingerprint_buckets)

@@ -185,10 +185,6 @@ class Kind(Generic[C]):
         """Which of them are this one: an int, a sequence of ints, or bytes."""
         raise NotImplementedError
 
-    def identify(self, keys: C, slots: Tensor, stored: Any) -> Tensor:
-        """For a hashed kind: the integer under which the slots have each key, or would have it."""
-        raise NotImplementedError
-
     def collide(self, keys: C, ids: Tensor, seed: int) -> bool:
         """Whether one of these flat keys shares its identity with another, new or stored."""
         if not self.is_hashed:
@@ -242,8 +238,4 @@ class Kind(Generic[C]):
 
     def column_of(self, default: Tensor) -> C:
         """A flat column with the default as its one row."""
-        raise NotImplementedError
-
-    def look_up(self, slots: Tensor, ids: Tensor, default: Tensor, rows: C) -> C:
-        """For each identity, the row that the slots name, or the default."""
         raise NotImplementedError

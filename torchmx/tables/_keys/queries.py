@@ -18,6 +18,7 @@ from torchmx.tables._keys.columns import kind_for, kind_of
 from torchmx.tables._keys.kind import Column, ColumnDtype
 from torchmx.tables._keys.padding import padded
 
+CPU = torch.device("cpu")
 _WORDS = {dtype.itemsize: dtype for dtype in SIGNED}
 
 
@@ -87,7 +88,7 @@ def queries_of(found: _data.Parsed, keys: Column, device: torch.device) -> Queri
     codes, kind = found.codes, kind_of(keys)
     if codes is None:
         keys = keys if len(found.shape) == 1 else kind.unflatten(keys, found.shape)
-        return Queries(keys if device.type == "cpu" else keys.to(device), None, found)
+        return Queries(keys if device == CPU else keys.to(device), None, found)
     if len(keys) > len(codes):  # A slice of a column has all of its categories.
         is_known = codes >= 0
         keys = kind.take(keys, torch.from_numpy(codes[is_known].astype(np.int64)))

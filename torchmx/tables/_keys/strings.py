@@ -12,7 +12,6 @@ from torch import Tensor
 from torchmx._data import Parsed, Text
 from torchmx._native.comparing import ascending, equal
 from torchmx._ops.tables import strings as text
-from torchmx._ops.tables.slots import look_up
 from torchmx.strings import Strings, as_strings, items_in, joined, strings_of, with_any_batch_size
 from torchmx.tables._keys.kind import Column, Kind, other_keys
 from torchmx.tables._keys.tensors import TENSORS
@@ -107,12 +106,8 @@ class StringKind(Kind[Strings]):
             same &= (data[places.clamp(0, data.shape[0] - 1)] == wanted).all(-1)
         return same.view(keys.shape)
 
-    def identify(self, keys: Strings, slots: Tensor, stored: Strings) -> Tensor:
-        ids = text.identify(slots, keys.data, keys.offsets, stored.data, stored.offsets)
-        return ids if len(keys.shape) == 1 else ids.view(keys.shape)
-
     def shaped_like(self, keys: Strings, answers: Tensor) -> Tensor:
-        return answers.view(keys.shape + answers.shape[1:])
+        return answers if len(keys._dims) == 1 else answers.view(keys.shape + answers.shape[1:])
 
     def ascending_order(self, keys: Strings) -> Tensor:
         """By their bytes."""
@@ -163,11 +158,6 @@ class StringKind(Kind[Strings]):
 
     def column_of(self, default: Tensor) -> Strings:
         return strings_of(default, torch.tensor([0, len(default)], device=default.device))
-
-    def look_up(self, slots: Tensor, ids: Tensor, default: Tensor, rows: Strings) -> Strings:
-        numbers = look_up(slots, ids, slots.new_full((), -1))
-        data, offsets = text.take(rows.data, rows.offsets, numbers, default)
-        return strings_of(data, offsets, ids.shape)
 
 
 STRINGS = StringKind()

@@ -12,7 +12,6 @@ from torchmx._core.checks import check_integers, place_of, subscript
 from torchmx._core.dtypes import INTEGERS, SIGNED, UNSIGNED, as_signed
 from torchmx._core.packed_state import as_bytes, to_pickle
 from torchmx._data import Parsed, Text
-from torchmx._ops.tables import slots as table_ops
 from torchmx.tables._keys.convert import as_values, numbers_in, widens
 from torchmx.tables._keys.kind import Column, Kind, other_keys
 
@@ -197,9 +196,6 @@ class TensorKind(Kind[Tensor]):
 
     def column_of(self, default: Tensor) -> Tensor:
         return default[None]
-
-    def look_up(self, slots: Tensor, ids: Tensor, default: Tensor, rows: Tensor) -> Tensor:
-        return table_ops.look_up(slots, ids, default, rows)
 
 
 TENSORS = TensorKind()

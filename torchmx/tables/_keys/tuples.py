@@ -10,7 +10,6 @@ from torch import Tensor
 from torchmx._core.arguments import as_count
 from torchmx._core.errors import BadDataError
 from torchmx._data import Parsed, tensor_of
-from torchmx._ops.tables.strings import identify_tuples
 from torchmx.tables._keys.kind import Column, ColumnDtype, Kind, TupleDtype, Tuples
 from torchmx.tables._keys.tensors import TENSORS
 
@@ -155,9 +154,6 @@ class TupleKind(Kind[Tuples]):
 
     def equal_to(self, keys: Tuples, key: Sequence[int]) -> Tensor:
         return torch.stack([x == y for x, y in zip(keys.data.unbind(-1), key, strict=True)]).all(0)
-
-    def identify(self, keys: Tuples, slots: Tensor, stored: Tuples) -> Tensor:
-        return identify_tuples(slots, keys.data, stored.data)
 
     def ascending_order(self, keys: Tuples) -> Tensor:
         """By the first integer, then the second, and so on."""

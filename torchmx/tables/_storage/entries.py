@@ -16,10 +16,12 @@ from torchmx._core.packed_state import as_bytes
 from torchmx._native.constants import HEADER_TAGS, PRESENT, SEED, SIZE, SLOTS
 from torchmx._ops.tables import slots as table_ops
 from torchmx._ops.tables.slots import ops
-from torchmx._ops.tables.strings import buckets_of
+from torchmx._ops.tables.strings import buckets_of, take
+from torchmx.strings import Strings, strings_of
 from torchmx.tables._keys import columns
-from torchmx.tables._keys.columns import Pair, Schema, kind_of
+from torchmx.tables._keys.columns import Pair, Schema, kind_of, parts_of
 from torchmx.tables._keys.kind import Column
+from torchmx.tables._keys.strings import STRINGS
 
 # From so many keys on, picking some out costs less than probing for all again.
 MANY_KEYS = 4096
@@ -53,18 +55,35 @@ class Entries:
         return tensors
 
     def identify(self, keys: Column) -> Tensor:
-        if self.stored is None:  # The slots hold the keys themselves.
+        """The integer under which the slots have each key, or would have it."""
+        if self.stored is None:
             return keys  # type: ignore[return-value]
-        return kind_of(keys).identify(keys, self.slots, self.stored)
+        ids = kernels.hash_table_identify(self.slots, *parts_of(keys), *parts_of(self.stored))
+        return kind_of(keys).shaped_like(keys, ids)
 
-    def look_up(self, keys: Column, default: Tensor) -> Any:
-        ids, rows = self.identify(keys), self.rows
-        if rows is None:
-            return table_ops.look_up(self.slots, ids, default, None)
-        return kind_of(rows).look_up(self.slots, ids, default, rows)
+    def look_up(self, keys: Any, default: Any) -> Any:
+        """`default` is one value as a tensor, or an int if the values are int64."""
+        rows: Any = self.rows
+        if isinstance(rows, Strings):
+            numbers = self._probe(table_ops.look_up, keys, -1, None)
+            return strings_of(*take(rows.data, rows.offsets, numbers, default), keys.shape)
+        if self.stored is None:
+            return table_ops.look_up(self.slots, keys, default, rows)
+        return self._probe(table_ops.look_up, keys, default, rows)
 
-    def contains(self, keys: Column) -> Tensor:
-        return table_ops.contains(self.slots, self.identify(keys))
+    def contains(self, keys: Any) -> Tensor:
+        return self._probe(table_ops.contains, keys)
+
+    def _probe(self, op: Callable[..., Tensor], keys: Any, *values: Any) -> Tensor:
+        stored = self.stored
+        if stored is None:
+            return op(self.slots, keys, *values)
+        if not isinstance(stored, Strings):
+            return op(self.slots, keys.data, *values, None, stored.data)
+        if type(keys) is tuple:  # Strings as `pack` gives them.
+            return op(self.slots, keys[0], *values, keys[1], stored.data, stored.offsets)
+        answers = op(self.slots, keys.data, *values, keys.offsets, stored.data, stored.offsets)
+        return STRINGS.shaped_like(keys, answers)
 
     def look_up_and_contains(self, keys: Column, default: Tensor) -> tuple[Any, Tensor]:
         values = self.look_up(keys, default)
@@ -99,7 +118,7 @@ class Entries:
         if self.rows is not None:
             return columns.take(self.rows, self.rows_of(ids))
         dtype = cast(torch.dtype, self.schema.value_dtype)
-        return self.look_up(ids, ids.new_zeros((), dtype=dtype))
+        return table_ops.look_up(self.slots, ids, ids.new_zeros((), dtype=dtype))
 
     def unordered(self) -> Pair:
         ids = self.ids()
@@ -134,7 +153,7 @@ class Entries:
         return replace(self, slots=self.slots.clone(), stored=stored, rows=rows)
 
     def rows_of(self, ids: Tensor) -> Tensor:
-        return table_ops.look_up(self.slots, ids, self.slots.new_full((), -1))
+        return table_ops.look_up(self.slots, ids, -1)
 
 
 def build_entries(

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchmx._backend.devices import OTHER_DEVICES, refuse
 from torchmx._core.checks import check_same_device
 from torchmx._core.dtypes import dtype_name
 from torchmx._core.exporters import checking_exports
@@ -38,6 +39,8 @@ def define_kernel(
     qualified = f"torchmx::{name}"
     for device in ("CPU", "CUDA"):
         _library.impl(name, run, device)
+    for device in OTHER_DEVICES:
+        _library.impl(name, refuse, device)
     torch.library.register_fake(qualified, tagging(checking_exports(name, fake)), lib=_library)
     if vmap is not None:
         torch.library.register_vmap(qualified, vmap, lib=_library)

@@ -24,17 +24,13 @@ def watch_for_averaged_models() -> None:
 
 
 def _on_new_submodule(parent: nn.Module, name: str, child: nn.Module | None) -> None:
-    if (
-        isinstance(parent, AveragedModel)
-        and child is not None
-        and (modules := _packed_modules_in(child))
-    ):
+    if isinstance(parent, AveragedModel) and child is not None and (tables := _tables_in(child)):
         vars(parent)["update_parameters"] = UpdateWithTables(parent)
-        for module in modules:
-            module._become_average()
+        for table in tables:
+            table._become_average()
 
 
-def _packed_modules_in(model: nn.Module) -> list[Any]:
+def _tables_in(model: nn.Module) -> list[Any]:
     return [module for module in model.modules() if STATE in module._buffers]
 
 
@@ -45,9 +41,7 @@ class UpdateWithTables:
 
     def __call__(self, model: nn.Module) -> None:
         averaged: Any = self._averaged()
-        pairs = list(
-            zip(_packed_modules_in(averaged.module), _packed_modules_in(model), strict=False)
-        )
+        pairs = list(zip(_tables_in(averaged.module), _tables_in(model), strict=False))
         endings = [
             own._start_average_update(live, self._shares)
             for own, live in pairs

@@ -1,13 +1,13 @@
-"""How the ranks of one table talk. Everything is an `all_to_all`, on the table's device.
+"""The communication among the ranks of one table: `all_to_all`s, on the table's device.
 
-A call opens with a meeting: an exchange of headers of fixed size, which no disagreement can garble.
-From the headers every rank sees alike whether one has failed or is in another call, and raises.
-Data then moves as bytes, since backends lack some dtypes. A last meeting closes the call, before
-any rank changes its table.
+A call opens with a handshake: an exchange of headers of fixed size, which no disagreement can
+garble. From the headers every rank sees alike whether one has failed or is in another call, and
+raises. Data then moves as bytes, since backends lack some dtypes. A last handshake closes the call,
+before any rank changes its table.
 
 A rank that fails in between must leave nobody waiting, though it may have no memory left. So a
-large transfer follows a meeting of its own, once every rank has allocated for it. A small one
-spares that: a rank that has failed sends zeros from a spare buffer, and reports afterwards.
+large transfer follows a handshake of its own, once every rank has allocated for it. A small one
+spares that: a rank that has failed sends zeros from a scratch buffer, and reports afterwards.
 """
 
 import functools
@@ -33,7 +33,7 @@ NUMBERS = 5
 # The most bytes that a rank sends or receives in a small transfer.
 SMALL = 2**20
 
-# Channels are numbered as they are made. For each set of ranks, the numbers of those that have met.
+# Channels are numbered as they are made. For each set of ranks, the numbers of those in use.
 _AGES = itertools.count()
 _NAMED: dict[tuple[int, ...], list[int]] = {}
 
@@ -60,7 +60,7 @@ class Delivery(NamedTuple):
 
 
 @functools.cache
-def _spare(device: torch.device) -> Tensor:
+def _scratch(device: torch.device) -> Tensor:
     """Zeros to send, and room to receive."""
     with torch.inference_mode(False):
         return torch.zeros(2, SMALL, dtype=torch.uint8, device=device)
@@ -76,12 +76,12 @@ class Channel:
         # before then.
         self.call, self._group = call, None if group is None else weakref.ref(group)
         self.rank, self.size = dist.get_rank(group), dist.get_world_size(group)
-        # Whether the other ranks will wait for this one at a meeting.
+        # Whether the other ranks will wait for this one at a handshake.
         self.awaited = False
         # The small transfers that they will enter before it: the bytes from and to each rank.
-        self._owed: list[tuple[list[int], list[int]]] = []
+        self._due: list[tuple[list[int], list[int]]] = []
         self._process = os.getpid()
-        # Rank 0 picks it at the first meeting. It tells this table from others in the group.
+        # Rank 0 picks it at the first handshake. It tells this table from others in the group.
         self._name = 0
         self._age = next(_AGES)
         self._ranks = tuple(dist.get_process_group_ranks(group or dist.group.WORLD))
@@ -110,7 +110,7 @@ class Channel:
             return default
         return getattr(group, "bound_device_id", None) or torch.device(kinds[0])
 
-    def attend(self, device: torch.device, call: Callable[..., Any], *arguments: Any) -> Any:
+    def run(self, device: torch.device, call: Callable[..., Any], *arguments: Any) -> Any:
         """Run a collective, under its table's lock. If it fails on one rank, it raises on all."""
         if device.type != "meta":  # A table on that device sends nothing.
             self.open()
@@ -125,28 +125,28 @@ class Channel:
             self.awaited = False
 
     def open(self) -> None:
-        self.awaited, self._owed = True, []
+        self.awaited, self._due = True, []
 
-    def meet(self, what: str, device: torch.device, number: int = 0) -> list[int]:
+    def handshake(self, what: str, device: torch.device, number: int = 0) -> list[int]:
         """Check that all ranks are doing `what`, and return the number that each gave."""
-        return [row[0] for row in self._meet(what, device, [[number]] * self.size)]
+        return [row[0] for row in self._handshake(what, device, [[number]] * self.size)]
 
     def close(self, device: torch.device) -> None:
         """Raise if any rank has failed in this call."""
         if self.awaited:
-            self.meet("the end of a call", device)
+            self.handshake("the end of a call", device)
             self.awaited = False
 
     def report(self, error: Exception, device: torch.device) -> None:
-        """Attend what the others are waiting in, so that they raise too."""
+        """Join the collectives that the others are waiting in, so that they raise too."""
         if not self.awaited:
             return
-        for coming, leaving in self._owed:
-            zeros, room = _spare(device)
+        for coming, leaving in self._due:
+            zeros, room = _scratch(device)
             self._all_to_all(room[: sum(coming)], zeros[: sum(leaving)], coming, leaving)
         kind = next((i for i, kind in enumerate(ERRORS, 1) if isinstance(error, kind)), len(ERRORS))
         text = str(error) if isinstance(error, ERRORS) else repr(error)
-        self._trade_headers(text, kind, device, [[]] * self.size)
+        self._exchange_headers(text, kind, device, [[]] * self.size)
 
     def send(
         self,
@@ -161,7 +161,7 @@ class Channel:
         `reply_bytes` is the size of a row of the reply, if one of fixed size is to follow.
         """
         device = columns[0].device
-        _spare(device)  # While there is memory for it.
+        _scratch(device)  # While there is memory for it.
         rows = [len(columns[0])] * self.size if counts is None else counts
         fields = [_cut(column, counts, self.size) for column in columns]
         pieces = [field for of_column in fields for field in of_column]
@@ -169,15 +169,15 @@ class Channel:
         largest = max(*leaving, max(rows) * reply_bytes)
         texts = [of_column[1] for of_column in fields if len(of_column) == 2]
         numbers = [[note, largest, n, *(len(x[r]) for x in texts)] for r, n in enumerate(rows)]
-        headers = self._meet(what, device, numbers)
+        headers = self._handshake(what, device, numbers)
         notes, largests, arriving, *text_sizes = map(list, zip(*headers, strict=True))
         if counts is None and not any(arriving):
             return Delivery(list(columns), arriving, notes)
         sizes = _sizes_of(columns, arriving, text_sizes)
         if max(largests) * self.size <= SMALL:
-            self._owed = [([*map(sum, zip(*sizes, strict=True))], leaving)]
+            self._due = [([*map(sum, zip(*sizes, strict=True))], leaving)]
             if reply_bytes:
-                self._owed += [
+                self._due += [
                     ([n * reply_bytes for n in rows], [n * reply_bytes for n in arriving])
                 ]
         return Delivery(self._deliver(columns, pieces, sizes, sum(arriving)), arriving, notes)
@@ -196,19 +196,19 @@ class Channel:
         sizes: list[list[int]],
         rows: int,
     ) -> list[Column]:
-        arrived = iter(self._swap(fields, sizes))
+        arrived = iter(self._exchange(fields, sizes))
         return [kind_of(column).from_fields(column, arrived, rows) for column in columns]
 
-    def _swap(self, fields: list[Sequence[Tensor]], sizes: list[list[int]]) -> list[Tensor]:
+    def _exchange(self, fields: list[Sequence[Tensor]], sizes: list[list[int]]) -> list[Tensor]:
         """`fields[f][r]` goes to rank r, whence `sizes[f][r]` bytes come. Each field is joined."""
         leaving, coming = list(zip(*fields, strict=True)), list(zip(*sizes, strict=True))
         data = torch.cat([piece for pieces in leaving for piece in pieces])
         arrived = data.new_empty(sum(map(sum, coming)))
         splits = [sum(row) for row in coming], [sum(map(len, pieces)) for pieces in leaving]
-        if self._owed:
-            del self._owed[0]
+        if self._due:
+            del self._due[0]
         else:
-            self.meet("a large transfer", data.device)
+            self.handshake("a large transfer", data.device)
         self._all_to_all(arrived, data, *splits)
         if len(fields) == 1:
             return [arrived]
@@ -226,14 +226,16 @@ class Channel:
         dist.all_to_all_single(arrived, data, coming, leaving, group=self.group)
         self.awaited = True
 
-    def _meet(self, what: str, device: torch.device, numbers: list[list[int]]) -> list[list[int]]:
+    def _handshake(
+        self, what: str, device: torch.device, numbers: list[list[int]]
+    ) -> list[list[int]]:
         # Until it has a name, a table is known by its place among those that do. A plain count
         # would be upset by a table that one rank made and never used.
         named = _NAMED.setdefault(self._ranks, [])
         known_as = f"table {self._name:x}"
         if not self._name:
             known_as = f"a new table, made before {sum(age > self._age for age in named)} in use"
-        headers, texts = self._trade_headers(f"{what} ({known_as})", 0, device, numbers)
+        headers, texts = self._exchange_headers(f"{what} ({known_as})", 0, device, numbers)
         if not texts:
             if not self._name:
                 self._name = headers[0][3]
@@ -248,7 +250,7 @@ class Channel:
             f"in {texts[0]}, and rank {other} in {texts[other]}."
         )
 
-    def _trade_headers(
+    def _exchange_headers(
         self, text: str, kind: int, device: torch.device, numbers: list[list[int]]
     ) -> tuple[list[list[int]], list[str]]:
         """Every rank's header and, only if something is wrong, its text."""

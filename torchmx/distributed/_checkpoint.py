@@ -75,13 +75,13 @@ def load(call: str, store: ShardedStore, state: Any) -> None:
         rows = torch.arange(len(whole[0]), device=whole[0].device)[store.channel.rank :: ranks]
         pairs, rounds, digest = [columns.take_pair(whole, rows)], 1, checksum_in(state)
     own = sum(len(keys) for keys, _ in pairs)
-    count = sum(store.meet(f"load_state_dict with checksum {digest:x}", own))
+    count = sum(store.handshake(f"load_state_dict with checksum {digest:x}", own))
     fresh = _Draft(no_entries(schema, device))
     fresh.channel = store.channel
     fresh.reserve(count)
     for keys, values in pairs + [schema.empty(device)] * (rounds - len(pairs)):
         fresh.insert(keys.to(device), values.to(device))
-    if sum(fresh.meet("size", fresh.locked(lambda: fresh.entries.count))) != count:
+    if sum(fresh.handshake("size", fresh.locked(lambda: fresh.entries.count))) != count:
         raise ValueError(f"{call}: the state is damaged: some of its {count} keys are repeated.")
     store.load(fresh.entries)
 

@@ -22,7 +22,7 @@ def _fingerprint(numbering: Any) -> int:
 
 
 def of_all_ranks(numbering: Any, what: str, own: Sequence[Column]) -> list[Any]:
-    """The columns of every rank, joined in rank order. Call it within `Channel.attend`."""
+    """The columns of every rank, joined in rank order. Call it within `Channel.run`."""
     table, channel = numbering.table(), numbering.channel
     joined, _, prints = channel.send(what, own, None, _fingerprint(numbering))
     if len(set(prints)) == 1:

@@ -20,7 +20,7 @@ class ShardedStore(Store):
     channel: Channel
 
     def run(self, call: Callable[..., Any], *arguments: Any) -> Any:
-        return self.locked(self.channel.attend, self.entries.slots.device, call, *arguments)
+        return self.locked(self.channel.run, self.entries.slots.device, call, *arguments)
 
     def _before_commit(self) -> None:
         self.channel.close(self.entries.slots.device)
@@ -74,15 +74,15 @@ class ShardedStore(Store):
         super().remove(*self._ask("remove", keys)[0].columns)
 
     def reserve(self, count: int) -> None:
-        share = max(self.meet("reserve", count)) / self.channel.size
+        share = max(self.handshake("reserve", count)) / self.channel.size
         super().reserve(math.ceil(share + 6 * math.sqrt(share)))  # Six standard deviations more.
 
     def clear(self) -> None:
-        self.meet("clear")
+        self.handshake("clear")
         super().clear()
 
     def size(self) -> int:
-        counts = self.meet("size", self.entries.count)
+        counts = self.handshake("size", self.entries.count)
         self.channel.awaited = False  # Nothing is left that could fail.
         return sum(counts)
 
@@ -90,8 +90,8 @@ class ShardedStore(Store):
         keys, values = self.send("export or freeze", self.entries.unordered(), None).columns
         return keys, values
 
-    def meet(self, method: str, number: int = 0) -> list[int]:
-        return self.channel.meet(self._doing(method), self.entries.slots.device, number)
+    def handshake(self, method: str, number: int = 0) -> list[int]:
+        return self.channel.handshake(self._doing(method), self.entries.slots.device, number)
 
     def send(
         self, method: str, data: Any, counts: list[int] | None, reply_bytes: int = 0

@@ -31,18 +31,18 @@ class Tally:
         self._pieces = [
             (self._kind.empty(dtype, (), CPU), torch.empty(0, dtype=torch.float64, device=CPU))
         ]
-        self._waiting = 0  # The tokens in the other pieces.
+        self._unmerged = 0  # The tokens in the other pieces.
         # The tokens of small, plain batches, which take longer to read one by one than to count.
-        self._loose: Any = [] if dtype is str else array.array("q")
+        self._buffer: Any = [] if dtype is str else array.array("q")
 
     def add_all(self, data: Any) -> None:
         is_collated = isinstance(data, DataLoader) and data.collate_fn is default_collate
         for batch in _batches_of(data):
-            if not self._add_loosely(batch):
+            if not self._add_to_buffer(batch):
                 _refuse_fields(self._call, batch, is_collated)
                 refuse_value_counts(self._call, batch)
                 self._add(*self._counts_in(batch) if isinstance(batch, Mapping) else (batch,))
-            if self._waiting + len(self._loose) > _AT_ONCE:
+            if self._unmerged + len(self._buffer) > _AT_ONCE:
                 self._merge(only_if_due=True)
 
     def by_count(self) -> Any:
@@ -52,11 +52,11 @@ class Tally:
         order = self._kind.ascending_order(tokens)
         return columns.take(tokens, order[counts[order].argsort(stable=True)].flip(0))
 
-    def _add_loosely(self, batch: Any) -> bool:
+    def _add_to_buffer(self, batch: Any) -> bool:
         kind = type(batch)
         if self._dtype is str:
             is_plain = (kind is list or kind is tuple) and set(map(type, batch)) <= {str}
-            self._loose += batch if is_plain else ()
+            self._buffer += batch if is_plain else ()
             return is_plain
         if kind is Tensor:
             try:  # This costs less than asking what sort of tensor it is.
@@ -64,12 +64,12 @@ class Tally:
             except (TypeError, RuntimeError):
                 return False
         if kind is np.ndarray and batch.dtype is _INT64:
-            self._loose.frombytes(batch.tobytes())
+            self._buffer.frombytes(batch.tobytes())
             return True
         if kind is not list or not batch or type(batch[0]) is not int:
             return False
         try:
-            self._loose.fromlist(batch)  # It adds all or nothing.
+            self._buffer.fromlist(batch)  # It adds all or nothing.
         except (TypeError, OverflowError):
             return False
         return True
@@ -102,19 +102,19 @@ class Tally:
             totals = seen if counts is None else places.bincount(counts, len(seen))
             tokens, counts = columns.take(tokens, used), totals[1:][used]
         self._pieces.append((tokens, counts.double()))
-        self._waiting += len(tokens)
+        self._unmerged += len(tokens)
 
     def _merge(self, only_if_due: bool) -> None:
         """It is due once as many tokens wait as are known, which keeps the time linear."""
-        if len(self._loose):
-            self._add(self._loose if self._dtype is str else np.array(self._loose))
-            del self._loose[:]
-        if only_if_due and self._waiting < len(self._pieces[0][0]) + _AT_ONCE:
+        if len(self._buffer):
+            self._add(self._buffer if self._dtype is str else np.array(self._buffer))
+            del self._buffer[:]
+        if only_if_due and self._unmerged < len(self._pieces[0][0]) + _AT_ONCE:
             return
         tokens = columns.concatenate([piece[0] for piece in self._pieces])
         counts, found = torch.cat([piece[1] for piece in self._pieces]), columns.distinct(tokens)
         totals = counts.new_zeros(len(found.firsts)).index_add_(0, found.inverse, counts)
-        self._pieces, self._waiting = [(columns.take(tokens, found.firsts), totals)], 0
+        self._pieces, self._unmerged = [(columns.take(tokens, found.firsts), totals)], 0
 
 
 def _batches_of(data: Any) -> Iterable[Any]:

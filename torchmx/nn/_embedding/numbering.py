@@ -91,7 +91,7 @@ class Numbering(Store):
         """Only the ids that are `present` count. `learns` says whether gradients are on."""
         if in_backward():  # Activation checkpointing is repeating a call.
             rows = self.passes.repeated(_hashes(ids)) if training else None
-            return self._find(ids)[0] if rows is None else rows
+            return self._find(ids) if rows is None else rows
         # Gradients are off in a Function, as in a reentrant checkpoint, though they will come.
         is_in_function = in_function_forward()
         if training:
@@ -101,31 +101,37 @@ class Numbering(Store):
             if is_in_function or saved_tensor_hooks(True) is not None:
                 self.passes.remember(_hashes(ids), rows)
         else:
-            rows = self._find(ids)[0]
+            rows = self._find(ids)
             if learns:
                 hooks.note_gradients_in_eval_mode(self)
         if learns and is_in_function:
             self.passes.note_saved(rows)
         return rows
 
-    def _find(self, ids: Column, *record: Any) -> tuple[Tensor, bool]:
-        """The rows, and if `record` asks to stop at an unknown id, whether there was one."""
-        entries = self.entries
-        keys = (ids, None, False) if entries.stored is None else columns.operands_of(ids)
-        job: Any = (entries.slots, entries.rows, *keys, entries.identify(ids))
-        return kernels.find_rows(*job, self.own_rows, self.buckets, *record)  # type: ignore[call-arg]
+    def _find(self, ids: Column) -> Tensor:
+        return self._launch(ids, None, None, None, False)[0]
 
-    def _find_and_record(
-        self, ids: Column, times: Any, learns: bool, stops: bool
-    ) -> tuple[Tensor, bool]:
-        """Each id counts for so many `times`, or once."""
+    def _record(self, ids: Column, times: Any, learns: bool, stops: bool) -> tuple[Tensor, bool]:
+        """Also count each id so many `times`, or once. It says if it `stops` at an unknown id."""
         history = self.history
         if not learns:  # The ids that own a row are not being trained, so their use does not count.
-            times = (self._find(ids)[0] >= self.own_rows).long() * (1 if times is None else times)
+            times = (self._find(ids) >= self.own_rows).long() * (1 if times is None else times)
         self.records += 1
-        rows, stopped = self._find(ids, history.totals, history.usage, times, history.steps, stops)
-        history.is_in_step |= learns and not stopped
-        return rows, stopped
+        found = self._launch(ids, history.totals, history.usage, times, stops)
+        history.is_in_step |= learns and not found[1]
+        return found
+
+    def _launch(
+        self, ids: Any, totals: Any, usage: Any, times: Any, stops: bool
+    ) -> tuple[Tensor, bool]:
+        entries: Any = self.entries
+        data, offsets, tuples, identities = ids, None, False, ids
+        if entries.stored is not None:
+            (data, offsets, tuples), identities = columns.operands_of(ids), entries.identify(ids)
+        return kernels.find_rows(
+            entries.slots, entries.rows, data, offsets, tuples, identities, self.own_rows,
+            self.buckets, totals, usage, times, self.history.steps, stops,
+        )  # fmt: skip
 
     # Admission.
 
@@ -136,7 +142,7 @@ class Numbering(Store):
                 f"{self.call}: a CUDA graph cannot admit ids. Capture it in eval mode."
             )
         is_full = self.has_warned and self.entries.count >= self.own_rows and self.policy is None
-        rows, met_unknown = self._find_and_record(ids, times, learns, not is_full or min_count > 1)
+        rows, met_unknown = self._record(ids, times, learns, not is_full or min_count > 1)
         if not met_unknown:
             return rows
         check_alone(self.call)
@@ -155,10 +161,10 @@ class Numbering(Store):
             joined, counts = of_all_ranks(
                 self, what, [columns.take(own, found.firsts), found.counts]
             )
-            self._admit(joined, min_count, counts, self._find(joined)[0], learns)
+            self._admit(joined, min_count, counts, self._find(joined), learns)
 
         self._together(train)
-        return self._find(ids)[0]
+        return self._find(ids)
 
     def _admit(self, ids: Column, min_count: int, times: Any, rows: Tensor, learns: bool) -> Tensor:
         """Given the rows of the ids before, record the call and return their rows after."""
@@ -187,7 +193,7 @@ class Numbering(Store):
                 waiting.update(columns.take(unknown, others), counts[others], serial, new)
                 history.waiting = waiting.pruned(self.own_rows)
             if history.calls == calls:  # Otherwise this is a repeat, after an interruption.
-                rows = self._find_and_record(ids, times, learns, stops=False)[0]
+                rows = self._record(ids, times, learns, stops=False)[0]
             history.is_in_step |= learns
 
         self.commit(Change(gone, freed, new, taken), allocator, reset, record)
@@ -387,7 +393,7 @@ class Numbering(Store):
 
     def _together(self, collective: Callable[[], None]) -> None:
         assert self.channel is not None
-        self.channel.attend(self._device, collective)
+        self.channel.run(self._device, collective)
 
     def _before_commit(self) -> None:
         if self.channel is not None:

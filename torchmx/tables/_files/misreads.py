@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from torchmx.tables._files.options import DELIMITERS, WHOLE_LINE, Options
 
-Doubts = Iterator[tuple[int, str]]  # A row, and what to say after its text.
+Problems = Iterator[tuple[int, str]]  # A row, and what to say after its text.
 _is_quoted_cell = re.compile(r'"([^"]|"")*"').fullmatch
 _is_number = re.compile(r" ?[-+]?[0-9][0-9.eE+-]*").fullmatch
 
@@ -24,7 +24,9 @@ def refuse_json(start: str, options: Options) -> None:
     raise options.error(1, f"the file is JSON. Read it with json.load, and pass {way_out}.")
 
 
-def doubts(texts: list[str], part: str, has_delimiter: bool, options: Options) -> Doubts:
+def probable_misreads(
+    texts: list[str], part: str, has_delimiter: bool, options: Options
+) -> Problems:
     """Without a header, spaces and quotes in only some of the strings are taken for real text."""
     if options.strip is None:
         choice = "Pass strip=True to remove them, or strip=False to keep them."
@@ -60,7 +62,7 @@ def _quoted_by_a_writer(texts: list[str], options: Options) -> list[int]:
     return sorted(doubled + [i for i in quoted if "," in texts[i]] * ("," not in bare))
 
 
-def _unsplit(keys: list[str], options: Options) -> Doubts:
+def _unsplit(keys: list[str], options: Options) -> Problems:
     """Whether most keys look like several columns, as those of `word<TAB>count` lines do."""
     is_each = options.key_index == 0 or len(keys) == 1  # Then a delimiter in each key is enough.
     for delimiter in DELIMITERS:

@@ -11,9 +11,9 @@ import torch
 
 from torchmx._native.decimals import parse_rows
 from torchmx.strings import Strings
-from torchmx.tables._files import misreads
 from torchmx.tables._files.header import read_header
 from torchmx.tables._files.lines import cells_of, line_blocks
+from torchmx.tables._files.misreads import probable_misreads
 from torchmx.tables._files.numbers import MISSING, parse
 from torchmx.tables._files.options import WHOLE_LINE, Options, width_of
 
@@ -180,8 +180,8 @@ class Reader:
             if self.width and (options.key_index, options.delimiter) == (0, " ") and "" in data:
                 problem = f"its key may be a space. Pass {_FROM_THE_END.format(self.width)}."
                 raise options.error(self.lines[data.index("")], problem)
-            for row, doubt in misreads.doubts(data, part, self.has_delimiter, options):
-                raise options.error(self.lines[row], f"the {part} {data[row][:40]!r} {doubt}")
+            for row, problem in probable_misreads(data, part, self.has_delimiter, options):
+                raise options.error(self.lines[row], f"the {part} {data[row][:40]!r} {problem}")
             return Strings(data if options.encoding else [x.encode("latin-1") for x in data])
         numbers = torch.frombuffer(data, dtype=dtype)
         if part == "key" or not options.has_vectors:

@@ -226,7 +226,7 @@ def unpack(strings: Strings, decode: bool) -> list[Any]:
 
 
 def items_in(call: str, name: str, found: _data.Parsed) -> Strings:
-    """Its items, which must be strings."""
+    """The items of `found`, which must be strings."""
     items = found.items
     if not isinstance(items, _data.Text):
         if len(items):

@@ -33,6 +33,8 @@ cdef class TableCall(Call):
             raise TypeError(
                 f"{self.name}: tables cannot read {name}, of {tensor.dtype} on {tensor.device}."
             )
+        if self.view.bits < 8:  # DLPack counts each number of a packed element.
+            self.view.bits = 8 * tensor.itemsize
         self.held.append(tensor)
         return self.adopt(name, tensor, &self.view)
 

@@ -49,7 +49,7 @@ cdef object build(str name, keys, values, int64_t seed):
             f"{name}: values must be shaped like keys, {shape}, with elements of at most 8 bytes, "
             f"but are {described(values)}. Pass other values to hash_table_lookup as its rows."
         )
-    call.sizes = [job.keys.count * 5 // 8 + 2, sizeof(Bucket) // 8]
+    call.sizes = [<object>job.keys.count * 5 // 8 + 2, sizeof(Bucket) // 8]
     slots = call.allocate(int64)
     call.table(&job.table, slots)
     launch("change_table", &job, call.held, NEVER)
@@ -372,7 +372,7 @@ def isin_strings(data, offsets, test_data, test_offsets):
     indexed = None
     while indexed is None:
         indexed = index_hashed(test_data, test_offsets, new_seed())
-    return probe("isin", indexed[1], data, None, None, offsets, test_data, test_offsets)
+    return hash_table_contains(indexed[1], data, offsets, test_data, test_offsets)
 
 
 def add_rows(totals, values, numbers, order, ends):

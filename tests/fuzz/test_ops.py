@@ -43,6 +43,8 @@ def plausible_for_tables(name, device):
     if name == "_embedding_rows":
         return {"handle": live_layer(device).table.handle, "keys": numbers, "present": numbers > 0}
     table = live_table(str if name.endswith("strings") else torch.int64, device)
+    if name in ("hash_table_lookup", "hash_table_contains", "hash_table_identify_tuples"):
+        return {"keys": numbers, "stored": numbers.repeat(9, 1)}
     plausible = {"handle": table.handle, "needed": numbers > 0, "default": table._default}
     return plausible | ({} if "build" in name else {"keys": numbers, "values": numbers})
 

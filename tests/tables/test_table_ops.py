@@ -99,3 +99,16 @@ for table in tables:
 assert len(graphs) == 2, len(graphs)
 """,
     )
+
+
+def test_a_packed_dtype_is_stored_by_whole_elements(device):
+    keys, bits = torch.arange(9, device=device), torch.arange(9, device=device).byte()
+    values = bits.view(torch.float4_e2m1fn_x2)
+    found = ops.hash_table_lookup(ops.hash_table_build(keys, values), keys + 1, values[3])
+    assert found.view(torch.uint8).tolist() == [*range(1, 9), 3]
+
+
+def test_more_keys_than_any_memory_holds_are_refused():
+    """Five times their number is 4 modulo 2^64."""
+    with pytest.raises((RuntimeError, ValueError)):
+        ops.hash_table_build(torch.zeros((), dtype=torch.int8).expand(2**64 // 5 + 1))

@@ -78,8 +78,7 @@ class Digest:
         if buffer is not self.buffer or type(buffer) is not Tensor:
             return False
         if buffer.is_cpu:  # Writes through `data` do not show in the version.
-            is_intact: bool = holds_bytes(buffer, self._bytes)
-            return is_intact
+            return holds_bytes(buffer, self._bytes)  # type: ignore[no-any-return]
         return version_of(buffer) == self._version
 
     def check(self, module: Any) -> None:

@@ -17,7 +17,8 @@ from torchmx._core.compat import (
     is_exporting,
 )
 
-# For each export, how many calls of portable models it is in. A failed one takes its count along.
+# For each running export, its depth in calls of portable models. The keys are weak, so that an
+# export which fails inside such a call leaves no count behind.
 _portable_calls: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 
 

@@ -22,7 +22,7 @@ def _too_deep(call: str, name: str) -> ValueError:
 
 
 def first_item(call: str, name: str, values: Any) -> Any:
-    """Of nested lists. Call it before walking them, which may take for ever."""
+    """The first leaf of nested lists. It raises for a cycle, in which a walk would not end."""
     for _ in range(MAX_DEPTH + 1):
         if not (isinstance(values, (list, tuple)) and values):
             return values
@@ -35,7 +35,7 @@ def _is_nan(x: Any) -> bool:
 
 
 def _is_null(x: Any) -> bool:
-    """NaN is one too, as it is in pandas."""
+    """NaN counts as a null, as it does in pandas."""
     if isinstance(x, (int, str, list, tuple)):
         return False
     if x is None or x is np.ma.masked or _is_nan(x):
@@ -53,7 +53,7 @@ def is_row(x: Any) -> bool:
 
 
 def packed(items: list[Any]) -> Text | int:
-    """Or the index of an item that is no string."""
+    """The strings in Arrow's layout, or else the index of an item that is no string."""
     parts = pack(items)
     return parts if isinstance(parts, int) else Text.of_buffers(*parts)
 
@@ -133,7 +133,7 @@ def _one_deeper(call: str, name: str, level: Parsed, is_column: bool) -> Parsed:
 
 
 def _joined(lists: list[Any]) -> Any:
-    """Vectors of numbers of one dtype stay an array."""
+    """Concatenate lists. Vectors of numbers of one dtype give an array, and others a list."""
     if len(lists) == 1 and type(lists[0]) is list:
         return lists[0]
     full = [x for x in lists if len(x)]

@@ -1,4 +1,4 @@
-"""Data from any library, in one form."""
+"""The form to which the lists, arrays and columns of every library are converted."""
 
 import math
 from typing import Any, NamedTuple
@@ -62,7 +62,7 @@ class Parsed(NamedTuple):
         return subscript(name, (row, first - int(self.rows[row]), *others))
 
     def describe(self, name: str, item: int) -> str:
-        """An item, and the first place that has it."""
+        """For errors: the first place that holds an item, and its value."""
         found = [item] if self.codes is None else np.flatnonzero(self.codes == item)
         place = self.place(name, int(found[0])) if len(found) else f"a category of {name}"
         value = self.items[item] if isinstance(self.items, range) else self.listed_items()[item]
@@ -84,7 +84,7 @@ class Parsed(NamedTuple):
             )
 
     def dense(self, call: str, name: str) -> "Parsed":
-        """Ragged rows must have equal lengths."""
+        """Convert ragged rows to one more dimension. It raises unless their lengths are equal."""
         if self.rows is None:
             return self
         lengths = np.diff(self.rows)
@@ -99,14 +99,14 @@ class Parsed(NamedTuple):
         return Parsed(self.items, (len(lengths), width, *self.shape[1:]), self.codes)
 
     def among_nulls(self, nulls: np.ndarray) -> "Parsed":
-        """Given the rows that are not null, all of them. The result's shape starts as `nulls`."""
+        """Insert null rows where `nulls` is true. The result's shape starts as `nulls`."""
         width = math.prod(self.shape[1:])
         codes = np.full((nulls.size, width), -1)
         codes[~nulls.ravel()] = self.all_codes().reshape(self.shape[0], width)
         return Parsed(self.items, (*nulls.shape, *self.shape[1:]), codes.ravel())
 
     def picked(self, codes: np.ndarray) -> "Parsed":
-        """Given the categories, a column of them. A code of -1 is a null."""
+        """The column that has these items as its categories. A code of -1 is a null."""
         own = codes if self.codes is None else np.append(self.codes, -1)[codes]
         return Parsed(self.items, codes.shape, own)
 

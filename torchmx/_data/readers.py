@@ -1,4 +1,4 @@
-"""Finds which library some data is from, and reads it by position."""
+"""Picks the reader for some data by its library. An index, as in pandas, is ignored."""
 
 import importlib.util
 import numbers
@@ -25,7 +25,7 @@ def is_array(data: Any) -> bool:
 
 def read(call: str, name: str, data: Any, as_keys: bool = False) -> Parsed:
     """NaN is a null among strings, and with `as_keys` among Python's integers too."""
-    if type(data) is list and data and type(data[0]) in (int, str):  # The commonest, and so first.
+    if type(data) is list and data and type(data[0]) in (int, str):  # The most common input.
         return without_nulls(call, name, Parsed(data, (len(data),)), data[0], as_keys)
     if isinstance(data, np.ndarray):
         return from_numpy(call, name, data, as_keys)

@@ -13,7 +13,7 @@ from torchmx._core.arguments import as_count
 from torchmx._core.errors import BadValueError
 from torchmx._core.modes import outside_graphs
 from torchmx._native.packing import pack
-from torchmx._ops.tables.known import require_known
+from torchmx._ops.tables.unknown_tokens import require_known
 from torchmx.nn._tally import Tally
 from torchmx.nn._vocabulary import IndexLayout, as_tokens, from_file, from_tokens
 from torchmx.tables import HashTable, TensorInitializer

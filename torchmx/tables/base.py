@@ -16,16 +16,6 @@ from torchmx.tables._keys.tensors import TENSORS
 from torchmx.tables._keys.tuples import key_type, split_key_type
 
 
-def is_ready(keys: Any, table: "LookupTable") -> bool:
-    """Whether the keys need no converting, and their answers no arranging."""
-    return (
-        type(keys) is Tensor
-        and keys.dtype is table.key_dtype
-        and keys.layout is strided
-        and not (table.key_shape or keys.is_nested)
-    )
-
-
 class LookupTable(nn.Module):
     """The base class of tables: modules that map keys to values.
 
@@ -91,7 +81,9 @@ class LookupTable(nn.Module):
             tensor([[ 1,  5],
                     [ 0, -1]])
         """
-        if default_value is None and pad is None and is_ready(keys, self):
+        is_alike = isinstance(keys, Tensor) and keys.dtype is self.key_dtype
+        is_ready = is_alike and keys.layout is strided and not (keys.is_nested or self.key_shape)
+        if is_ready and default_value is None and pad is None:  # Nothing to convert or arrange.
             return self._look_up(keys, None)
         call = f"{self.name}.lookup"
         if is_untraceable(keys):
@@ -152,8 +144,6 @@ class LookupTable(nn.Module):
 
     def contains(self, keys: Any) -> Tensor:
         """Return whether each key is in the table, as a bool tensor shaped like ``keys``."""
-        if is_ready(keys, self):
-            return self._contains(keys)
         call, kind = f"{self.name}.contains", kind_for(self._key_type)
         if is_untraceable(keys):
             return cast(Tensor, in_python(LookupTable.contains, self, keys))

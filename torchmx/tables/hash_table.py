@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from torchmx._core.modes import outside_graphs
+from torchmx._ops.tables.slots import look_up
 from torchmx.tables._keys.columns import for_users
 from torchmx.tables._keys.kind import Column, ColumnDtype
 from torchmx.tables._saving.stored_table import StoredTable
 from torchmx.tables._storage.entries import Entries
-from torchmx.tables._storage.sharing import Cell, abandon, attach
+from torchmx.tables._storage.sharing import SharedEntries, abandon, attach
 from torchmx.tables.initializers import Initializer, TensorInitializer
 
 
@@ -36,7 +37,7 @@ class HashTable(StoredTable):
                 [0, 0]])
     """
 
-    _TRANSIENT = (*StoredTable._TRANSIENT, "_cell", "_spent")
+    _TRANSIENT = (*StoredTable._TRANSIENT, "_shared", "_initializer_ref")
 
     def __init__(
         self,
@@ -56,12 +57,12 @@ class HashTable(StoredTable):
         self.use_node_name_sharing = use_node_name_sharing
         self.initializer = initializer
         resource = shared_name or (name if use_node_name_sharing else "")
-        self._cell = attach(name, container, resource, schema, device)
+        self._shared = attach(name, container, resource, schema, device)
         try:
             if initialize:
                 self.initialize()
         except BaseException:
-            abandon(self._cell)
+            abandon(self._shared)
             raise
 
     @property
@@ -74,41 +75,41 @@ class HashTable(StoredTable):
     def initializer(self, initializer: Initializer) -> None:
         _check_initializer(self.name, initializer)
         self._initializer: Initializer | None = initializer
-        self._spent: Callable[[], Initializer | None] | None = None
+        self._initializer_ref: Callable[[], Initializer | None] | None = None
 
     @property
     def handle(self) -> int:
         """Equal for two tables exactly when they share their entries."""
-        return self._cell.handle
+        return self._shared.handle
 
     @outside_graphs
     def initialize(self) -> None:
         """Fill the table. If it is filled already, the initializer must give the same entries."""
-        initializer, cell = self.initializer, self._cell
-        if initializer._schema != cell.schema:
+        initializer, shared = self.initializer, self._shared
+        if initializer._schema != shared.schema:
             raise TypeError(
-                f"{self.name}: the table maps {cell.schema}, but its initializer maps "
+                f"{self.name}: the table maps {shared.schema}, but its initializer maps "
                 f"{initializer._schema}."
             )
         entries = initializer._read(self.name).to(self._default.device)
-        held = cell.fill(entries)
+        held = shared.fill(entries)
         if held is not entries and not held.equals(entries):
             raise ValueError(
                 f"{self.name}: the table is already initialized, with other entries "
                 f"({held.count} of them, against {entries.count})."
             )
         if isinstance(initializer, TensorInitializer):
-            self._initializer, self._spent = None, weakref.ref(initializer)
+            self._initializer, self._initializer_ref = None, weakref.ref(initializer)
 
     def size(self) -> Tensor:
-        entries = self._cell.entries
+        entries = self._shared.entries
         return self._default.new_zeros((), dtype=torch.int64) if entries is None else entries.size()
 
     def export(self) -> tuple[Any, Any]:
         return for_users(self._entries.export())
 
     def __len__(self) -> int:
-        entries = self._cell.entries
+        entries = self._shared.entries
         return 0 if entries is None else entries.count
 
     # The spellings of TensorFlow's Scala package.
@@ -137,15 +138,15 @@ class HashTable(StoredTable):
         self.check_data_types(keysDataType, valuesDataType)
 
     def _given(self) -> Initializer | None:
-        return self._initializer if self._spent is None else self._spent()
+        return self._initializer if self._initializer_ref is None else self._initializer_ref()
 
     @property
     def _initialized(self) -> bool:
-        return self._cell.entries is not None
+        return self._shared.entries is not None
 
     @property
     def _entries(self) -> Entries:
-        entries = self._cell.entries
+        entries = self._shared.entries
         if entries is None:
             raise ValueError(
                 f"{self.name}: the table is not initialized. Call initialize(), or load a state."
@@ -154,29 +155,32 @@ class HashTable(StoredTable):
 
     @property
     def _revision(self) -> object:
-        return self._cell.revision
+        return self._shared.revision
 
-    def _look_up(self, keys: Column, default: Tensor | int | None) -> Any:
+    def _look_up(self, keys: Any, default: Tensor | int | None) -> Any:
         self._digest.check(self)
-        entries = self._cell.entries or self._entries  # The latter raises.
-        return entries.look_up(keys, self._default if default is None else default)
+        entries = self._shared.entries or self._entries  # The latter raises.
+        default = self._default if default is None else default
+        if entries.rows is None:  # One Python call less is a thirtieth of a small lookup.
+            return look_up(entries.slots, keys, default)
+        return entries.look_up(keys, default)
 
     def _contains(self, keys: Column) -> Tensor:
         self._check_digest()
         return self._entries.contains(keys)
 
     def _with_entries(self, use: Callable[[Entries], Any]) -> Any:
-        entries = self._cell.entries
+        entries = self._shared.entries
         return None if entries is None else use(entries)
 
     def _replace_entries(
         self, entries: Entries | None, device: torch.device, private: bool
     ) -> None:
         if private:
-            vars(self).setdefault("_spent", None)
-            self._cell = Cell(self._schema, entries)
+            vars(self).setdefault("_initializer_ref", None)
+            self._shared = SharedEntries(self._schema, entries)
         else:
-            self._cell.replace(entries)
+            self._shared.replace(entries)
 
 
 def _check_initializer(name: str, initializer: object) -> None:

@@ -106,7 +106,7 @@ class MutableHashTable(StoredTable):
         self._run("mutable_table_add", "add", keys, values, self._default, offsets)
 
     def _as_entries(self, method: str, keys: Any, values: Any) -> tuple[Any, ...]:
-        """As ops take them."""
+        """Convert keys and values to the four arguments of `mutable_table_insert`."""
         call, device = f"{self.name}.{method}", self._default.device
         key_kind, value_kind = kind_for(self._key_type), kind_for(self.value_dtype)
         keys = keys_to_store(call, keys, self._key_type, device)
@@ -117,7 +117,7 @@ class MutableHashTable(StoredTable):
         if len(values.shape) < len(wanted) and values.shape in ((), one):
             values = value_kind.repeated(values, wanted)
         elif not is_tensor and isinstance(values, Tensor) and 0 in values.shape and 0 in keys.shape:
-            values = values.view(wanted)  # No lists say nothing of their length.
+            values = values.view(wanted)  # An empty list has no value shape of its own.
         if values.shape != wanted:
             raise ValueError(
                 f"{call}: values must have shape {tuple(wanted)}, or be one value for all keys, "

@@ -1,5 +1,5 @@
 """The ops of lookup tables."""
 
-from torchmx._ops.tables import known, mutable, narrowing, sets, slots, strings
+from torchmx._ops.tables import mutable, narrowing, sets, slots, strings, unknown_tokens
 
-__all__ = ["known", "mutable", "narrowing", "sets", "slots", "strings"]
+__all__ = ["mutable", "narrowing", "sets", "slots", "strings", "unknown_tokens"]

@@ -18,8 +18,8 @@ class Storage(Protocol):
     """What the ops need of the `Store` in torchmx/tables/_storage/store.py."""
 
     number: int
-    is_lent: bool
-    was_lent: bool
+    copies_on_write: bool
+    was_recorded: bool
 
     def run(self, call: Callable[..., Any], *arguments: Any) -> Any:
         """Make a call that no other thread's can overlap."""
@@ -29,20 +29,20 @@ _stores: weakref.WeakValueDictionary[int, Storage] = weakref.WeakValueDictionary
 
 
 def new_handle(store: Storage) -> Tensor:
-    """On the CPU, so that reading it never waits. No other process knows the number."""
+    """It is on the CPU, so that reading it never waits, and random, so that it fails elsewhere."""
     number = store.number = secrets.randbits(62)
     _stores[number] = store
     with torch.inference_mode(False):
         return torch.tensor(number, device="cpu")
 
 
-def lend(number: int) -> None:
+def note_recorded(number: int) -> None:
     """Tell the store of that number that a recorded program now holds its slots."""
-    call_while_tracing(_mark_lent, number)
+    call_while_tracing(_mark_recorded, number)
 
 
-def _mark_lent(number: int) -> None:
-    _stores[number].is_lent = _stores[number].was_lent = True
+def _mark_recorded(number: int) -> None:
+    _stores[number].copies_on_write = _stores[number].was_recorded = True
 
 
 def store_of(call: str, handle: Tensor) -> Storage:

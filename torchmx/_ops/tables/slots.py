@@ -75,16 +75,11 @@ def _dispatch_lookup(
 ) -> Any:
     """The body also takes an int for an int64 default, and strings as `pack` gives them."""
     refuse_tracing_for_onnx("lookup")
-    if not isinstance(default, Tensor):
+    if isinstance(default, int):
         default = slots.new_full((), default)
-    if not isinstance(keys, Tensor):
+    if isinstance(keys, bytearray):
         keys, offsets = Text.of_buffers(keys, offsets, slots.device)
     return ops.hash_table_lookup(slots, keys, default, rows, offsets, *stored)
-
-
-def _dispatch_contains(*arguments: Any) -> Any:
-    refuse_tracing_for_onnx("contains")
-    return ops.hash_table_contains(*arguments)
 
 
 _HASHED = "Tensor? offsets=None, Tensor? stored=None, Tensor? stored_offsets=None"
@@ -121,4 +116,4 @@ define_kernel(
     _vmap_over_keys("hash_table_identify_tuples", None),
 )
 look_up = route(kernels.hash_table_lookup, _dispatch_lookup)
-contains = route(kernels.hash_table_contains, _dispatch_contains)
+contains = route(kernels.hash_table_contains, ops.hash_table_contains)

@@ -14,7 +14,7 @@ from torchmx._core.exporters import refuse_symbolic_tracing
 from torchmx._core.modes import in_jit_trace
 from torchmx._core.packed_module import finish_even_if_interrupted
 from torchmx._ops.routing import route
-from torchmx._ops.tables.handles import lend
+from torchmx._ops.tables.handles import note_recorded
 from torchmx._ops.tables.strings import buckets_of
 from torchmx.distributed._channel import in_order
 from torchmx.nn._embedding import hooks
@@ -70,7 +70,7 @@ class RowTable(MutableHashTable):
     def _recorded_rows(self, ids: Column) -> Tensor:
         """As `find_rows` in eval mode, but the slots become tensors of the program."""
         self._check_digest()
-        lend(self._store.number)
+        note_recorded(self._store.number)
         rows: Tensor = self._store.entries.look_up(ids, self._default)
         unknown, store = rows < 0, self._store
         shared = store.own_rows + buckets_of(*operands_of(ids), unknown, store.buckets)
@@ -78,10 +78,10 @@ class RowTable(MutableHashTable):
 
     def _leave_programs(self, makes_them_wrong: bool) -> None:
         """New ids do a program no harm. Once one of its own has lost its row, it must fail."""
-        if self._store.was_lent:
+        if self._store.was_recorded:
             self._recorded += (self._digest.buffer,)
             self._start_digest(self._device)
-            self._store.was_lent = False
+            self._store.was_recorded = False
         if makes_them_wrong and self._recorded:
             for digest in self._recorded:
                 digest.fill_(255)
@@ -119,7 +119,7 @@ class RowTable(MutableHashTable):
         history = history_in(self.name, extras, self._schema, pair, own_rows, device)
 
         def put() -> None:
-            if "_store" in vars(self) and (self._store.was_lent or self._recorded):
+            if "_store" in vars(self) and (self._store.was_recorded or self._recorded):
                 has_ids = pair is not None and self._device.type != "meta"
                 kept = len(pair[0]) - len(rows_that_differ(self, pair)) if pair and has_ids else -1
                 self._leave_programs(kept != self._local_count())

@@ -78,7 +78,7 @@ def schema_of(call: str, keys: Column, values: Column) -> Schema:
     return Schema(dtype_of(keys), dtype_of(values), tuple(values.shape[rank:]))
 
 
-# Where the kind is not yet known.
+# Conversions that decide the kind.
 
 
 def as_column_dtype(call: str, name: str, dtype: Any) -> ColumnDtype:
@@ -167,7 +167,7 @@ def row_bytes(column: Column) -> int:
     return kind_of(column).row_bytes(column)
 
 
-# What follows from those.
+# Functions that are built on those.
 
 
 def flat(keys: Column) -> Any:

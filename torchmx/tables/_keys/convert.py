@@ -16,7 +16,7 @@ from torchmx._ops.tables.narrowing import converted
 
 
 def numbers_in(call: str, name: str, found: Parsed, dtype: torch.dtype | None = None) -> Tensor:
-    """Its items, which are not text. `dtype` applies to Python's integers."""
+    """The items of `found`, which are not text, as a tensor. `dtype` is for Python's integers."""
     items = found.items
     if isinstance(items, np.ndarray):
         return _data.tensor_of(items)

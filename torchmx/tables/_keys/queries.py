@@ -84,7 +84,7 @@ def _is_vector_of_words(x: Column) -> bool:
 
 
 def queries_of(found: _data.Parsed, keys: Column, device: torch.device) -> Queries:
-    """`keys` are its items."""
+    """Arrange `keys`, which are the items of `found`, on `device`."""
     codes, kind = found.codes, kind_of(keys)
     if codes is None:
         keys = keys if len(found.shape) == 1 else kind.unflatten(keys, found.shape)
@@ -99,7 +99,7 @@ def queries_of(found: _data.Parsed, keys: Column, device: torch.device) -> Queri
 def read_queries(
     call: str, data: Any, dtype: ColumnDtype, device: torch.device, name: str = "keys"
 ) -> Queries:
-    """Only lists and arrays go to `device`."""
+    """Check or convert the keys that a user passed. Only lists and arrays go to `device`."""
     kind = kind_for(dtype)
     if isinstance(data, (Tensor, Strings)):
         refuse_tracing_for_onnx(call)
@@ -113,7 +113,7 @@ def read_queries(
 def keys_to_store(
     call: str, data: Any, dtype: ColumnDtype, device: torch.device, name: str = "keys"
 ) -> Column:
-    """They must be dense, and have no null."""
+    """Read keys that are to be stored, and so must be dense and have no null."""
     queries = read_queries(call, data, dtype, device, name)
     if queries.source is None or (queries.codes is None and not queries.is_ragged):
         return queries.keys

@@ -43,7 +43,7 @@ def _check_width(call: str, name: str, shape: Sequence[int], dtype: TupleDtype) 
         )
 
 
-def _with_a_key_a_list(call: str, name: str, found: Parsed, width: int) -> Parsed:
+def _lists_as_keys(call: str, name: str, found: Parsed, width: int) -> Parsed:
     """For lists of integers that were read as ragged, since a column held them or one was null."""
     assert found.rows is not None
     lengths = np.diff(found.rows)
@@ -114,10 +114,10 @@ class TupleKind(Kind[Tuples]):
     ) -> tuple[Parsed, Tuples]:
         """A key is null if any of its integers is."""
         width = dtype.width
-        if found.shape[-1:] == (0,):  # No lists say nothing of their length.
+        if found.shape[-1:] == (0,):  # An empty batch has no last dimension to check.
             found = found._replace(shape=(*found.shape, width))
         elif found.rows is not None and len(found.shape) == 1:
-            found = _with_a_key_a_list(call, name, found, width)
+            found = _lists_as_keys(call, name, found, width)
         _check_width(call, name, found.shape, dtype)
         items, codes = TENSORS.keys_in(call, name, found, dtype.integer), None
         if found.codes is not None:

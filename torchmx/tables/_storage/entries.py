@@ -14,8 +14,7 @@ from torchmx._core.dtypes import SIGNED
 from torchmx._core.modes import is_eager
 from torchmx._core.packed_state import as_bytes
 from torchmx._native.constants import HEADER_TAGS, PRESENT, SEED, SIZE, SLOTS
-from torchmx._ops.tables import slots as table_ops
-from torchmx._ops.tables.slots import ops
+from torchmx._ops.tables.slots import contains, look_up, ops
 from torchmx._ops.tables.strings import buckets_of, take
 from torchmx.strings import Strings, strings_of
 from torchmx.tables._keys import columns
@@ -65,14 +64,14 @@ class Entries:
         """`default` is one value as a tensor, or an int if the values are int64."""
         rows: Any = self.rows
         if isinstance(rows, Strings):
-            numbers = self._probe(table_ops.look_up, keys, -1, None)
+            numbers = self._probe(look_up, keys, -1, None)
             return strings_of(*take(rows.data, rows.offsets, numbers, default), keys.shape)
         if self.stored is None:
-            return table_ops.look_up(self.slots, keys, default, rows)
-        return self._probe(table_ops.look_up, keys, default, rows)
+            return look_up(self.slots, keys, default, rows)
+        return self._probe(look_up, keys, default, rows)
 
     def contains(self, keys: Any) -> Tensor:
-        return self._probe(table_ops.contains, keys)
+        return self._probe(contains, keys)
 
     def _probe(self, op: Callable[..., Tensor], keys: Any, *values: Any) -> Tensor:
         stored = self.stored
@@ -114,11 +113,11 @@ class Entries:
         return ids if self.stored is None else columns.take(self.stored, self.rows_of(ids))
 
     def values_of(self, ids: Tensor) -> Any:
-        """Their values."""
+        """The values that the table has under these integers."""
         if self.rows is not None:
             return columns.take(self.rows, self.rows_of(ids))
         dtype = cast(torch.dtype, self.schema.value_dtype)
-        return table_ops.look_up(self.slots, ids, ids.new_zeros((), dtype=dtype))
+        return look_up(self.slots, ids, ids.new_zeros((), dtype=dtype))
 
     def unordered(self) -> Pair:
         ids = self.ids()
@@ -145,7 +144,7 @@ class Entries:
         return replace(self, slots=self.slots.to(device), stored=stored, rows=rows)
 
     def copy(self, device: torch.device) -> "Entries":
-        """One that a change in place leaves alone."""
+        """A copy that shares no memory with this one."""
         if device != self.slots.device:
             return self.to(device)
         stored = None if self.stored is None else columns.copy(self.stored)
@@ -153,7 +152,7 @@ class Entries:
         return replace(self, slots=self.slots.clone(), stored=stored, rows=rows)
 
     def rows_of(self, ids: Tensor) -> Tensor:
-        return table_ops.look_up(self.slots, ids, -1)
+        return look_up(self.slots, ids, -1)
 
 
 def build_entries(

@@ -23,8 +23,8 @@ def _with_dynamic_sizes(entries: Entries | None) -> Entries | None:
     return entries
 
 
-class Cell:
-    """The entries of one table or of several. They are replaced whole, so readers need no lock."""
+class SharedEntries:
+    """The entries of one table or of several. They are replaced whole, so reads take no lock."""
 
     def __init__(self, schema: Schema, entries: Entries | None = None) -> None:
         self.schema, self.entries = schema, _with_dynamic_sizes(entries)
@@ -53,7 +53,7 @@ class Cell:
 
 
 _lock = Lock()
-_cells: dict[tuple[str, str, torch.device], Cell] = {}
+_by_name: dict[tuple[str, str, torch.device], SharedEntries] = {}
 
 
 def _container(call: str, container: str) -> str:
@@ -67,35 +67,39 @@ def _container(call: str, container: str) -> str:
     return container or DEFAULT_CONTAINER
 
 
-def attach(call: str, container: str, name: str, schema: Schema, device: torch.device) -> Cell:
-    """The cell of that name, or a private one for an empty name."""
+def attach(
+    call: str, container: str, name: str, schema: Schema, device: torch.device
+) -> SharedEntries:
+    """The entries of that name, or private ones for an empty name."""
     container = _container(call, container)
     if not isinstance(name, str) or name.startswith("_"):
         raise ValueError(f"{call}: a shared name is a str that does not start with '_': {name!r}.")
     if not name:
-        return Cell(schema)
+        return SharedEntries(schema)
 
-    def join() -> Cell:
-        cell = _cells.setdefault((container, name, device), Cell(schema))
-        if cell.schema != schema:
+    def join() -> SharedEntries:
+        shared = _by_name.setdefault((container, name, device), SharedEntries(schema))
+        if shared.schema != schema:
             raise TypeError(
                 f"{call}: the shared table {name!r} in container {container!r} maps "
-                f"{cell.schema}, but this one maps {schema}."
+                f"{shared.schema}, but this one maps {schema}."
             )
-        cell.users += 1
-        return cell
+        shared.users += 1
+        return shared
 
-    cell: Cell = _lock.run(join)
-    return cell
+    shared: SharedEntries = _lock.run(join)
+    return shared
 
 
-def abandon(cell: Cell) -> None:
+def abandon(shared: SharedEntries) -> None:
     """Undo `attach` for a table whose construction failed, so that it does not hold the name."""
 
     def leave() -> None:
-        cell.users -= 1
-        for place in [place for place, other in _cells.items() if other is cell and not cell.users]:
-            del _cells[place]
+        shared.users -= 1
+        for place in [
+            place for place, other in _by_name.items() if other is shared and not shared.users
+        ]:
+            del _by_name[place]
 
     _lock.run(leave)
 
@@ -108,8 +112,8 @@ def reset_container(container: str = "") -> None:
     container = _container("reset_container", container)
 
     def reset() -> None:
-        for place in [place for place in _cells if place[0] == container]:
-            _cells[place].replace(None)
-            del _cells[place]
+        for place in [place for place in _by_name if place[0] == container]:
+            _by_name[place].replace(None)
+            del _by_name[place]
 
     _lock.run(reset)

@@ -70,8 +70,8 @@ class Store:
         self.reserved = 0
         self.revision = object()  # It is replaced at every change.
         # Whether a recorded program holds the slots. The next change is then made in a copy.
-        self.is_lent = False
-        self.was_lent = False  # Whether one holds these slots or earlier ones.
+        self.copies_on_write = False
+        self.was_recorded = False  # Whether one holds these slots or earlier ones.
         # Once `summary` is asked for, changes keep the checksum up to date, until they have cost
         # as many keys' work as a new one would.
         self._checksum: Tensor | None = None
@@ -193,7 +193,7 @@ class Store:
         self, entries: Entries, counts: Counts, change: int, ids: Tensor, payloads: Tensor | None
     ) -> None:
         """Change the slots of `entries`, which are the table's own or will replace them."""
-        if self.is_lent and entries.slots is self.entries.slots:
+        if self.copies_on_write and entries.slots is self.entries.slots:
             entries = replace(entries, slots=entries.slots.clone())
         self._checksum_budget -= 2 * ids.numel() + CALL_COST
         others = self._checksum if self._checksum_budget > 0 else None
@@ -205,7 +205,7 @@ class Store:
             self._replace(entries)  # Slots must never name rows that the table lacks.
         kernels.change_table(change, slots, ids, payloads, entries.seed)
         self._replace(entries)
-        self.is_lent = False
+        self.copies_on_write = False
         with _IfMemoryAllows():
             after = _recounted(entries)
             if change == REMOVE:

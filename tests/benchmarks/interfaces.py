@@ -175,15 +175,45 @@ def hash_table_lookup(n):
 
 
 @case
-def hash_table_find(n):
+def hash_table_contains(n):
     keys, values = entries()
-    table, default = mx.MutableHashTable(torch.int64, torch.int64, -1), torch.tensor(-1)
-    table.insert(keys, values)
+    slots, table = ops.hash_table_build(keys), mx.HashTable(mx.TensorInitializer(keys, values), -1)
+    find = by_search(keys, values)
     return Ways(
         (ids(n, 200_000),),
-        lambda queries: ops.hash_table_find(table.handle, queries, None, default),
+        lambda queries: ops.hash_table_contains(slots, queries),
+        table.contains,
+        lambda queries: find(queries) >= 0,
+    )
+
+
+def mutable_table():
+    table = mx.MutableHashTable(torch.int64, torch.int64, -1)
+    table.insert(*entries())
+    return table
+
+
+@case
+def mutable_table_lookup(n):
+    table, default = mutable_table(), torch.tensor(-1)
+    return Ways(
+        (ids(n, 200_000),),
+        lambda queries: ops.mutable_table_lookup(table.handle, queries, default),
         table,
-        by_search(keys, values),
+        by_search(*entries()),
+    )
+
+
+@case
+def mutable_table_add(n):
+    """Beside a tensor of totals whose keys are known in advance."""
+    table, queries, default = mutable_table(), ids(n, 200_000), torch.tensor(-1)
+    find, totals = by_search(queries.unique(), torch.arange(len(queries.unique()))), ids(n)
+    return Ways(
+        (queries, torch.ones_like(queries)),
+        lambda keys, values: ops.mutable_table_add(table.handle, keys, values, default),
+        table.add,
+        lambda keys, values: totals.index_add_(0, find(keys), values),
     )
 
 

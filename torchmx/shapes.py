@@ -1,10 +1,10 @@
 """MXNet's shape functions."""
 
-import torch
 from torch import Tensor
 
 from torchmx._core.arguments import as_int, require_tensor
 from torchmx._core.out import as_outs, deliver
+from torchmx._ops import shapes
 from torchmx.numpy_scope import check_legacy_shape, thread
 
 __all__ = ["reshape_like", "shape_array", "size_array"]
@@ -50,9 +50,10 @@ def shape_array(
     """
     call = "shape_array"
     _check_input(call, "data", data)
-    outs = as_outs(call, out, 1)
+    outs = () if out is None else as_outs(call, out, 1)
     ranges = _as_ranges(call, lhs_begin, lhs_end, rhs_begin, rhs_end)
-    return deliver(call, [torch.ops.torchmx.shape_array(data, *ranges)], outs)[0]
+    sizes = shapes.shape_array(data, *ranges)
+    return deliver(call, [sizes], outs)[0] if outs else sizes
 
 
 def size_array(data: Tensor) -> Tensor:
@@ -63,8 +64,7 @@ def size_array(data: Tensor) -> Tensor:
         tensor([30])
     """
     _check_input("size_array", "data", data)
-    size: Tensor = torch.ops.torchmx.size_array(data)
-    return size
+    return shapes.size_array(data)
 
 
 def reshape_like(
@@ -100,5 +100,4 @@ def reshape_like(
     _check_input(call, "lhs", lhs)
     _check_input(call, "rhs", rhs)
     ranges = _as_ranges(call, lhs_begin, lhs_end, rhs_begin, rhs_end)
-    reshaped: Tensor = torch.ops.torchmx.reshape_like(lhs, rhs, *ranges)
-    return reshaped
+    return shapes.reshape_like(lhs, rhs, *ranges)

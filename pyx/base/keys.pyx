@@ -1,19 +1,40 @@
 """The CPU kernel behind `split` and `fold_in`."""
 from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.string cimport memcpy
 
-from base.common cimport POISSON, DeriveJob, Keys, Launch
-from base.heads cimport PADDED_TILE, TILE, fill_heads
-from base.runtime cimport exported, parallel_for
+from base.common cimport POISSON, DeriveJob, Keys, Launch, Philox
+from base.heads cimport BATCH_BLOCKS, PADDED_TILE, TILE, PhiloxQueue, fill_heads
+from base.runtime cimport exported, parallel_for, prefer_huge_pages, read_into
 
 
-cdef void derive_range(int64_t begin, int64_t end, void* job) noexcept nogil:
-    cdef int64_t i
-    for i in range(begin, end):
-        (<DeriveJob*>job).derive(i)
+cdef extern from "base/philox.h" namespace "tmx" nogil:
+    Philox open_stream(const uint64_t* key, int stream)
+
+
+cdef void derive_range(int64_t begin, int64_t end, void* context) noexcept nogil:
+    """As `DeriveJob::derive`, for a vector of children at a time."""
+    cdef DeriveJob* job = <DeriveJob*>context
+    cdef int64_t parents[2 * TILE]
+    cdef int64_t data[TILE]
+    cdef int32_t words[4 * BATCH_BLOCKS]
+    cdef PhiloxQueue queue
+    cdef int64_t start, n, done, count, i
+    for start from begin <= start < end by TILE:
+        n = min(TILE, end - start)
+        read_into[int64_t](&job.parents, 2 * start, 2 * n, parents)
+        read_into[int64_t](&job.data, start, n, data)
+        for done from 0 <= done < n by BATCH_BLOCKS:
+            count = min(BATCH_BLOCKS, n - done)
+            for i in range(done, done + count):
+                queue.set(i - done, open_stream(<uint64_t*>parents + 2 * i, job.stream), data[i])
+            queue.write(count, words)
+            memcpy(job.children + 2 * (start + done), words, 2 * count * sizeof(uint64_t))
 
 
 cdef const char* derive(const void* job, const Launch* launch) noexcept nogil:
-    parallel_for((<DeriveJob*>job).data.count, 2048, derive_range, <void*>job)
+    cdef DeriveJob* own = <DeriveJob*>job
+    prefer_huge_pages(own.children, 2 * own.data.count * sizeof(uint64_t))
+    parallel_for(own.data.count, 8 * TILE, derive_range, own)
     return NULL
 
 

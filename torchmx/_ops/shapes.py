@@ -10,7 +10,9 @@ from torch.compiler import is_compiling
 
 from torchmx._core.checks import check_dense
 from torchmx._core.compat import in_compiler
+from torchmx._core.modes import is_eager
 from torchmx._ops.registration import define_composite
+from torchmx._ops.routing import route
 
 _RANGES = "int? lhs_begin=0, int? lhs_end=None, int? rhs_begin=0, int? rhs_end=None"
 
@@ -20,6 +22,8 @@ def _span(
 ) -> slice:
     """The dimensions from `begin` to `end`, of which there must be `least` or more."""
     rank = len(shape)
+    if not begin and end is None:
+        return slice(0, rank)
     start, stop = begin or 0, rank if end is None else end
     start, stop = (index + rank if index < 0 else index for index in (start, stop))
     if not 0 <= start <= stop - least <= rank - least:
@@ -31,7 +35,10 @@ def _span(
     return slice(start, stop)
 
 
-def _as_tensor(sizes: Sequence[int], device: torch.device) -> Tensor:
+def _as_tensor(sizes: Sequence[int], data: Tensor) -> Tensor:
+    if data.is_cpu and is_eager(data):
+        return torch.tensor(sizes, dtype=torch.int64)
+    device = data.device
     # torch.tensor would fix symbolic sizes at their present values, and wait for a CUDA copy.
     parts = [torch.full((1,), size, dtype=torch.int64, device=device) for size in sizes]
     return torch.cat(parts) if parts else torch.empty(0, dtype=torch.int64, device=device)
@@ -59,11 +66,11 @@ def _shape_array(
             "second tensor. They belong to reshape_like.",
             stacklevel=1,
         )
-    return _as_tensor(shape[span], data.device)
+    return _as_tensor(shape[span], data)
 
 
 def _size_array(data: Tensor) -> Tensor:
-    return _as_tensor([data.numel()], data.device)
+    return _as_tensor([data.numel()], data)
 
 
 def _reshape_like(
@@ -90,9 +97,14 @@ def _reshape_like(
     # Always a copy, as in MXNet: ported code may write to the result.
     copy = lhs.clone(memory_format=torch.contiguous_format)
     # A direct reshape would recompile when one size starts or stops dividing another.
-    return copy.flatten().reshape(new)
+    return (
+        copy.view(new) if type(after) is int and not is_compiling() else copy.flatten().reshape(new)
+    )
 
 
 define_composite(f"shape_array(Tensor data, {_RANGES}) -> Tensor", _shape_array)
 define_composite("size_array(Tensor data) -> Tensor", _size_array)
 define_composite(f"reshape_like(Tensor lhs, Tensor rhs, {_RANGES}) -> Tensor", _reshape_like)
+shape_array = route(_shape_array, torch.ops.torchmx.shape_array)
+size_array = route(_size_array, torch.ops.torchmx.size_array)
+reshape_like = route(_reshape_like, torch.ops.torchmx.reshape_like)

@@ -38,7 +38,9 @@ def test_only_routing_skips_the_dispatcher():
 
 def test_every_op_is_registered_in_ops():
     users = [
-        name for name, text in SOURCES.items() if re.search(r"define_(kernel|composite)", text)
+        name
+        for name, text in SOURCES.items()
+        if re.search(r"define_(kernel|composite)|(Kernel|Public)Op\(", text)
     ]
     assert users and [name for name in users if not name.startswith("_ops/")] == []
 
@@ -110,15 +112,60 @@ def test_every_released_name_keeps_its_path_and_its_parameters(module):
             assert set(keywords) <= set(own), name
 
 
-def test_tables_and_layers_never_read_the_call_stack():
-    ours = (
-        "nn/",
-        "tables/",
-        "distributed/",
-        "_portable/",
-        "_core/packed_module",
-        "_core/exporters",
-    )
-    spying = re.compile(r"_getframe|walk_stack|f_locals|import inspect|checks import.*\bwarn\b")
-    texts = {k: x for k, x in SOURCES.items() if k.startswith(ours) and "_files/" not in k}
-    assert [name for name, text in texts.items() if spying.search(text)] == []
+STACK_READERS = {"_getframe", "currentframe", "walk_stack", "extract_stack", "f_back", "f_locals"}
+IDENTITIES = {"__code__", "__name__", "__qualname__", "__class__"}
+
+
+def spying_in(source):
+    """The kinds of working around torch that a module has."""
+    tree, found = ast.parse(source), set()
+    imports = [x for x in ast.walk(tree) if isinstance(x, (ast.Import, ast.ImportFrom))]
+    torchs = {
+        (alias.asname or alias.name).partition(".")[0]
+        for node in imports
+        for alias in node.names
+        if (getattr(node, "module", None) or alias.name).partition(".")[0] == "torch"
+    }
+    for node in ast.walk(tree):
+        word = (
+            getattr(node, "attr", None) or getattr(node, "arg", None) or getattr(node, "value", 0)
+        )
+        if isinstance(word, str) and re.match(r"_(has_)?dynamo_\w+$", word):
+            found.add("forges a marker of dynamo's")
+        if isinstance(node, ast.Attribute) and node.attr in STACK_READERS:
+            found.add("reads the call stack")
+        if isinstance(node, ast.Attribute) and node.attr == "shape_env":
+            found.add("reaches into the ShapeEnv")
+        if isinstance(node, ast.Name) and node.id == "__file__" and "glob(" in source:
+            found.add("reads its own sources")
+        is_setattr = isinstance(node, ast.Call) and ast.unparse(node.func) == "setattr"
+        if is_setattr or (isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)):
+            target = ast.unparse(node.args[0] if is_setattr else node)
+            if target.rpartition(".")[2] in IDENTITIES:
+                found.add("rewrites a name or a code object")
+            # torch.compiler.config is there to be set.
+            if re.match(r"\w+", target)[0] in torchs - {"config"}:
+                found.add("patches torch")
+    return found
+
+
+def test_nothing_spies_on_torch():
+    assert {name: found for name, text in SOURCES.items() if (found := spying_in(text))} == {}
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import sys; caller = sys._getframe(1)",
+        "function.__code__ = function.__code__.replace(co_name='other')",
+        "Error.__name__ = 'ValueError'",
+        "vars(function)['_dynamo_marked_constant'] = True",
+        "vars(tensor).update(_dynamo_weak_dynamic_indices={0})",
+        "size.node.shape_env.evaluate = ours",
+        "import torch; torch.Tensor.copy_ = ours",
+        "from torch.optim import Adam; setattr(Adam, 'step', ours)",
+        "sources = Path(__file__).parent.rglob('*.py')",
+    ],
+)
+def test_each_kind_of_spying_is_seen(source):
+    assert spying_in(source)

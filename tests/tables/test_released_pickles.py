@@ -1,15 +1,17 @@
-"""Pickles made by release 0.1.0 still load.
+"""Pickles made by releases 0.1.0 and 0.2.0 still load.
 
 tests/data/format-1/model.pickle has the tables and layers, and test_state.py opens it. What it
 lacks is rebuilt here from the class names and states that the release gave to `pickle`.
 """
 
+import pickle
 import pkgutil
 
 import pytest
 import torch
 
 import torchmx as mx
+from tests.support import DATA
 
 # Every class of ours that such a pickle can name. None names a function of ours.
 CLASSES = {
@@ -77,3 +79,12 @@ def test_a_weighted_sampler_and_a_noise_layer():
     assert (len(sampler), list(sampler), sampler.state_dict()["position"]) == (3, [1, 1, 1], 3)
     noise = unpickled(mx.nn.PoissonNoise, {**vars(torch.nn.Module()), "peak": 4.0})
     assert noise(torch.tensor([0.0, 1.0]), key=mx.random.key(0)).tolist() == [0, 1.25]
+
+
+def test_an_averaged_model_of_format_2_opens_and_goes_on_averaging():
+    """Release 0.2.0 pickled it with the ids 70 and 90 in rows of 0, 1, 2, ..., after one update."""
+    layer, averaged = pickle.loads((DATA / "format-2" / "averaged.pickle").read_bytes())
+    with torch.no_grad():
+        layer.weight += 2
+    averaged.update_parameters(layer)
+    assert averaged.eval()(torch.tensor([70, 90])).tolist() == [[1, 2], [3, 4]]

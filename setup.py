@@ -14,7 +14,7 @@ from setuptools.command.build_ext import build_ext
 NVCC = runpy.run_path("scripts/nvcc.py")
 CUDA_LIBRARY = "torchmx._native.cuda_kernels"
 
-# The bindings are compiled once, and the kernels once for each instruction set.
+# Each is translated to C++ once. The kernels' C++ is then compiled for each instruction set.
 BINDINGS = sorted(Path("pyx/bindings").glob("*.pyx"))
 KERNELS = sorted(set(Path("pyx").rglob("*.pyx")) - set(BINDINGS))
 
@@ -84,27 +84,53 @@ def files(pattern: str) -> list[str]:
     return sorted(str(path) for path in Path("csrc").rglob(pattern))
 
 
-def modules(package: str, sources: list[Path], flags: list[str]) -> list[Extension]:
-    extensions = [
-        Extension(
-            f"{package}.{source.stem}",
-            [str(source)],
-            include_dirs=["csrc"],
-            depends=[*files("*.h"), "setup.py"],
-            language="c++",
-            extra_compile_args=FLAGS + flags,
-            extra_link_args=FLAGS,
-        )
-        for source in sources
-    ]
+def translate(package: str, sources: list[Path]) -> list[Extension]:
+    """Have Cython make C++ of each source that has changed."""
     return list(
         cythonize(
-            extensions,
+            [Extension(f"{package}.{x.stem}", [str(x)], language="c++") for x in sources],
             include_path=["pyx"],
-            build_dir=f"build/cython/{package}",
+            build_dir="build/cython",
             compiler_directives=DIRECTIVES,
+            nthreads=os.cpu_count(),
         )
     )
+
+
+def module(package: str, translated: Extension, flags: list[str]) -> Extension:
+    """It is compiled from a stub that includes the C++, so that each path has its own object file.
+
+    The stub also records the flags, so that new ones rebuild the module.
+    """
+    name, (source,) = f"{package}.{translated.name.rpartition('.')[2]}", translated.sources
+    stub = Path("build/stubs", f"{name}.cpp")
+    text = f'// {" ".join(FLAGS + flags)}\n#include "../../{source}"\n'
+    if not (stub.exists() and stub.read_text() == text):
+        stub.parent.mkdir(parents=True, exist_ok=True)
+        stub.write_text(text)
+    return Extension(
+        name,
+        [str(stub)],
+        include_dirs=["csrc"],
+        depends=[source, *files("*.h")],
+        language="c++",
+        extra_compile_args=FLAGS + flags,
+        extra_link_args=FLAGS,
+    )
+
+
+def extensions() -> list[Extension]:
+    headers = [name for name in files("*.h") + files("*.cuh") if not name.startswith("csrc/cpu/")]
+    # nvcc takes longest, so it starts first and runs beside the rest.
+    found = [Extension(CUDA_LIBRARY, files("*.cu"), depends=headers, optional=True)]
+    for binding in translate("torchmx._native", BINDINGS):
+        found.append(module("torchmx._native", binding, ["-DEMULATED_AVX512"] if simde else []))
+    # A module also enters itself in sys.modules under the name that it was translated with. Were
+    # that a real path's name, importing that path would give whichever had been loaded first.
+    kernels = translate("torchmx._native.any_path", KERNELS)
+    for name, flags in INSTRUCTION_SETS.items():
+        found += [module(f"torchmx._native.{name}", kernel, flags) for kernel in kernels]
+    return found
 
 
 class BuildExtensions(build_ext):  # type: ignore[misc]
@@ -153,16 +179,9 @@ class BuildExtensions(build_ext):  # type: ignore[misc]
         self.has_cuda, self.cuda_note = True, NVCC["describe"](nvcc)
 
 
-cuda_headers = [name for name in files("*.h") + files("*.cuh") if not name.startswith("csrc/cpu/")]
-extensions = [
-    Extension(CUDA_LIBRARY, files("*.cu"), depends=cuda_headers, optional=True),
-    *modules("torchmx._native", BINDINGS, ["-DEMULATED_AVX512"] if simde else []),
-]
-for name, flags in INSTRUCTION_SETS.items():
-    extensions += modules(f"torchmx._native.{name}", KERNELS, flags)
-
-setup(
-    ext_modules=extensions,
-    cmdclass={"build_ext": BuildExtensions},
-    options={"build_ext": {"parallel": os.cpu_count()}},
-)
+if __name__ == "__main__":  # Cython's worker processes may import this file.
+    setup(
+        ext_modules=extensions(),
+        cmdclass={"build_ext": BuildExtensions},
+        options={"build_ext": {"parallel": os.cpu_count()}},
+    )

@@ -6,10 +6,12 @@ import subprocess
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-# Those that nvcc does not know are left out. PTX serves cards that have no code of their own.
-DEFAULT_ARCHITECTURES = ["7.5", "8.0", "9.0+PTX", "10.0", "12.0+PTX"]
+# Turing. The driver compiles its PTX for any later card.
+OLDEST = 75
 
 FAMILIES = {
+    # PTX serves cards that have no code of their own.
+    "All": "7.5 8.0 9.0+PTX 10.0 12.0+PTX",
     "Turing": "7.5+PTX",
     "Ampere": "8.0 8.6+PTX",
     "Ada": "8.9+PTX",
@@ -63,11 +65,35 @@ def build_command(environment: Mapping[str, str]) -> list[str]:
     if nvcc is None:
         raise NoCuda("nvcc was neither in $CUDA_HOME/bin nor on PATH.")
     listed = environment.get("TORCH_CUDA_ARCH_LIST", "").strip()
-    if listed:
-        return [*command(nvcc), *architecture_flags(listed)]
-    known = run([nvcc, "--list-gpu-arch"]).split()
-    flags = architecture_flags(" ".join(DEFAULT_ARCHITECTURES))
-    return [*command(nvcc), *(flag for flag in flags if re.split("[=,]", flag)[2] in known)]
+    flags = architecture_flags(listed) if listed else flags_for_this_machine(nvcc, environment)
+    return [*command(nvcc), *flags]
+
+
+def cards(environment: Mapping[str, str]) -> set[int]:
+    """The compute capabilities of this machine's GPUs, as 86 for 8.6."""
+    program = shutil.which("nvidia-smi", path=environment.get("PATH", ""))
+    if program is None:
+        return set()
+    query = [program, "--query-gpu=compute_cap", "--format=csv,noheader"]
+    try:
+        printed = subprocess.check_output(query, stderr=subprocess.DEVNULL, text=True, timeout=60)
+    except (OSError, subprocess.SubprocessError):  # As where the driver is not loaded.
+        return set()
+    return {int(x.replace(".", "")) for x in re.findall(r"(?m)^\d+\.\d$", printed)}
+
+
+def flags_for_this_machine(nvcc: str, environment: Mapping[str, str]) -> list[str]:
+    """Code for each card that is present, and PTX for later ones."""
+    known = {int(x) for x in re.findall(r"compute_(\d+)", run([nvcc, "--list-gpu-arch"]))}
+    present = sorted(card for card in cards(environment) & known if card >= OLDEST)
+    # The PTX is that which the oldest card's code was made from, and so takes no time.
+    oldest = min(present, default=OLDEST)
+    return [*(gencode(card, "sm") for card in present), gencode(oldest, "compute")]
+
+
+def gencode(number: int | str, kind: str) -> str:
+    """The kind is "sm" for a card's own code, and "compute" for PTX."""
+    return f"-gencode=arch=compute_{number},code={kind}_{number}"
 
 
 def architecture_flags(listed: str) -> list[str]:
@@ -79,9 +105,8 @@ def architecture_flags(listed: str) -> list[str]:
         match = re.fullmatch(r"(\d+)\.(\d[af]?)(\+PTX)?", entry)
         if match is None:
             raise NoCuda(f"TORCH_CUDA_ARCH_LIST had {entry!r}, not a version like 9.0+PTX.")
-        number = match[1] + match[2]
-        for code in ("sm", "compute") if match[3] else ("sm",):
-            flags.append(f"-gencode=arch=compute_{number},code={code}_{number}")
+        kinds = ["sm", "compute"] if match[3] else ["sm"]
+        flags += [gencode(match[1] + match[2], kind) for kind in kinds]
     return list(dict.fromkeys(flags))
 
 

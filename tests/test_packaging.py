@@ -21,7 +21,10 @@ def test_a_wheel_built_from_the_source_archive_runs_outside_the_checkout(tmp_pat
     shutil.copytree(ROOT, tmp_path / "source", ignore=ignored)
     # This makes the archive and then the wheel from it, each in a new environment.
     build = ("-m", "build", "--outdir", tmp_path, "source")
-    quickly = {"TORCHMX_CUDA": "0", "TORCHMX_BUILD_SIMD": "portable"}
+    compiler = tmp_path / "c++"
+    compiler.write_text('#!/bin/sh\nexec c++ "$@" -O0\n')  # It takes a quarter of the time.
+    compiler.chmod(0o755)
+    quickly = {"TORCHMX_CUDA": "0", "TORCHMX_BUILD_SIMD": "portable", "CXX": str(compiler)}
     run_python(*build, cwd=tmp_path, PYTHONPATH="", **quickly)
     (wheel,) = tmp_path.glob("torchmx_ops-*.whl")
     assert "torchmx/py.typed" in zipfile.ZipFile(wheel).namelist()

@@ -110,6 +110,12 @@ def results_on(simd, calls, n):
         return list(calls(n))
 
 
+def test_each_path_has_its_own_kernels():
+    """They are compiled from the same C++, with the same module names in it."""
+    addresses = [x for simd in cpu.AVAILABLE for x in cpu.Cpu(simd).entries.values()]
+    assert len(set(addresses)) == len(addresses)
+
+
 @pytest.mark.parametrize("calls", [poisson, continuous, gammas, counts, weights, logits, tables])
 @pytest.mark.parametrize("simd", cpu.AVAILABLE[:-1])
 def test_a_path_equals_the_portable_one(simd, calls):

@@ -37,7 +37,8 @@ TMX_INLINE T greatest(T a, T b) {
 
 TMX_INLINE int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
-// The index reported when no input is bad. The largest, so that reports combine by `least`.
-constexpr int64_t ALL_GOOD = INT64_MAX;
+// The index reported when no input is bad. It is above every other, so that reports combine by
+// `least`, and its bytes are equal, so that a memset writes it.
+constexpr int64_t ALL_GOOD = 0x7F7F7F7F7F7F7F7F;
 
 }  // namespace tmx

@@ -73,7 +73,6 @@ struct GammaTerms {
   }
 
   TMX_INLINE Real above(Real level) const { return (mean.value - level) + mean.error; }
-  TMX_INLINE Real if_valid(Real x) const { return is_valid ? x : splat<Real>(NAN); }
 };
 
 struct GammaLogProb {
@@ -88,7 +87,7 @@ struct GammaLogProb {
     const Real factor = square_root(shape.w * Lane<Real>(ONE_OVER_TWO_PI)) * shape.over_lifted();
     const Real rest = log_of_product(x[1], factor) - stirling_error(shape.w);
     const Real value = shape_kernel(shape, own.log, own.gap) + rest;
-    return {{own.if_valid(own.is_outside ? splat<Real>(-INFINITY) : value)}, own.sure};
+    return {{nan_unless(own.is_valid, own.is_outside ? splat<Real>(-INFINITY) : value)}, own.sure};
   }
 };
 
@@ -100,7 +99,8 @@ struct GammaLogProbGradient {
   template <class Real>
   TMX_INLINE static Outputs<Real> apply(const Real* x, const Form<Lane<Real>>& form) {
     const GammaTerms<Real> own(x);
-    const Real a = x[0], rate = x[1], pull = own.if_valid(own.is_outside ? Real{} : x[3]);
+    const Real a = x[0], rate = x[1];
+    const Real pull = nan_unless(own.is_valid, own.is_outside ? Real{} : x[3]);
     const Real top = a == 1 ? -rate : -own.above(a - 1), bottom = a == 1 ? splat<Real>(1) : x[2];
     return {{pulled(shape_score(own.shape, own.log), pull, form.largest[0]),
              pulled_quotient(-own.above(a), rate, pull, form.largest[1]),
@@ -138,8 +138,6 @@ struct BetaTerms {
     sure = is_moderate(x[0]) & is_moderate(x[1]) & is_moderate(least(x[2], 1 - x[2]));
     lifts_one = a.is_lifted | b.is_lifted, lifts_both = a.is_lifted & b.is_lifted;
   }
-
-  TMX_INLINE Real if_valid(Real x) const { return is_valid ? x : splat<Real>(NAN); }
 };
 
 struct BetaLogProb {
@@ -159,7 +157,7 @@ struct BetaLogProb {
     const Real errors = stirling_error(1 / all) - stirling_error(a.w) - stirling_error(b.w);
     const Real value = shape_kernel(a, own.log_a, own.gap) + shape_kernel(b, own.log_b, -own.gap) +
                        (log_of_product(factor, lifts) + errors);
-    return {{own.if_valid(own.is_outside ? splat<Real>(-INFINITY) : value)}, own.sure};
+    return {{nan_unless(own.is_valid, own.is_outside ? splat<Real>(-INFINITY) : value)}, own.sure};
   }
 };
 
@@ -171,7 +169,8 @@ struct BetaLogProbGradient {
   template <class Real>
   TMX_INLINE static Outputs<Real> apply(const Real* x, const Form<Lane<Real>>& form) {
     const BetaTerms<Real> own(x);
-    const Real pull = own.if_valid(own.is_outside ? Real{} : x[3]), one = splat<Real>(1);
+    const Real pull = nan_unless(own.is_valid, own.is_outside ? Real{} : x[3]);
+    const Real one = splat<Real>(1);
     // log(lifted_n) - digamma(n).
     const Real of_sum = digamma_gap(1 / own.lifted_n) + (own.lifts_one ? 1 / own.n : Real{}) +
                         (own.lifts_both ? 1 / (own.n + 1) : Real{});

@@ -54,6 +54,11 @@ struct Outputs {
 };
 
 template <class Real>
+TMX_INLINE Real nan_unless(Mask<Real> is_valid, Real x) {
+  return is_valid ? x : splat<Real>(NAN);
+}
+
+template <class Real>
 TMX_INLINE Real capped(Real slope, Lane<Real> largest) {
   return least(splat<Real>(largest), greatest(splat<Real>(-largest), slope));
 }

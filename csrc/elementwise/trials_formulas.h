@@ -45,8 +45,6 @@ struct Trials {
     sure = is_moderate(least(p, q)) & (k + m < NARROW_COUNT) & is_moderate(m == 0 ? m + 1 : m) &
            (least(p * m, q * k) <= NARROW_VARIANCE);
   }
-
-  TMX_INLINE Real if_valid(Real x) const { return is_valid ? x : splat<Real>(NAN); }
 };
 
 struct TrialsLogProb {
@@ -76,7 +74,8 @@ struct TrialsLogProb {
     const Real rest = (IS_FLOAT32<Real> ? natural_log(factor) : log_of_any(factor)) + errors;
     const Real value = is_edge ? counted(k, of_k.value) + counted(m, of_m.value)
                                : of_k.kernel(k, zk, gap) + of_m.kernel(m, zm, -gap) + rest;
-    return {{own.if_valid(is_impossible ? splat<Real>(-INFINITY) : value + own.beyond)}, own.sure};
+    return {{nan_unless(own.is_valid, is_impossible ? splat<Real>(-INFINITY) : value + own.beyond)},
+            own.sure};
   }
 };
 
@@ -101,13 +100,13 @@ struct TrialsLogProbGradient {
     const Real top = from_logits ? by_logit : k == 0 ? -m : m == 0 ? k : by_logit;
     const Real bottom = from_logits ? one : (k == 0 ? one : p) * (m == 0 ? one : q);
     const Real by_parameter = pulled_quotient(top, bottom, pull, form.largest[1]);
-    Outputs<Real> values = {{Real{}, own.if_valid(by_parameter)}, own.sure};
+    Outputs<Real> values = {{Real{}, nan_unless(own.is_valid, by_parameter)}, own.sure};
     if (form.options & SKIPS_FIRST) return values;
     const Real start = form.options & NEGATIVE ? m : m + 1;
     Real log_q = LogRatio<Real>(q, one, one, -p).value;
     if (from_logits) log_q = x[1] > Lane<Real>(-LOWEST_LOGIT) ? -x[1] : log_q;
     const Real by_total = (k == 0 ? Real{} : digamma_rise(start, k)) + log_q;
-    values.at[0] = own.if_valid(pulled(by_total, pull, form.largest[0]));
+    values.at[0] = nan_unless(own.is_valid, pulled(by_total, pull, form.largest[0]));
     return values;
   }
 };

@@ -27,6 +27,7 @@ cdef class Cuda:
     """
     cdef object library, enter_device, current_device, is_capturing, raw_stream, empty
     cdef dict kernels
+    cdef Entry reset_first_bad
 
     def __init__(self, path, runtime):
         try:
@@ -35,7 +36,7 @@ cdef class Cuda:
             raise ImportError(f"torchmx: cannot load its CUDA kernels: {error}") from None
         self.enter_device, self.current_device = runtime.device, runtime.current_device
         self.is_capturing, self.raw_stream = runtime.is_capturing, runtime.raw_stream
-        self.empty = runtime.empty
+        self.empty, self.reset_first_bad = runtime.empty, self.find("reset_first_bad").entry
 
     def can_wait(self, tensor):
         """Whether a result may be read on the host, which a graph being captured forbids."""
@@ -70,14 +71,16 @@ cdef class Cuda:
             check = False
         if check:
             # A new one each time: one that was kept might belong to a CUDA graph's memory pool.
-            first_bad = self.empty((), (), int64).fill_(ALL_GOOD)
+            first_bad = self.empty((), (), int64)
             launch.first_bad = <int64_t*><uintptr_t>first_bad.data_ptr()
         if size:
             # torch reuses it only for later work on this stream, so it can be dropped.
             scratch = self.empty((size,), (1,), uint8)
             launch.scratch = <void*><uintptr_t>scratch.data_ptr()
         with nogil:
-            error = kernel.entry(job, &launch)
+            error = self.reset_first_bad(NULL, &launch) if check else NULL
+            if error == NULL:
+                error = kernel.entry(job, &launch)
         if error != NULL:
             raise RuntimeError(f"torchmx: cannot run a CUDA kernel: {error.decode()}.")
         cdef int64_t index = first_bad.item() if check else ALL_GOOD

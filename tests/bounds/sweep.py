@@ -3,7 +3,6 @@
 import json
 import runpy
 import subprocess
-from unittest import mock
 
 import pytest
 
@@ -12,11 +11,7 @@ from torchmx._backend import cpu
 
 
 def read_setup():
-    with (
-        pytest.MonkeyPatch.context() as patch,
-        mock.patch("setuptools.setup"),
-        mock.patch("Cython.Build.cythonize", return_value=[]),
-    ):
+    with pytest.MonkeyPatch.context() as patch:
         patch.chdir(ROOT)
         patch.delenv("TORCHMX_SANITIZE", raising=False)
         names = runpy.run_path("setup.py")

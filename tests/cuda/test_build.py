@@ -17,10 +17,10 @@ from torchmx.__main__ import main
 from torchmx._backend import cpu, cuda, devices
 
 
-def toolkit(home, script=""):
-    (home / "bin").mkdir(parents=True)
-    (home / "bin" / "nvcc").write_text(f"#!/bin/sh\n{script}\n")
-    (home / "bin" / "nvcc").chmod(0o755)
+def toolkit(home, script="", program="nvcc"):
+    (home / "bin").mkdir(parents=True, exist_ok=True)
+    (home / "bin" / program).write_text(f"#!/bin/sh\n{script}\n")
+    (home / "bin" / program).chmod(0o755)
     return str(home / "bin")
 
 
@@ -51,6 +51,7 @@ def test_a_misspelt_setting_is_named():
         ("8.6;9.0a", ["sm_86", "sm_90a"]),
         (" 8.0 12.0+PTX", ["sm_80", "sm_120", "compute_120"]),
         ("Hopper;9.0", ["sm_90", "compute_90"]),
+        ("All", ["sm_75", "sm_80", "sm_90", "compute_90", "sm_100", "sm_120", "compute_120"]),
     ],
 )
 def test_torchs_list_of_architectures_is_honoured(listed, codes):
@@ -58,22 +59,28 @@ def test_torchs_list_of_architectures_is_honoured(listed, codes):
 
 
 @pytest.mark.parametrize(
-    ("known", "more"), [("", []), ("compute_100 compute_120", ["sm_100", "sm_120", "compute_120"])]
+    ("nvidia_smi", "codes"),
+    [
+        (None, ["compute_75"]),
+        ("echo 'NVIDIA-SMI has failed, with driver 9.0'; exit 9", ["compute_75"]),
+        ("echo 9.0; echo 9.0", ["sm_90", "compute_90"]),
+        ("echo 12.0; echo 8.6", ["sm_86", "sm_120", "compute_86"]),
+        ("echo 6.1; echo '[N/A]'; echo 9.0", ["sm_90", "compute_90"]),
+        ("echo 13.0", ["compute_75"]),  # A card that is newer than nvcc.
+    ],
 )
-def test_blackwell_has_its_own_code_if_nvcc_knows_it(known, more, tmp_path):
-    path = toolkit(tmp_path, f"echo compute_75 compute_80 compute_90 {known}")
-    older = ["sm_75", "sm_80", "sm_90", "compute_90"]
-    assert codes_in(build_command({"PATH": path})) == [*older, *more]
+def test_by_default_it_builds_for_the_cards_present_or_else_ptx_alone(nvidia_smi, codes, tmp_path):
+    path = toolkit(tmp_path, "echo compute_61 compute_75 compute_86 compute_90 compute_120")
+    if nvidia_smi:
+        toolkit(tmp_path, nvidia_smi, "nvidia-smi")
+    assert codes_in(build_command({"PATH": path})) == codes
 
 
 # Builds and installs in place only the CUDA library, which spares minutes.
 SET_UP = """
-import runpy, setuptools
-real = setuptools.setup
-setuptools.setup = lambda ext_modules, **rest: real(ext_modules=ext_modules[:1], **rest)
-import Cython.Build
-Cython.Build.cythonize = lambda extensions, **options: extensions
-runpy.run_path("setup.py")
+import runpy, Cython.Build
+Cython.Build.cythonize = lambda extensions, **options: []
+runpy.run_path("setup.py", run_name="__main__")
 """
 
 
@@ -112,9 +119,9 @@ def test_the_installed_library_loads_and_says_that_the_driver_will_not_do(monkey
 
 
 @pytest.mark.ptx
-def test_this_toolkit_links_a_library_for_every_default_architecture(tmp_path, monkeypatch):
+def test_this_toolkit_links_a_library_for_every_architecture(tmp_path, monkeypatch):
     """scripts/check-ptx runs it with pip's toolkit and with conda-forge's."""
-    command = build_command({**os.environ, "TORCHMX_CUDA": "1", "TORCH_CUDA_ARCH_LIST": ""})
+    command = build_command({**os.environ, "TORCHMX_CUDA": "1", "TORCH_CUDA_ARCH_LIST": "All"})
     source, library = ROOT / "csrc" / "cuda/elementwise/poisson.cu", tmp_path / "library.so"
     subprocess.run([*command, f"-I{ROOT / 'csrc'}", source, "-o", library], check=True)
     check_that_the_driver_is_missed(library, monkeypatch)

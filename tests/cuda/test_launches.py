@@ -1,6 +1,7 @@
 """The launch code is a good guest, and the cases leave no kernel out."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -62,6 +63,17 @@ def test_the_tensors_device_is_current_for_the_launch_alone():
         card.current = 3
         assert sample_poisson(torch.zeros(3)).tolist() == [0, 0, 0]
         assert card.current == 3
+
+
+def test_the_device_is_set_only_if_it_differs():
+    """Setting it replaces a green context. A new thread starts on device 0, unlike our tensors."""
+
+    def settings_by_two_calls():
+        sample_poisson(torch.ones(3)), sample_poisson(torch.ones(3))
+        return card.kernels.library.device_settings()
+
+    with on_ptx() as card, ThreadPoolExecutor(1) as pool:
+        assert pool.submit(settings_by_two_calls).result() == 1
 
 
 @pytest.mark.parametrize("rate", [3e4, 1e12], ids=["room", "overflow"])

@@ -97,10 +97,12 @@ def test_a_read_past_the_end_of_a_tensor(planted):
         table(torch.arange(5))
 
 
-def test_the_users_check_names_a_kernel_that_is_wrong(planted, capsys):
-    kernels = planted("*.cu", "cuda/base/keys.cu", "i < job.data.count", "i < job.data.count - 1")
+def test_the_users_check_names_a_kernel_that_is_wrong(planted, capsys, monkeypatch):
+    monkeypatch.setattr(report, "KERNELS", {x: report.KERNELS[x] for x in ("keys", "alias")})
+    right = "i < job.data.count"
+    kernels = planted("[ak]*.cu", "cuda/base/keys.cu", right, f"{right} - 1")
     with ptx.on_ptx(kernels):
         assert "keys on cuda:0" in report.check("cuda:0", "cpu")
     lines = [line.split(None, 2) for line in capsys.readouterr().out.splitlines()]
     assert ["cuda:0", "keys", "FAILED: wrong results for: split; fold_in"] in lines
-    assert ["cuda:0", "table_lookup", "ok"] in lines
+    assert ["cuda:0", "alias", "ok"] in lines

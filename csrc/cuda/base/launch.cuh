@@ -18,8 +18,12 @@ constexpr int MOST_THREADS = 512;
 class Queue {
  public:
   explicit Queue(const Launch* launch) : stream_(static_cast<cudaStream_t>(launch->stream)) {
-    // This library has its own copy of the runtime, which a new thread starts with no context.
-    status_ = cudaSetDevice(launch->device);
+    // Setting the current device again would replace a green context with the primary one.
+    int current;
+    status_ = cudaGetDevice(&current);
+    if (status_ == cudaSuccess && current != launch->device) {
+      status_ = cudaSetDevice(launch->device);
+    }
     if (status_ == cudaSuccess) {
       status_ =
           cudaDeviceGetAttribute(&processors_, cudaDevAttrMultiProcessorCount, launch->device);
@@ -43,8 +47,8 @@ class Queue {
     run_in_blocks(BLOCK, kernel, wanted, arguments...);
   }
 
-  void clear(void* data, int64_t bytes) {
-    if (status_ == cudaSuccess) status_ = cudaMemsetAsync(data, 0, bytes, stream_);
+  void clear(void* data, int64_t bytes, uint8_t byte = 0) {
+    if (status_ == cudaSuccess) status_ = cudaMemsetAsync(data, byte, bytes, stream_);
   }
 
   const char* error() const {
@@ -52,13 +56,15 @@ class Queue {
       case cudaSuccess:
         return nullptr;
       case cudaErrorInsufficientDriver:
-      case cudaErrorUnsupportedPtxVersion:
       case cudaErrorCallRequiresNewerDriver:
         return "the NVIDIA driver is missing, or too old for the CUDA toolkit that built torchmx. "
                "Update the driver, or reinstall torchmx with CUDA_HOME set to an older toolkit";
       case cudaErrorNoKernelImageForDevice:
-        return "torchmx was not built for this GPU. Reinstall it with the GPU's compute capability "
-               "in TORCH_CUDA_ARCH_LIST";
+      case cudaErrorUnsupportedPtxVersion:
+      case cudaErrorJitCompilerNotFound:
+      case cudaErrorJitCompilationDisabled:
+        return "torchmx has no code for this GPU, nor PTX that this driver can compile. Reinstall "
+               "it on this machine, or with the GPU's compute capability in TORCH_CUDA_ARCH_LIST";
       default:
         return cudaGetErrorString(status_);
     }
@@ -69,6 +75,14 @@ class Queue {
   cudaError_t status_;
   int processors_ = 0;
 };
+
+// Queued before each job that is checked. It is weak, since every source includes it.
+TMX_EXPORT __attribute__((weak)) const char* tmx_reset_first_bad(const void*,
+                                                                 const Launch* launch) {
+  Queue queue(launch);
+  queue.clear(launch->first_bad, sizeof ALL_GOOD, uint8_t(ALL_GOOD));
+  return queue.error();
+}
 
 // A job with many rows takes them in batches whose scratch fits this, or singly.
 constexpr int64_t BATCH_SCRATCH = 32 << 20;

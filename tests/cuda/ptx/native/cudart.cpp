@@ -1,6 +1,7 @@
 // As much of the CUDA runtime as nvcc's host code calls. Work is passed on to device.py.
 #include <cuda_runtime_api.h>
 
+#include <cstring>
 #include <map>
 
 namespace {
@@ -8,9 +9,12 @@ namespace {
 using Launch = int (*)(const char* kernel, int blocks, int threads, void** arguments, void* stream);
 using Fill = int (*)(void* data, int value, size_t bytes, void* stream);
 
-Launch launch;
-Fill fill;
-thread_local int processors;
+// Until the runner is connected, launches are dropped, so that the host's side can be timed.
+Launch launch = [](const char*, int, int, void**, void*) { return 0; };
+Fill fill = [](void* data, int value, size_t bytes, void*) {
+  return int(!memset(data, value, bytes));
+};
+thread_local int processors = 1, current_device, times_device_was_set;
 
 // From the host's stub for each kernel to its name in the PTX. It is filled while the library
 // loads, perhaps before this file's globals are constructed.
@@ -32,6 +36,8 @@ __attribute__((visibility("default"))) void connect_runner(Launch launcher, Fill
 
 __attribute__((visibility("default"))) void set_processors(int count) { processors = count; }
 
+__attribute__((visibility("default"))) int device_settings() { return times_device_was_set; }
+
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* stub,
                                 void** arguments) {
   const dim3 grid = config->gridDim, block = config->blockDim;
@@ -50,7 +56,16 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
   return attribute == cudaDevAttrMultiProcessorCount ? cudaSuccess : cudaErrorNotSupported;
 }
 
-cudaError_t cudaSetDevice(int) { return cudaSuccess; }
+cudaError_t cudaGetDevice(int* device) {
+  *device = current_device;
+  return cudaSuccess;
+}
+
+cudaError_t cudaSetDevice(int device) {
+  current_device = device, ++times_device_was_set;
+  return cudaSuccess;
+}
+
 const char* cudaGetErrorString(cudaError_t) { return "the PTX runner does not support this call"; }
 
 // nvcc's own code calls these as the library loads. Their unused parameters are left out.

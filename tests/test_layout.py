@@ -10,7 +10,7 @@ import re
 import pytest
 
 from tests.support import ROOT, run_python
-from torchmx._core import compat
+from torchmx._torch import compat
 
 PACKAGE = ROOT / "torchmx"
 SOURCES = {str(path.relative_to(PACKAGE)): path.read_text() for path in PACKAGE.rglob("*.py")}
@@ -28,12 +28,12 @@ def dotted_names(source):
 
 def test_only_compat_uses_torchs_private_names():
     users = {name for name, text in SOURCES.items() if any(map(PRIVATE.match, dotted_names(text)))}
-    assert users == {"_core/compat.py"}
+    assert users == {"_torch/compat.py"}
 
 
 def test_only_routing_skips_the_dispatcher():
     users = {name for name, text in SOURCES.items() if "is_unobserved" in text}
-    assert users == {"_ops/routing.py", "_core/modes.py"}  # The second only answers a question.
+    assert users == {"_ops/routing.py", "_torch/modes.py"}  # The second only answers a question.
 
 
 def test_every_op_is_registered_in_ops():
@@ -56,7 +56,7 @@ resolve = pkgutil.resolve_name
 pkgutil.resolve_name = lambda name: resolve(name + "_gone" * (name in sys.argv))
 import torchmx as mx
 from torchmx._check.report import ANSWERS, digests
-from torchmx._core import compat
+from torchmx._torch import compat
 assert [name for name, found in compat.FOUND.items() if not found] == sys.argv[1:]
 assert all(digests(kernel, "cpu") == ANSWERS[kernel] for kernel in ANSWERS)
 logits = torch.zeros(2, 3, requires_grad=True)
@@ -67,7 +67,7 @@ assert logits.grad.abs().sum() == 2
 assert mx.nn.HashEmbedding(3, 2)(torch.tensor([7, 9])).shape == (2, 2)
 with torch.profiler.profile() as profile:
     mx.sample_poisson(3.0)
-assert "torchmx::_poisson" in {event.name for event in profile.events()}
+assert "torchmx::_poisson_brief" in {event.name for event in profile.events()}
 """
 
 

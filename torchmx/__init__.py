@@ -5,6 +5,7 @@ from types import ModuleType
 
 from torchmx import distributed, distributions, nn, random
 from torchmx._portable import portable
+from torchmx._state import moved as _moved  # noqa: F401  # Pickles need it imported.
 from torchmx._version import __version__
 from torchmx.alias import AliasSampler, WeightedRandomSampler
 from torchmx.builders import (

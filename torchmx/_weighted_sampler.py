@@ -12,9 +12,9 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from torchmx._core.arguments import INT64_MAX, as_count, as_int, require_flag, require_tensor
-from torchmx._core.errors import as_torchs
-from torchmx._core.keys import key_for, signed_key
+from torchmx._arguments.convert import INT64_MAX, as_count, as_int, require_flag, require_tensor
+from torchmx._arguments.errors import as_torchs
+from torchmx._arguments.keys import key_for, signed_key
 from torchmx._data import as_weights
 from torchmx._ops.weights import alias, race
 from torchmx._ops.weights.alias_table import build_table

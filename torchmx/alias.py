@@ -6,19 +6,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchmx._backend import graphs
-from torchmx._core.arguments import (
+from torchmx._arguments.convert import (
     Shape,
     as_shape,
     require_tensor,
 )
-from torchmx._core.packed_module import PackedModule
-from torchmx._core.packed_state import pack, unpack
+from torchmx._backend import graphs
 from torchmx._data import as_weights
 from torchmx._native.constants import SHARE_BITS
 from torchmx._ops.weights import alias
 from torchmx._ops.weights.alias import CALL
 from torchmx._ops.weights.alias_table import build_table
+from torchmx._state.packed_module import PackedModule
+from torchmx._state.packed_state import pack, unpack
 from torchmx._weighted_sampler import WeightedRandomSampler
 
 __all__ = ["AliasSampler", "WeightedRandomSampler"]

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Literal, TypedDict, overload
 import torch
 from torch import Tensor
 
-from torchmx._core.arguments import Dtype, Shape, require_flag, require_tensor, sampler_arguments
+from torchmx._arguments.convert import Dtype, Shape, require_flag, require_tensor, sampler_arguments
 from torchmx._ops.logits import categorical, kept, log_probs
 from torchmx._ops.logits.categorical import CALL
 from torchmx._ops.logits.filters import as_filters

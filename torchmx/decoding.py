@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torchmx._core.arguments import INT64_MIN, require_flag, require_tensor
-from torchmx._core.keys import signed_key
-from torchmx._core.modes import can_look
+from torchmx._arguments.convert import INT64_MIN, require_flag, require_tensor
+from torchmx._arguments.keys import signed_key
 from torchmx._ops.logits import penalties
 from torchmx._ops.logits.filters import as_filters, as_setting
+from torchmx._torch.modes import can_look
 from torchmx.categorical import sample_categorical
 from torchmx.random import fold_in
 

@@ -4,13 +4,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchmx._core.arguments import Dtype, Shape, require_tensor
-from torchmx._core.compat import is_exporting
+from torchmx._arguments.convert import Dtype, Shape, require_tensor
 from torchmx._data import as_tensor_of_weights
-from torchmx._elements import sample_elements
 from torchmx._native.constants import MAX_TRIALS
 from torchmx._ops.elementwise import BETA, BINOMIAL, DIRICHLET
+from torchmx._ops.elementwise.function import sample_elements
 from torchmx._ops.weights.counts import COUNTS
+from torchmx._torch.compat import is_exporting
 
 __all__ = ["sample_beta", "sample_binomial", "sample_counts", "sample_dirichlet"]
 

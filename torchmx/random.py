@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from torchmx import _data
-from torchmx._core.arguments import as_bits, as_int, require_tensor
-from torchmx._core.checks import check_integers
+from torchmx._arguments.checks import check_integers
+from torchmx._arguments.convert import as_bits, as_int, require_tensor
 from torchmx._ops import keys as _keys
 
 __all__ = ["fold_in", "key", "keys", "split"]

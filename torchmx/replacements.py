@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from torchmx._core.arguments import as_count, require_flag, require_tensors
-from torchmx._core.errors import as_torchs
-from torchmx._core.out import as_outs, deliver
+from torchmx._arguments.convert import as_count, require_flag, require_tensors
+from torchmx._arguments.errors import as_torchs
+from torchmx._arguments.out import as_outs, deliver
 from torchmx._data import as_tensor_of_weights
 from torchmx._ops.elementwise import POISSON
 from torchmx._ops.weights import multinomial as _multinomial

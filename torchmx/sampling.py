@@ -6,10 +6,9 @@ from typing import Literal, overload
 import torch
 from torch import Tensor
 
-from torchmx._core.arguments import Dtype, Shape, require_flag, sampler_arguments
-from torchmx._core.out import Out, as_outs, deliver
+from torchmx._arguments.convert import Dtype, Shape, require_flag, sampler_arguments
+from torchmx._arguments.out import Out, as_outs, deliver
 from torchmx._data import as_tensor_of_weights
-from torchmx._elements import sample_elements
 from torchmx._ops.elementwise import (
     EXPONENTIAL,
     GAMMA,
@@ -20,6 +19,7 @@ from torchmx._ops.elementwise import (
     POISSON,
     UNIFORM,
 )
+from torchmx._ops.elementwise.function import sample_elements
 from torchmx._ops.weights import multinomial
 from torchmx.numpy_scope import check_legacy_shape, thread
 

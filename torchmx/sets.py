@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from torchmx import _data
-from torchmx._core.arguments import as_int, require_flag
-from torchmx._core.checks import check_integers, check_same_device
+from torchmx._arguments.checks import check_integers, check_same_device
+from torchmx._arguments.convert import as_int, require_flag
 from torchmx._ops.tables import sets
 from torchmx.strings import Strings, items_in, with_any_batch_size
 from torchmx.tables._keys import columns

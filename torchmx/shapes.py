@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
-from torchmx._core.arguments import as_int, require_tensor
-from torchmx._core.out import as_outs, deliver
+from torchmx._arguments.convert import as_int, require_tensor
+from torchmx._arguments.out import as_outs, deliver
 from torchmx._ops import shapes
 from torchmx.numpy_scope import check_legacy_shape, thread
 

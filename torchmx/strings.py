@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 
 from torchmx import _data
+from torchmx._arguments.convert import as_shape, require_tensor
 from torchmx._backend import kernels
-from torchmx._core.arguments import as_shape, require_tensor
-from torchmx._core.compat import is_exporting, register_collation, register_tensor_bundle
-from torchmx._core.modes import can_look, is_transformed
-from torchmx._core.packed_state import from_pickle, to_pickle
 from torchmx._native.packing import unpack as unpack_buffers
 from torchmx._ops.tables import strings as text
+from torchmx._state.packed_state import from_pickle, to_pickle
+from torchmx._torch.compat import is_exporting, register_collation, register_tensor_bundle
+from torchmx._torch.modes import can_look, is_transformed
 
 __all__ = ["Strings"]
 

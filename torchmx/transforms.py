@@ -9,8 +9,8 @@ from torch import Tensor
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
-from torchmx._core.arguments import require_flag
-from torchmx._core.modes import can_look, is_transformed
+from torchmx._arguments.convert import require_flag
+from torchmx._torch.modes import can_look, is_transformed
 from torchmx.nn.poisson_noise import CALL, add_noise, as_peak
 
 __all__ = ["PoissonNoise"]

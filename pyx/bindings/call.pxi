@@ -7,7 +7,8 @@ from libcpp.vector cimport vector
 
 import torch
 
-from torchmx._core import arguments, checks, compat, keys
+from torchmx._arguments import checks, convert, keys
+from torchmx._torch import compat
 
 from base.common cimport F16, F32, F64, I8, I64, U8, largest_exact
 from bindings.views cimport DLPACK_CPU, check_extent
@@ -26,7 +27,7 @@ cdef object int64 = torch.int64, float32 = torch.float32, float64 = torch.float6
 cdef object Generator = torch.Generator, CPU = torch.device("cpu")
 cdef object empty_on_cpu = compat.empty_on_cpu
 cdef object increment_version = torch.autograd.graph.increment_version
-cdef object LOWEST = arguments.INT64_MIN, HIGHEST = arguments.INT64_MAX
+cdef object LOWEST = convert.INT64_MIN, HIGHEST = convert.INT64_MAX
 cdef dict dtypes_by_name = {name: x for name, x in BY_NAME.items() if x in CODES}
 
 
@@ -36,7 +37,7 @@ cdef object named_dtype(call, dtype):
         return dtype
     if dtype == "default":
         return None
-    return dtypes_by_name.get(dtype) or arguments.as_dtype(call, dtype)
+    return dtypes_by_name.get(dtype) or convert.as_dtype(call, dtype)
 
 
 cdef bint can_describe(tensor, View* view) except -1:

@@ -3,7 +3,7 @@ from cpython.object cimport PyObject_TypeCheck, PyTypeObject
 
 import torch
 
-from torchmx._core import compat
+from torchmx._torch import compat
 
 cdef object Tensor = torch.Tensor, Parameter = torch.nn.Parameter, Dtype = torch.dtype
 cdef object is_grad_enabled = torch.is_grad_enabled

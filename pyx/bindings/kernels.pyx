@@ -8,8 +8,8 @@ from libc.stdint cimport int64_t, uint32_t, uint64_t, uintptr_t
 
 from torchmx._backend import devices
 from torchmx._backend.cpu import Cpu
-from torchmx._core.dtypes import BY_NAME, CODES
-from torchmx._core.errors import BadValueError
+from torchmx._arguments.dtypes import BY_NAME, CODES
+from torchmx._arguments.errors import BadValueError
 
 from base.common cimport ALL_GOOD, Entry, Launch
 

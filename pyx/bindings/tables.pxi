@@ -2,7 +2,7 @@
 import secrets
 import zlib
 
-from torchmx._core.dtypes import as_signed
+from torchmx._arguments.dtypes import as_signed
 from torchmx._native.constants import CROWDED, IMPOSTOR, SIZE
 
 from tables.jobs cimport (BUILD, MOST_NUMBERED, PAYLOAD, PRESENCE, ROW, BucketJob, ChangeJob,

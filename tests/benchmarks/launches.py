@@ -13,7 +13,7 @@ import torch
 import torchmx as mx
 from tests.cuda.ptx.build import build_kernels
 from torchmx._backend import cuda, devices
-from torchmx._core import compat
+from torchmx._torch import compat
 
 # Builtins, so that they cost about what torch's C functions do.
 RUNTIME = SimpleNamespace(

@@ -12,7 +12,7 @@ from torch.distributions import kl_divergence
 
 import torchmx as mx
 from torchmx import random
-from torchmx._core.dtypes import widened
+from torchmx._arguments.dtypes import widened
 from torchmx.strings import strings_of
 
 ops = torch.ops.torchmx

@@ -14,7 +14,7 @@ from torch.optim.swa_utils import AveragedModel
 import torchmx as mx
 from tests.support import assert_same
 from tests.tables.test_state import with_arrays
-from torchmx._core.packed_state import pack, unpack
+from torchmx._state.packed_state import pack, unpack
 from torchmx.nn import HashEmbedding, IntegerLookup, StringLookup
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import torchmx as mx
-from tests.support import DATA
+from tests.support import DATA, run_python
 
 # Every class of ours that such a pickle can name. None names a function of ours.
 CLASSES = {
@@ -79,6 +79,13 @@ def test_a_weighted_sampler_and_a_noise_layer():
     assert (len(sampler), list(sampler), sampler.state_dict()["position"]) == (3, [1, 1, 1], 3)
     noise = unpickled(mx.nn.PoissonNoise, {**vars(torch.nn.Module()), "peak": 4.0})
     assert noise(torch.tensor([0.0, 1.0]), key=mx.random.key(0)).tolist() == [0, 1.25]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["_core.averaging\nUpdateWithTables", "nn._rows\nRowTable"])
+def test_a_moved_name_is_found_before_torchmx_is_imported(name):
+    pickled = f"ctorchmx.{name}\n.".encode()
+    assert "<class 'torchmx." in run_python("-c", f"import pickle; print(pickle.loads({pickled}))")
 
 
 def test_an_averaged_model_of_format_2_opens_and_goes_on_averaging():

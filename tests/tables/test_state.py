@@ -15,7 +15,7 @@ from torch import nn
 from tests.support import DATA, assert_same
 from tests.tables import fixtures, stored_run
 from torchmx import HashTable, MutableHashTable, TensorInitializer, portable
-from torchmx._core.packed_state import pack, unpack
+from torchmx._state.packed_state import pack, unpack
 from torchmx.nn import HashEmbedding, IntegerLookup
 
 

@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader
 from tests import oracles
 from tests.support import DATA, assert_same
 from torchmx import AliasSampler, WeightedRandomSampler
-from torchmx._core.packed_state import pack
+from torchmx._state.packed_state import pack
 from torchmx.random import key, split
 
 WEIGHTS = st.integers(0, 4) | st.floats(0, 1) | st.floats(0, 1.7e308)

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 
 import torch
 
-from torchmx._core import compat
 from torchmx._native.cuda_library import Cuda as Cuda
+from torchmx._torch import compat
 
 SERVED = "torchmx has kernels for the CPU and for NVIDIA GPUs"
 

@@ -4,7 +4,7 @@ import ctypes
 
 import torch
 
-from torchmx._core import compat
+from torchmx._torch import compat
 
 # A search of the extension module goes on into the libraries that it links, whatever this system
 # calls them and wherever torch keeps them.

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 import torchmx
-from torchmx._core.dtypes import FLOATS, dtype_name
+from torchmx._arguments.dtypes import FLOATS, dtype_name
 from torchmx._ops import elementwise
 from torchmx.random import fold_in, key, split
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from torchmx._core.dtypes import INTEGERS
-from torchmx._core.errors import BadDataError
+from torchmx._arguments.dtypes import INTEGERS
+from torchmx._arguments.errors import BadDataError
 from torchmx._data.parsed import Parsed, Text
 from torchmx._native.packing import pack
 

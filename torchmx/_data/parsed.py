@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchmx._core.checks import place_of, subscript
-from torchmx._core.errors import BadDataError
+from torchmx._arguments.checks import place_of, subscript
+from torchmx._arguments.errors import BadDataError
 from torchmx._native.packing import unpack
 
 

@@ -9,10 +9,10 @@ import numpy as np
 from torch import Tensor
 from torch.fx import Proxy
 
-from torchmx._core.arguments import require_tensor
-from torchmx._core.exporters import refuse_recording
+from torchmx._arguments.convert import require_tensor
 from torchmx._data.objects import from_numpy, from_objects, without_nulls
 from torchmx._data.parsed import Parsed, Text, tensor_of
+from torchmx._torch.exporters import refuse_recording
 
 
 def _is_arrow(data: Any) -> bool:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from torchmx._core.checks import subscript
-from torchmx._core.errors import BadValueError
+from torchmx._arguments.checks import subscript
+from torchmx._arguments.errors import BadValueError
 
 
 class Caller(NamedTuple):

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchmx._arguments.keys import check_key, signed_key
 from torchmx._backend import kernels
-from torchmx._core.keys import check_key, signed_key
 from torchmx._ops.registration import PublicOp, batch_first, define_kernel
 from torchmx._ops.routing import route
 from torchmx._ops.shards import LocalRows, is_sharded

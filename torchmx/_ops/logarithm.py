@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from torchmx._core import compat
-from torchmx._core.modes import in_jit_trace, is_cheap_to_read, is_differentiated
+from torchmx._torch import compat
+from torchmx._torch.modes import in_jit_trace, is_cheap_to_read, is_differentiated
 
 
 class _CappedLog(torch.autograd.Function):

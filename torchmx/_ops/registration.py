@@ -8,17 +8,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchmx._arguments.checks import check_same_device
+from torchmx._arguments.dtypes import dtype_name
+from torchmx._arguments.keys import key_for
 from torchmx._backend.devices import OTHER_DEVICES, refuse
-from torchmx._core.checks import check_same_device
-from torchmx._core.dtypes import dtype_name
-from torchmx._core.exporters import checking_exports
-from torchmx._core.keys import key_for
 from torchmx._native.direct import autograd_kernel, composite_kernel, recording
 from torchmx._ops.autograd import Gradient, record
 from torchmx._ops.compiler_cache import tagging
 from torchmx._ops.routing import route
 from torchmx._ops.schema import Schema, first_device
 from torchmx._ops.shards import is_sharded
+from torchmx._torch.exporters import checking_exports
 
 _library = torch.library.Library("torchmx", "DEF")
 

@@ -5,8 +5,8 @@ from typing import Any, cast
 
 from torch.compiler import is_dynamo_compiling
 
-from torchmx._core.compat import Function
 from torchmx._native.direct import is_unobserved
+from torchmx._torch.compat import Function
 
 
 def route(direct: Function, dispatched: Callable[..., Any]) -> Function:

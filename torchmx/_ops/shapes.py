@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from torchmx._core.checks import check_dense
-from torchmx._core.compat import in_compiler
-from torchmx._core.modes import is_eager
+from torchmx._arguments.checks import check_dense
 from torchmx._ops.registration import define_composite
 from torchmx._ops.routing import route
+from torchmx._torch.compat import in_compiler
+from torchmx._torch.modes import is_eager
 
 _RANGES = "int? lhs_begin=0, int? lhs_end=None, int? rhs_begin=0, int? rhs_end=None"
 

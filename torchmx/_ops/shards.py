@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchmx._core.compat import in_compiler, is_exporting
-from torchmx._core.keys import PLACED, check_key_batch, key_for
+from torchmx._arguments.keys import PLACED, check_key_batch, key_for
+from torchmx._torch.compat import in_compiler, is_exporting
 
 
 def is_sharded(tensor: object) -> bool:

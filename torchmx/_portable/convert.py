@@ -6,11 +6,11 @@ from typing import Any, TypeVar
 
 from torch import nn
 
-from torchmx._core.exporters import forbid_kernels_in_exports
-from torchmx._core.modes import outside_graphs
-from torchmx._core.packed_module import PackedModule
 from torchmx._portable.modules import blank_for
 from torchmx._portable.survey import copied_state, is_convertible, modules_in, obstacles_in
+from torchmx._state.packed_module import PackedModule
+from torchmx._torch.exporters import forbid_kernels_in_exports
+from torchmx._torch.modes import outside_graphs
 from torchmx.nn._embedding.layer import HashLayer
 
 _Module = TypeVar("_Module", bound=nn.Module)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchmx._core.dtypes import SIGNED, UNSIGNED, as_signed
+from torchmx._arguments.dtypes import SIGNED, UNSIGNED, as_signed
 from torchmx._portable import perfect_hash
 from torchmx._portable.constants import Constants, take
 from torchmx._portable.fingerprint import K1

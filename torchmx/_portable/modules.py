@@ -10,14 +10,14 @@ from typing import Any, ClassVar, NoReturn, TypeVar
 import torch
 from torch import Tensor, nn
 
-from torchmx._core.checks import check_same_device
-from torchmx._core.compat import assert_in_graph
-from torchmx._core.exporters import is_exporting_to_onnx, refuse_tracing_for_onnx
-from torchmx._core.modes import can_look
+from torchmx._arguments.checks import check_same_device
 from torchmx._portable.buckets import Buckets
 from torchmx._portable.constants import Constants
 from torchmx._portable.entries import PortableEntries, choose
 from torchmx._portable.pooling import pooled
+from torchmx._torch.compat import assert_in_graph
+from torchmx._torch.exporters import is_exporting_to_onnx, refuse_tracing_for_onnx
+from torchmx._torch.modes import can_look
 from torchmx.nn import HashEmbedding, HashEmbeddingBag, IntegerLookup
 from torchmx.nn._embedding.layer import HashLayer
 from torchmx.nn._embedding.table import RowTable

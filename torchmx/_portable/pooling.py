@@ -9,7 +9,7 @@ import math
 import torch
 from torch import Tensor
 
-from torchmx._core.dtypes import widened
+from torchmx._arguments.dtypes import widened
 from torchmx.nn._embedding.layer import NO_ROW
 
 

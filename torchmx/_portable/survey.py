@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from torchmx._core.live_state import STATE
 from torchmx._ops.shards import is_sharded
 from torchmx._portable.constants import Constants
 from torchmx._portable.modules import PORTABLE_CLASSES, Portable
+from torchmx._state.live_state import STATE
 from torchmx.distributed import ShardedHashTable
 from torchmx.nn import PoissonNoise
 from torchmx.nn._embedding.table import RowTable

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchmx._core.arguments import INT64_MAX, INT64_MIN
+from torchmx._arguments.convert import INT64_MAX, INT64_MIN
 
 
 class Word:

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from torchmx._core.live_state import as_plain, write_as_object
-from torchmx._core.packed_state import checksum_in
+from torchmx._state.live_state import as_plain, write_as_object
+from torchmx._state.packed_state import checksum_in
 from torchmx.distributed._shards import ShardedStore
 from torchmx.tables._keys import columns
 from torchmx.tables._saving import sharded_state

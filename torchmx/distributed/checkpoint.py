@@ -8,7 +8,7 @@ from torch.distributed.checkpoint.default_planner import DefaultLoadPlanner
 from torch.distributed.checkpoint.metadata import TensorStorageMetadata
 from torch.distributed.checkpoint.planner import LoadPlan, ReadItem
 
-from torchmx._core.live_state import STATE, LiveState
+from torchmx._state.live_state import STATE, LiveState
 
 __all__ = ["ResizingLoadPlanner"]
 

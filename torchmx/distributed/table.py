@@ -8,8 +8,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from torchmx._core.live_state import STATE
-from torchmx._core.modes import outside_graphs
+from torchmx._state.live_state import STATE
+from torchmx._torch.modes import outside_graphs
 from torchmx.distributed import _checkpoint
 from torchmx.distributed._channel import Channel, in_order
 from torchmx.distributed._shards import ShardedStore

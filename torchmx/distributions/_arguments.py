@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution, constraints
 
-from torchmx._core import compat
-from torchmx._core.dtypes import LARGEST_EXACT
-from torchmx._core.errors import BadTypeError, BadValueError
-from torchmx._core.modes import is_cheap_to_read, is_eager, is_transformed
+from torchmx._arguments.dtypes import LARGEST_EXACT
+from torchmx._arguments.errors import BadTypeError, BadValueError
+from torchmx._torch import compat
+from torchmx._torch.modes import is_cheap_to_read, is_eager, is_transformed
 
 
 def float_dtype(x: Tensor) -> torch.dtype:

@@ -7,14 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor, distributions
 
-from torchmx._core import compat
-from torchmx._core.dtypes import LARGEST_EXACT, exact_range
-from torchmx._core.errors import BadValueError
-from torchmx._core.modes import is_cheap_to_read
+from torchmx._arguments.dtypes import LARGEST_EXACT, exact_range
+from torchmx._arguments.errors import BadValueError
 from torchmx._native.constants import FROM_LOGITS, NEGATIVE
 from torchmx._ops.elementwise import BINOMIAL, GENERALIZED_NEGATIVE_BINOMIAL, log_probs
 from torchmx._ops.logarithm import log
 from torchmx._ops.shards import replicated_beside
+from torchmx._torch import compat
+from torchmx._torch.modes import is_cheap_to_read
 from torchmx.distributions._arguments import as_count, as_real, result_dtype
 from torchmx.distributions._divergences import divergence_of
 from torchmx.distributions._drawing import blank

@@ -8,9 +8,9 @@ from torch import Tensor, distributions
 from torch.compiler import is_compiling
 from torch.distributions.utils import probs_to_logits
 
-from torchmx._core.arguments import require_tensors
-from torchmx._core.dtypes import widened
-from torchmx._core.errors import as_torchs
+from torchmx._arguments.convert import require_tensors
+from torchmx._arguments.dtypes import widened
+from torchmx._arguments.errors import as_torchs
 from torchmx._ops.elementwise.log_probs import category_divergence
 from torchmx._ops.logarithm import log
 from torchmx._ops.logits import categorical

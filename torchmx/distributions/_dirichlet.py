@@ -10,11 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor, distributions
 
-from torchmx._core.dtypes import widened
-from torchmx._core.errors import require_parameter
-from torchmx._core.modes import is_cheap_to_read
+from torchmx._arguments.dtypes import widened
+from torchmx._arguments.errors import require_parameter
 from torchmx._ops.categories import sum_of_others
 from torchmx._ops.elementwise import BETA, DIRICHLET, densities
+from torchmx._torch.modes import is_cheap_to_read
 from torchmx.distributions._arguments import float_dtype, result_dtype
 from torchmx.distributions._divergences import divergence_of
 from torchmx.distributions._drawing import blank

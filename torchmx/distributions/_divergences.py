@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from torch import distributions
 
-from torchmx._core.compat import Function
+from torchmx._torch.compat import Function
 
 
 def divergence_of(first: type, second: type) -> Callable[[Function], Function]:

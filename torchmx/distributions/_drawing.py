@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.compiler import is_compiling
 from torch.distributions import Distribution
 
-from torchmx._core.arguments import as_int, as_shape, require_flag, require_tensor
-from torchmx._core.dtypes import WIDER_THAN_FLOAT32
-from torchmx._core.errors import as_torchs, require_parameter
+from torchmx._arguments.convert import as_int, as_shape, require_flag, require_tensor
+from torchmx._arguments.dtypes import WIDER_THAN_FLOAT32
+from torchmx._arguments.errors import as_torchs, require_parameter
 from torchmx._ops.elementwise.sampler import Sampler
 from torchmx.distributions._arguments import as_real
 

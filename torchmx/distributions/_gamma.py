@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, distributions
 from torch.compiler import is_compiling
 
-from torchmx._core.dtypes import widened
-from torchmx._core.errors import require_parameter
-from torchmx._core.modes import is_cheap_to_read
+from torchmx._arguments.dtypes import widened
+from torchmx._arguments.errors import require_parameter
 from torchmx._ops.elementwise import GAMMA, densities, log_probs
+from torchmx._torch.modes import is_cheap_to_read
 from torchmx.distributions._arguments import result_dtype
 from torchmx.distributions._divergences import divergence_of
 from torchmx.distributions._drawing import blank

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor, distributions
 from torch.distributions import constraints
 
-from torchmx._core import compat
-from torchmx._core.errors import BadValueError
-from torchmx._core.modes import is_cheap_to_read
+from torchmx._arguments.errors import BadValueError
 from torchmx._native.constants import FROM_LOGITS
 from torchmx._ops.categories import sum_of_others
 from torchmx._ops.elementwise import log_probs
 from torchmx._ops.weights.counts import COUNTS
+from torchmx._torch import compat
+from torchmx._torch.modes import is_cheap_to_read
 from torchmx.distributions._arguments import as_real
 from torchmx.distributions._binomials import expectation, weighted_counts
 from torchmx.distributions._categorical import Categorical

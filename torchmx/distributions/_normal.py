@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, distributions
 
-from torchmx._core.dtypes import WIDER_THAN_FLOAT32, widened
+from torchmx._arguments.dtypes import WIDER_THAN_FLOAT32, widened
 from torchmx._ops.elementwise import NORMAL, densities
 from torchmx.distributions._arguments import as_real, result_dtype
 from torchmx.distributions._divergences import divergence_of

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, distributions
 
-from torchmx._core.arguments import require_tensors
-from torchmx._core.errors import as_torchs, require_parameter
+from torchmx._arguments.convert import require_tensors
+from torchmx._arguments.errors import as_torchs, require_parameter
 from torchmx._ops.elementwise import POISSON, log_probs
 from torchmx.distributions._arguments import as_real, as_value, float_dtype, result_dtype
 from torchmx.distributions._divergences import divergence_of

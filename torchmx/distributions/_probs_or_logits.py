@@ -19,12 +19,12 @@ import torch
 from torch import Tensor, distributions
 from torch.compiler import is_compiling, is_dynamo_compiling
 
-from torchmx._core import compat
-from torchmx._core.dtypes import widened
-from torchmx._core.errors import BadTypeError, BadValueError, require_parameter
-from torchmx._core.modes import can_look, is_differentiated, is_eager, is_transformed
+from torchmx._arguments.dtypes import widened
+from torchmx._arguments.errors import BadTypeError, BadValueError, require_parameter
 from torchmx._ops.logarithm import log
 from torchmx._ops.logits.drawn import COPIED_LOGITS
+from torchmx._torch import compat
+from torchmx._torch.modes import can_look, is_differentiated, is_eager, is_transformed
 from torchmx.distributions._arguments import validate_parameter
 from torchmx.distributions._snapshots import (
     Followed,

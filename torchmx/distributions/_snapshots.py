@@ -12,9 +12,9 @@ from torch import Tensor
 from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.distributions.utils import lazy_property
 
-from torchmx._core import compat
-from torchmx._core.compat import FakeTensor
-from torchmx._core.modes import is_transformed, levels_of
+from torchmx._torch import compat
+from torchmx._torch.compat import FakeTensor
+from torchmx._torch.modes import is_transformed, levels_of
 
 # A tensor's values, and its place in autograd's graph. Plain tuples need no class to be unpickled.
 Snapshot = tuple[Tensor, tuple[bool, int]]

@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling, is_dynamo_compiling
 
-from torchmx._core.errors import BadValueError
-from torchmx._core.modes import can_look
+from torchmx._arguments.errors import BadValueError
 from torchmx._native.constants import FROM_LOGITS
 from torchmx._ops.elementwise import log_probs
 from torchmx._ops.logarithm import log
 from torchmx._ops.shards import replicated_beside
+from torchmx._torch.modes import can_look
 from torchmx.distributions._arguments import (
     as_real,
     as_value,

@@ -8,11 +8,7 @@ from torch import Tensor, nn
 
 from torchmx.nn._embedding.ids import needs_no_reading
 from torchmx.nn._embedding.layer import NO_ROW, HashLayer
-from torchmx.nn._embedding.table import RowTable
 from torchmx.tables._keys.queries import in_python, is_untraceable
-
-# The name under which pickles of format 1 hold the table.
-_RowTable = RowTable
 
 
 # DistributedDataParallel expects sparse gradients only from torch's own two classes.

@@ -9,11 +9,11 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from torchmx import _data
-from torchmx._core.arguments import as_choice
-from torchmx._core.checks import check_integers, check_same_device
-from torchmx._core.compat import ragged_dim
-from torchmx._core.modes import can_look
+from torchmx._arguments.checks import check_integers, check_same_device
+from torchmx._arguments.convert import as_choice
 from torchmx._ops.tables.strings import offsets_of
+from torchmx._torch.compat import ragged_dim
+from torchmx._torch.modes import can_look
 from torchmx.nn._embedding.layer import NO_ROW, HashLayer
 from torchmx.tables._keys.convert import arranged, numbers_in
 from torchmx.tables._keys.queries import Queries, in_python, is_untraceable

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from torchmx._core.arguments import as_count
-from torchmx._core.errors import BadValueError
-from torchmx._core.modes import outside_graphs
+from torchmx._arguments.convert import as_count
+from torchmx._arguments.errors import BadValueError
 from torchmx._native.packing import pack
 from torchmx._ops.tables.unknown_tokens import require_known
+from torchmx._torch.modes import outside_graphs
 from torchmx.nn._tally import Tally
 from torchmx.nn._vocabulary import IndexLayout, as_tokens, from_file, from_tokens
 from torchmx.tables import HashTable, TensorInitializer

@@ -7,12 +7,12 @@ import numbers
 import torch
 from torch import Tensor, nn
 
-from torchmx._core.arguments import require_flag, require_tensors
-from torchmx._core.checks import check_numeric, place_of, subscript
-from torchmx._core.dtypes import widened
-from torchmx._core.keys import key_for
-from torchmx._core.modes import can_look, is_eager, is_transformed
+from torchmx._arguments.checks import check_numeric, place_of, subscript
+from torchmx._arguments.convert import require_flag, require_tensors
+from torchmx._arguments.dtypes import widened
+from torchmx._arguments.keys import key_for
 from torchmx._ops.elementwise import POISSON
+from torchmx._torch.modes import can_look, is_eager, is_transformed
 
 CALL = "PoissonNoise"
 _SAMPLER = POISSON.called(CALL, "(x * peak)")

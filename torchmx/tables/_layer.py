@@ -5,8 +5,8 @@ from typing import Any, NoReturn
 
 from torch import nn
 
-from torchmx._core.exporters import refuse_recording
-from torchmx._core.modes import outside_graphs
+from torchmx._torch.exporters import refuse_recording
+from torchmx._torch.modes import outside_graphs
 from torchmx.tables._keys.columns import Pair
 
 Settings = dict[str, Any]

@@ -5,8 +5,8 @@ from typing import Any, NoReturn, cast
 import torch
 from torch import Tensor, nn, strided
 
-from torchmx._core.exporters import refuse_recording
-from torchmx._core.modes import outside_graphs
+from torchmx._torch.exporters import refuse_recording
+from torchmx._torch.modes import outside_graphs
 from torchmx.tables._keys.columns import Schema, as_column_dtype, kind_for
 from torchmx.tables._keys.kind import Column, ColumnDtype, name_of
 from torchmx.tables._keys.padding import as_pad, map_padded

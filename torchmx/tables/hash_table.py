@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchmx._core.modes import outside_graphs
 from torchmx._ops.tables.slots import look_up
+from torchmx._torch.modes import outside_graphs
 from torchmx.tables._keys.columns import for_users
 from torchmx.tables._keys.kind import Column, ColumnDtype
 from torchmx.tables._saving.stored_table import StoredTable

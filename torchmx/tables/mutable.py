@@ -7,17 +7,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchmx._core.arguments import as_int
-from torchmx._core.checks import check_same_device
-from torchmx._core.compat import is_exporting, require_in_trace
-from torchmx._core.exporters import refuse_symbolic_tracing, refuse_tracing_for_onnx
-from torchmx._core.modes import outside_graphs
+from torchmx._arguments.checks import check_same_device
+from torchmx._arguments.convert import as_int
 from torchmx._data import first_item
 from torchmx._ops.routing import route
 from torchmx._ops.tables.handles import new_handle
 from torchmx._ops.tables.mutable import KERNELS
 from torchmx._ops.tables.slots import ops
 from torchmx._ops.tables.sums import check_addable
+from torchmx._torch.compat import is_exporting, require_in_trace
+from torchmx._torch.exporters import refuse_symbolic_tracing, refuse_tracing_for_onnx
+from torchmx._torch.modes import outside_graphs
 from torchmx.strings import strings_of
 from torchmx.tables._keys import columns
 from torchmx.tables._keys.columns import Schema, as_column_dtype, kind_for, kind_of

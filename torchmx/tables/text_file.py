@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchmx._core.arguments import as_choice, as_count, as_int, require_flag
-from torchmx._core.dtypes import FLOATS, INTEGERS
+from torchmx._arguments.convert import as_choice, as_count, as_int, require_flag
+from torchmx._arguments.dtypes import FLOATS, INTEGERS
 from torchmx.tables._files import options
 from torchmx.tables._files.options import Options, width_of
 from torchmx.tables._files.reader import Reader

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchmx._core.arguments import INT64_MIN, as_count
+from torchmx._arguments.convert import INT64_MIN, as_count
 from torchmx._ops.tables.strings import buckets_of
 from torchmx.strings import Strings
 from torchmx.tables._keys.columns import Pair, Schema, operands_of

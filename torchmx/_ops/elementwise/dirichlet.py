@@ -7,8 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchmx._core.checks import subscript
-from torchmx._core.modes import is_cheap_to_read
+from torchmx._arguments.checks import subscript
 from torchmx._native.constants import GAMMA_TO_DIRICHLET, SKIPS_FIRST
 from torchmx._ops.categories import row_name
 from torchmx._ops.elementwise.beta import CONCENTRATIONS, floor_of, slopes_of_logit
@@ -21,6 +20,7 @@ from torchmx._ops.elementwise.derivatives import (
 from torchmx._ops.elementwise.gamma import LOG_GAMMA
 from torchmx._ops.elementwise.parameters import Parameters
 from torchmx._ops.elementwise.rows import RowSampler
+from torchmx._torch.modes import is_cheap_to_read
 
 
 class _Motion(NamedTuple):

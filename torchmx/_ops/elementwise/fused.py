@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchmx._core.checks import on_one_device
-from torchmx._core.modes import is_transformed, needs_derivative
+from torchmx._arguments.checks import on_one_device
 from torchmx._native.constants import SKIPS_FIRST
 from torchmx._ops.elementwise.formula import Formula
 from torchmx._ops.shards import LocalRows, is_sharded
+from torchmx._torch.modes import is_transformed, needs_derivative
 
 
 class Fused:

@@ -8,10 +8,10 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from torchmx._core.modes import needs_derivative
 from torchmx._ops.categories import may_mark
 from torchmx._ops.elementwise import parameters as given
 from torchmx._ops.elementwise.derivatives import Derivative, Linear, Point, change_of
+from torchmx._torch.modes import needs_derivative
 
 
 class Drawing(Protocol):

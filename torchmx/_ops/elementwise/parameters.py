@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from torchmx._core.checks import own_place, subscript
+from torchmx._arguments.checks import own_place, subscript
 from torchmx._ops.registration import batch_first
 from torchmx._ops.schema import as_tensor
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from torchmx._core.checks import own_place, place_of
+from torchmx._arguments.checks import own_place, place_of
 from torchmx._ops.elementwise.parameters import Parameters
 from torchmx._ops.elementwise.sampler import Sampler
 

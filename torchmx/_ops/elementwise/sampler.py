@@ -16,12 +16,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchmx._arguments.checks import on_one_device, place_of
+from torchmx._arguments.dtypes import BY_NAME, WIDER_THAN_FLOAT32, exact_range
+from torchmx._arguments.errors import BadValueError
+from torchmx._arguments.keys import key_for
 from torchmx._backend import kernels
-from torchmx._core.checks import on_one_device, place_of
-from torchmx._core.dtypes import BY_NAME, WIDER_THAN_FLOAT32, exact_range
-from torchmx._core.errors import BadValueError
-from torchmx._core.keys import key_for
-from torchmx._core.modes import is_transformed, needs_derivative
 from torchmx._native.constants import RULES
 from torchmx._ops.autograd import record
 from torchmx._ops.elementwise import parameters as given
@@ -32,6 +31,7 @@ from torchmx._ops.keys import keys_first
 from torchmx._ops.registration import KernelOp, PublicOp
 from torchmx._ops.routing import route
 from torchmx._ops.shards import LocalRows, is_sharded, leader_of
+from torchmx._torch.modes import is_transformed, needs_derivative
 
 # A kernel op's shape, dtype and check.
 _DEFAULTS: tuple[Any, ...] = ([], "default", True)

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchmx._arguments.checks import check_index_dtype, check_sample_dtype, place_of
 from torchmx._backend import kernels
-from torchmx._core.checks import check_index_dtype, check_sample_dtype, place_of
 from torchmx._ops.categories import Caller, row_name, too_few
 from torchmx._ops.keys import keys_first
 from torchmx._ops.logits.drawn import drawn_log_probs

@@ -6,7 +6,7 @@ It serves forward mode, torch.func and second derivatives, and takes several cop
 import torch
 from torch import Tensor
 
-from torchmx._core.dtypes import widened
+from torchmx._arguments.dtypes import widened
 from torchmx._ops.categories import by_row
 from torchmx._ops.logits.filters import unpacked
 

@@ -3,13 +3,13 @@
 import torch
 from torch import Tensor
 
-from torchmx._core.modes import is_differentiated, is_eager
 from torchmx._native.constants import WORD_BITS
 from torchmx._ops.categories import by_row
 from torchmx._ops.logits.composed import cooled
 from torchmx._ops.logits.filters import Filters, words_for
 from torchmx._ops.logits.softmax import softmax
 from torchmx._ops.schema import as_tensor
+from torchmx._torch.modes import is_differentiated, is_eager
 
 # Where a gradient is wanted, a batch of up to this many logits is copied, as torch's own ops would.
 # Then it may be changed before the backward pass, as by a loop that masks each draw in place.

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchmx._core.arguments import as_int, is_tensor, require_tensor
-from torchmx._core.checks import own_place, subscript
-from torchmx._core.errors import BadValueError
+from torchmx._arguments.checks import own_place, subscript
+from torchmx._arguments.convert import as_int, is_tensor, require_tensor
+from torchmx._arguments.errors import BadValueError
 from torchmx._native.constants import SETTING_PLACES, WORD_BITS
 from torchmx._ops.categories import row_name
 from torchmx._ops.registration import batch_first

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchmx._arguments.checks import place_of
 from torchmx._backend import kernels
-from torchmx._core.checks import place_of
 from torchmx._ops.categories import Caller
 from torchmx._ops.logits.filters import (
     OWN_DIMS,

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchmx._core.checks import check_integers
+from torchmx._arguments.checks import check_integers
 from torchmx._ops.logits.filters import SCHEMA, may_cut, on_device_of
 from torchmx._ops.logits.kept import find_cuts
 from torchmx._ops.logits.softmax import eager_softmax, softmax

@@ -10,17 +10,17 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from torchmx._arguments.checks import place_of, subscript
+from torchmx._arguments.convert import is_tensor
 from torchmx._backend import kernels
-from torchmx._core.arguments import is_tensor
-from torchmx._core.checks import place_of, subscript
-from torchmx._core.compat import in_forward_mode
-from torchmx._core.modes import is_transformed
 from torchmx._native.constants import PENALTY_PLACES
 from torchmx._ops.categories import Caller
 from torchmx._ops.logits.filters import Range, bad_settings, mapped_first, on_device_of
 from torchmx._ops.logits.kept import changed_meanwhile
 from torchmx._ops.registration import KernelOp, PublicOp, batch_first
 from torchmx._ops.shards import on_local_rows
+from torchmx._torch.compat import in_forward_mode
+from torchmx._torch.modes import is_transformed
 
 CALL = "penalize_"
 

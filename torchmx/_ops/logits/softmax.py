@@ -7,10 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchmx._arguments.checks import place_of, subscript
+from torchmx._arguments.convert import is_tensor
 from torchmx._backend import kernels
-from torchmx._core.arguments import is_tensor
-from torchmx._core.checks import place_of, subscript
-from torchmx._core.modes import is_differentiated, is_transformed
 from torchmx._native.constants import PADDING, SUMMARY_SIZE, VARIANCE
 from torchmx._ops.categories import Caller
 from torchmx._ops.logits.composed import composed_softmax
@@ -19,6 +18,7 @@ from torchmx._ops.logits.kept import changed_meanwhile
 from torchmx._ops.registration import KernelOp, batch_first
 from torchmx._ops.routing import route
 from torchmx._ops.schema import as_tensor
+from torchmx._torch.modes import is_differentiated, is_transformed
 
 Temperature = Tensor | float | None
 # Log-probabilities, entropies, and a Summary (csrc/logits/softmax_rule.h) for each row.

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from torchmx._core.exporters import call_while_tracing
+from torchmx._torch.exporters import call_while_tracing
 
 
 class Storage(Protocol):

@@ -14,11 +14,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchmx._core.compat import Function
 from torchmx._ops.registration import define_kernel
 from torchmx._ops.tables.handles import store_of
 from torchmx._ops.tables.slots import batch_shape
 from torchmx._ops.tables.strings import fake_strings
+from torchmx._torch.compat import Function
 
 # By the op's name: a function of a name for messages, a store, and the op's other arguments.
 KERNELS: dict[str, Callable[..., Any]] = {}

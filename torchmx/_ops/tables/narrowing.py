@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchmx._arguments.checks import check_dense, place_of, subscript
+from torchmx._arguments.convert import as_dtype
+from torchmx._arguments.dtypes import INTEGERS, dtype_name
 from torchmx._backend import backend_of
-from torchmx._core.arguments import as_dtype
-from torchmx._core.checks import check_dense, place_of, subscript
-from torchmx._core.dtypes import INTEGERS, dtype_name
 from torchmx._ops.registration import define_kernel
 from torchmx._ops.routing import route
 

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from torchmx._arguments.checks import check_integers, check_same_device
+from torchmx._arguments.dtypes import as_signed
 from torchmx._backend import kernels
-from torchmx._core.checks import check_integers, check_same_device
-from torchmx._core.compat import active_fake_mode
-from torchmx._core.dtypes import as_signed
 from torchmx._ops.registration import batch_first, define_composite, define_kernel
 from torchmx._ops.routing import route
 from torchmx._ops.tables.slots import batch_shape, ops
+from torchmx._torch.compat import active_fake_mode
 
 
 class Distinct(NamedTuple):

@@ -10,13 +10,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchmx._arguments.checks import check_same_device
 from torchmx._backend import kernels
-from torchmx._core.checks import check_same_device
-from torchmx._core.exporters import refuse_tracing_for_onnx
 from torchmx._data import Text
 from torchmx._native.constants import BUCKET_WORDS
 from torchmx._ops.registration import define_kernel
 from torchmx._ops.routing import route
+from torchmx._torch.exporters import refuse_tracing_for_onnx
 
 ops: Any = torch.ops.torchmx
 

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
+from torchmx._arguments.dtypes import CODES, as_signed
 from torchmx._backend import backend_of, kernels
 from torchmx._backend.cpu import Cpu
-from torchmx._core.dtypes import CODES, as_signed
 from torchmx._ops.tables.sets import Distinct
 
 

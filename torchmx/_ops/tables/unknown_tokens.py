@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchmx._arguments.checks import check_dense, check_integers, place_of, subscript
+from torchmx._arguments.errors import BadValueError
 from torchmx._backend import backend_of
-from torchmx._core.checks import check_dense, check_integers, place_of, subscript
-from torchmx._core.errors import BadValueError
 from torchmx._ops.registration import batch_first, define_kernel
 from torchmx._ops.routing import route
 from torchmx._ops.tables import strings as text

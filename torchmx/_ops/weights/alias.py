@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchmx._arguments.keys import key_for
 from torchmx._backend import kernels
-from torchmx._core.keys import key_for
 from torchmx._ops.categories import Caller
 from torchmx._ops.keys import keys_first
 from torchmx._ops.registration import KernelOp

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from torchmx._core.checks import check_numeric
+from torchmx._arguments.checks import check_numeric
 from torchmx._native.constants import SHARE_BITS
 from torchmx._ops.categories import bad_weights
 from torchmx._ops.weights import alias

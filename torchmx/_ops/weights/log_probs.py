@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from torchmx._core.dtypes import widened
-from torchmx._core.modes import is_differentiated, is_transformed
+from torchmx._arguments.dtypes import widened
 from torchmx._ops.categories import by_row
 from torchmx._ops.logarithm import log
+from torchmx._torch.modes import is_differentiated, is_transformed
 
 
 def chosen_log_probs(probs: Tensor, samples: Tensor, marked: bool) -> Tensor:

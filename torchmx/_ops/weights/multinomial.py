@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchmx._arguments.checks import place_of
+from torchmx._arguments.dtypes import BY_NAME
 from torchmx._backend import kernels
-from torchmx._core.checks import place_of
-from torchmx._core.dtypes import BY_NAME
 from torchmx._native.constants import SUM_TOLERANCE
 from torchmx._ops.categories import Caller, bad_weights, may_mark, row_name
 from torchmx._ops.keys import vmap_rule

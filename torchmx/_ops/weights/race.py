@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchmx._arguments.checks import place_of
 from torchmx._backend import kernels
-from torchmx._core.checks import place_of
 from torchmx._ops.categories import Caller, bad_weights, row_name, too_few
 from torchmx._ops.keys import vmap_rule
 from torchmx._ops.registration import KernelOp

@@ -15,8 +15,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchmx._core.compat import version_of
 from torchmx._ops.shards import is_sharded
+from torchmx._torch.compat import version_of
 from torchmx.nn._embedding.history import OLD
 from torchmx.tables._storage.entries import Entries
 

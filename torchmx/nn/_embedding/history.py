@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torchmx._core.arguments import as_choice
-from torchmx._core.dtypes import dtype_name
-from torchmx._core.packed_state import on_device
+from torchmx._arguments.convert import as_choice
+from torchmx._arguments.dtypes import dtype_name
 from torchmx._native.constants import MOST_USES
+from torchmx._state.packed_state import on_device
 from torchmx.tables._keys import columns
 from torchmx.tables._keys.columns import Pair, Schema
 from torchmx.tables._keys.kind import Column

@@ -19,7 +19,7 @@ from torch.optim.optimizer import (
 )
 from torch.utils.hooks import unserializable_hook
 
-from torchmx._core.modes import outside_graphs
+from torchmx._torch.modes import outside_graphs
 
 STORES: weakref.WeakSet[Any] = weakref.WeakSet()  # All that are alive.
 _WRAPPERS: weakref.WeakSet[nn.Module] = weakref.WeakSet()

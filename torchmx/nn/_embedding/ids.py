@@ -7,10 +7,10 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from torchmx import _data
-from torchmx._core.arguments import as_bits
-from torchmx._core.compat import in_jit_trace, script_if_tracing
-from torchmx._core.dtypes import INTEGERS
-from torchmx._core.exporters import refuse_tracing_for_onnx
+from torchmx._arguments.convert import as_bits
+from torchmx._arguments.dtypes import INTEGERS
+from torchmx._torch.compat import in_jit_trace, script_if_tracing
+from torchmx._torch.exporters import refuse_tracing_for_onnx
 from torchmx.strings import Strings
 from torchmx.tables._keys import tuples
 from torchmx.tables._keys.columns import kind_for, parts_of

@@ -12,10 +12,10 @@ from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.optim import Optimizer
 from torch.utils.hooks import RemovableHandle
 
-from torchmx._core.arguments import as_count, as_dtype
-from torchmx._core.compat import in_torch_func, is_exporting, is_managed_by_fsdp
-from torchmx._core.modes import in_jit_trace, outside_graphs
+from torchmx._arguments.convert import as_count, as_dtype
 from torchmx._ops.shards import is_sharded
+from torchmx._torch.compat import in_torch_func, is_exporting, is_managed_by_fsdp
+from torchmx._torch.modes import in_jit_trace, outside_graphs
 from torchmx.distributed._channel import Channel
 from torchmx.nn._embedding import pairing
 from torchmx.nn._embedding.history import MOST_COUNT, as_policy, as_std

@@ -19,9 +19,9 @@ import torch
 from torch import Tensor
 
 from torchmx._backend import backend_of, kernels
-from torchmx._core.compat import in_backward, in_function_forward, saved_tensor_hooks
-from torchmx._core.packed_module import finish_even_if_interrupted
 from torchmx._ops.tables.sets import isin
+from torchmx._state.packed_module import finish_even_if_interrupted
+from torchmx._torch.compat import in_backward, in_function_forward, saved_tensor_hooks
 from torchmx.distributed._channel import Channel
 from torchmx.distributed._replicas import check_alone, of_all_ranks
 from torchmx.nn._embedding import hooks

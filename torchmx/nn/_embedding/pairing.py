@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchmx._core.live_state import STATE, LiveState, as_plain
-from torchmx._core.modes import is_eager, levels_of, outside_transforms
-from torchmx._core.packed_module import finish_even_if_interrupted, loading
+from torchmx._state.live_state import STATE, LiveState, as_plain
+from torchmx._state.packed_module import finish_even_if_interrupted, loading
+from torchmx._torch.modes import is_eager, levels_of, outside_transforms
 from torchmx.nn._embedding.hooks import STORES
 from torchmx.tables._saving.stored_table import LOADED
 

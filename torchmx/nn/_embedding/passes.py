@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchmx._core.compat import (
+from torchmx._torch.compat import (
     in_function_forward,
     next_node_number,
     running_node,

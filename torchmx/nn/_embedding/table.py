@@ -9,13 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchmx._core.compat import is_exporting
-from torchmx._core.exporters import refuse_symbolic_tracing
-from torchmx._core.modes import in_jit_trace
-from torchmx._core.packed_module import finish_even_if_interrupted
 from torchmx._ops.routing import route
 from torchmx._ops.tables.handles import note_recorded
 from torchmx._ops.tables.strings import buckets_of
+from torchmx._state.packed_module import finish_even_if_interrupted
+from torchmx._torch.compat import is_exporting
+from torchmx._torch.exporters import refuse_symbolic_tracing
+from torchmx._torch.modes import in_jit_trace
 from torchmx.distributed._channel import in_order
 from torchmx.nn._embedding import hooks
 from torchmx.nn._embedding.averages import CopyLink, copy_rows, rows_that_differ

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from torchmx._core.compat import coo_parts
 from torchmx._ops.shards import is_sharded, own_chunk
 from torchmx._ops.tables.sets import isin
+from torchmx._torch.compat import coo_parts
 from torchmx.random import fold_in, key
 from torchmx.sampling import sample_normal
 

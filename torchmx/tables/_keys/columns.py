@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from torchmx import _data
+from torchmx._arguments.checks import check_dense
+from torchmx._arguments.convert import as_dtype
 from torchmx._backend import kernels
-from torchmx._core.arguments import as_dtype
-from torchmx._core.checks import check_dense
-from torchmx._core.packed_state import from_pickle
 from torchmx._native.constants import PAYLOAD_BYTES
 from torchmx._ops.tables import sets
+from torchmx._state.packed_state import from_pickle
 from torchmx.strings import Strings, strings_in, strings_of
 from torchmx.tables._keys.convert import arranged, numbers_in
 from torchmx.tables._keys.kind import Column, ColumnDtype, Kind, TupleDtype, Tuples, name_of

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from torchmx import _data
-from torchmx._core.checks import check_dense
-from torchmx._core.dtypes import INTEGERS, as_signed
+from torchmx._arguments.checks import check_dense
+from torchmx._arguments.dtypes import INTEGERS, as_signed
 from torchmx._data import Parsed
 from torchmx._ops.tables.narrowing import converted
 

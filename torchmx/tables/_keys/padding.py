@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchmx._core.compat import ragged_dim
+from torchmx._torch.compat import ragged_dim
 from torchmx.tables._keys.columns import kind_for, kind_of
 from torchmx.tables._keys.kind import ColumnDtype
 from torchmx.tables._keys.structure import check_structure

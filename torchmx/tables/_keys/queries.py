@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from torchmx import _data
-from torchmx._core.dtypes import SIGNED
-from torchmx._core.exporters import refuse_tracing_for_onnx
-from torchmx._core.modes import is_eager, outside_graphs
+from torchmx._arguments.dtypes import SIGNED
 from torchmx._native.gathering import gather
+from torchmx._torch.exporters import refuse_tracing_for_onnx
+from torchmx._torch.modes import is_eager, outside_graphs
 from torchmx.strings import Strings
 from torchmx.tables._keys import columns
 from torchmx.tables._keys.columns import kind_for, kind_of

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchmx._core.compat import coo_parts, ragged_dim
+from torchmx._torch.compat import coo_parts, ragged_dim
 
 
 def is_structured(keys: Any) -> bool:

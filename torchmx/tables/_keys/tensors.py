@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchmx._core.checks import check_integers, place_of, subscript
-from torchmx._core.dtypes import INTEGERS, SIGNED, UNSIGNED, as_signed
-from torchmx._core.packed_state import as_bytes, to_pickle
+from torchmx._arguments.checks import check_integers, place_of, subscript
+from torchmx._arguments.dtypes import INTEGERS, SIGNED, UNSIGNED, as_signed
 from torchmx._data import Parsed, Text
+from torchmx._state.packed_state import as_bytes, to_pickle
 from torchmx.tables._keys.convert import as_values, numbers_in, widens
 from torchmx.tables._keys.kind import Column, Kind, other_keys
 

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchmx._core.arguments import as_count
-from torchmx._core.errors import BadDataError
+from torchmx._arguments.convert import as_count
+from torchmx._arguments.errors import BadDataError
 from torchmx._data import Parsed, tensor_of
 from torchmx.tables._keys.kind import Column, ColumnDtype, Kind, TupleDtype, Tuples
 from torchmx.tables._keys.tensors import TENSORS

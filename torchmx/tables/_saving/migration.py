@@ -1,7 +1,6 @@
 """Brings what formats 1 and 2 stored up to format 3. docs/internals/formats.md describes them.
 
-A plain table's arrays are the same in all three, so only an embedding's history changes. Old
-pickles name `torchmx.nn._rows.RowTable` or `torchmx.nn.embedding._RowTable`, which stay as aliases.
+A plain table's arrays are the same in all three, so only an embedding's history changes.
 """
 
 from collections.abc import Mapping
@@ -9,7 +8,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from torchmx._core.packed_state import on_device
+from torchmx._state.packed_state import on_device
 from torchmx.tables._keys.columns import Schema
 from torchmx.tables._saving.state import arrays_of
 

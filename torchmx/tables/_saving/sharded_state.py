@@ -10,7 +10,7 @@ from typing import Any
 
 from torch import Tensor
 
-from torchmx._core.packed_state import check_version, checksum_in
+from torchmx._state.packed_state import check_version, checksum_in
 from torchmx.tables._keys import columns
 from torchmx.tables._keys.columns import Pair, Schema
 from torchmx.tables._saving.state import from_state, to_state

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchmx._core.packed_state import on_device, pack, unpack
+from torchmx._state.packed_state import on_device, pack, unpack
 from torchmx.tables._keys import columns
 from torchmx.tables._keys.columns import Pair, Schema
 from torchmx.tables._keys.kind import Column, Tuples

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchmx._core.live_state import as_plain
-from torchmx._core.modes import outside_graphs
-from torchmx._core.packed_module import PackedModule, finish_even_if_interrupted
-from torchmx._core.packed_state import from_pickle, to_pickle
+from torchmx._state.live_state import as_plain
+from torchmx._state.packed_module import PackedModule, finish_even_if_interrupted
+from torchmx._state.packed_state import from_pickle, to_pickle
+from torchmx._torch.modes import outside_graphs
 from torchmx.tables._keys.columns import Pair, Schema, concatenate, kind_for
 from torchmx.tables._saving import sharded_state
 from torchmx.tables._saving.state import Contents, read_state, to_state

@@ -7,15 +7,15 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
+from torchmx._arguments.checks import place_of, subscript
+from torchmx._arguments.convert import INT64_MAX, as_choice
+from torchmx._arguments.dtypes import SIGNED
 from torchmx._backend import backend_of, kernels
-from torchmx._core.arguments import INT64_MAX, as_choice
-from torchmx._core.checks import place_of, subscript
-from torchmx._core.dtypes import SIGNED
-from torchmx._core.modes import is_eager
-from torchmx._core.packed_state import as_bytes
 from torchmx._native.constants import HEADER_TAGS, PRESENT, SEED, SIZE, SLOTS
 from torchmx._ops.tables.slots import contains, look_up, ops
 from torchmx._ops.tables.strings import buckets_of, take
+from torchmx._state.packed_state import as_bytes
+from torchmx._torch.modes import is_eager
 from torchmx.strings import Strings, strings_of
 from torchmx.tables._keys import columns
 from torchmx.tables._keys.columns import Pair, Schema, kind_of, parts_of

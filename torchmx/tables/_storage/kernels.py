@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchmx._core.checks import check_dense, check_same_device
+from torchmx._arguments.checks import check_dense, check_same_device
 from torchmx._ops.tables.mutable import kernel_of
 from torchmx._ops.tables.sums import check_addable
 from torchmx.tables._keys import columns

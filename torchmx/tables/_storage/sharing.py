@@ -6,8 +6,8 @@ import re
 import torch
 
 from torchmx._backend import graphs
-from torchmx._core.compat import mark_length_dynamic
 from torchmx._native.locks import Lock
+from torchmx._torch.compat import mark_length_dynamic
 from torchmx.tables._keys.columns import Schema
 from torchmx.tables._storage.entries import Entries
 

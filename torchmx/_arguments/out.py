@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from torchmx._core.checks import check_dense
+from torchmx._arguments.checks import check_dense
 
 Out = Tensor | Sequence[Tensor] | None
 

@@ -12,15 +12,15 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from torchmx._core.compat import (
+from torchmx._native.comparing import holds_bytes
+from torchmx._state.live_state import STATE, LiveState, as_plain
+from torchmx._torch.compat import (
     assert_in_graph,
     in_jit_trace,
     in_torch_func,
     version_of,
 )
-from torchmx._core.live_state import STATE, LiveState, as_plain
-from torchmx._core.modes import can_look, is_eager, levels_of, outside_graphs, outside_transforms
-from torchmx._native.comparing import holds_bytes
+from torchmx._torch.modes import can_look, is_eager, levels_of, outside_graphs, outside_transforms
 
 SIZE = 16
 # The value until somebody asks for the module's buffers. It is compared with nothing.

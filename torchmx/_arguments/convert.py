@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchmx._core.compat import is_exporting
-from torchmx._core.dtypes import BY_NAME
+from torchmx._arguments.dtypes import BY_NAME
+from torchmx._torch.compat import is_exporting
 
 Shape = int | Sequence[int]
 Dtype = torch.dtype | np.dtype[Any] | type[np.generic] | str | None

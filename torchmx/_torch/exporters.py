@@ -10,7 +10,7 @@ import torch
 from torch import nn
 from torch.compiler import is_dynamo_compiling
 
-from torchmx._core.compat import (
+from torchmx._torch.compat import (
     compilation,
     in_jit_trace,
     in_symbolic_trace,
@@ -50,7 +50,7 @@ def refuse_symbolic_tracing(call: str) -> None:
 def call_while_tracing(function: Callable[[int], None], argument: int) -> None:
     """Call it now. Strict export would otherwise trace the call, and drop its effect."""
     if is_dynamo_compiling():
-        from torchmx._core.trace_time import call  # Dynamo runs an import as it traces.
+        from torchmx._torch.trace_time import call  # Dynamo runs an import as it traces.
 
         call(function, argument)
     else:

@@ -18,10 +18,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from torchmx._core.averaging import watch_for_averaged_models
-from torchmx._core.digest import Digest
-from torchmx._core.live_state import STATE, Link, LiveState, as_plain
-from torchmx._core.modes import outside_graphs
+from torchmx._state.averaging import watch_for_averaged_models
+from torchmx._state.digest import Digest
+from torchmx._state.live_state import STATE, Link, LiveState, as_plain
+from torchmx._torch.modes import outside_graphs
 
 
 class PackedModule(nn.Module):

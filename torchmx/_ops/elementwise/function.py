@@ -5,8 +5,15 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from torchmx._core.arguments import Dtype, Shape, as_dtype, as_parameter, as_shape, require_tensor
-from torchmx._core.out import as_outs, deliver
+from torchmx._arguments.convert import (
+    Dtype,
+    Shape,
+    as_dtype,
+    as_parameter,
+    as_shape,
+    require_tensor,
+)
+from torchmx._arguments.out import as_outs, deliver
 from torchmx._ops.elementwise.sampler import Sampler
 from torchmx.numpy_scope import check_legacy_shape, thread
 

@@ -18,8 +18,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchmx._core.dtypes import BY_NAME, dtype_name
-from torchmx._core.live_state import as_plain
+from torchmx._arguments.dtypes import BY_NAME, dtype_name
+from torchmx._state.live_state import as_plain
 
 FORMAT_VERSION = 3
 ALIGNMENT = 16

@@ -13,8 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchmx._core.compat import version_of
-from torchmx._core.modes import outside_graphs
+from torchmx._torch.compat import version_of
+from torchmx._torch.modes import outside_graphs
 
 STATE = "_extra_state"
 # Above the rounding of a float32 average of equal bytes, which is at most 255 * 2^-22.

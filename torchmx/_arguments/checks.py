@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchmx._core.arguments import is_tensor
-from torchmx._core.dtypes import CODES, INTEGERS, LARGEST_EXACT, UNSIGNED
+from torchmx._arguments.convert import is_tensor
+from torchmx._arguments.dtypes import CODES, INTEGERS, LARGEST_EXACT, UNSIGNED
 
 
 def check_dense(call: str, name: str, tensor: Tensor) -> None:

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchmx._core.arguments import INT64_MAX, INT64_MIN
-from torchmx._core.checks import check_dense
+from torchmx._arguments.checks import check_dense
+from torchmx._arguments.convert import INT64_MAX, INT64_MIN
 
 # In place of a generator, this says that the key is a shard's, which `key_for` has seen already.
 PLACED: Any = "placed"

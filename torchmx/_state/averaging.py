@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_module_registration_hook
 from torch.optim.swa_utils import AveragedModel
 
-from torchmx._core.live_state import STATE
+from torchmx._state.live_state import STATE
 
 
 @functools.cache

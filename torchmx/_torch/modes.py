@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from torchmx._core import compat
-from torchmx._core.compat import Function
 from torchmx._native.direct import is_unobserved
+from torchmx._torch import compat
+from torchmx._torch.compat import Function
 
 
 def is_eager(*tensors: Tensor) -> bool:

@@ -1,0 +1,1 @@
+"""Converting and checking what users pass: numbers, shapes, dtypes, keys and `out=`."""

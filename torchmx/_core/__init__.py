@@ -1,1 +1,0 @@
-"""What all of torchmx uses: arguments, dtypes, checks, errors and stored state."""

@@ -10,20 +10,18 @@ from torch.profiler import DeviceType, ProfilerActivity, profile
 
 import torchmx
 from tests.benchmarks import sweeps
-from tests.benchmarks.workloads import (
-    BY_ID,
-    Workload,
+from tests.benchmarks.workloads import BY_ID
+from tests.benchmarks.workloads.categories import (
     by_softmax,
     by_sort,
     by_topk,
     from_logits,
-    lookup,
     multinomial,
-    random_keys,
     scoring,
-    table_of,
     usual_logits,
 )
+from tests.benchmarks.workloads.tables import lookup, random_keys, table_of
+from tests.benchmarks.workloads.workload import Workload
 
 
 def rows(rehearsal):

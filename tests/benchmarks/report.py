@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from matplotlib.figure import Figure
 
-from tests.benchmarks.workloads import Workload
+from tests.benchmarks.workloads.workload import Workload
 
 
 @dataclass

@@ -6,7 +6,7 @@ import random
 import torch
 
 import torchmx
-from tests.benchmarks.workloads import Workload
+from tests.benchmarks.workloads.workload import Workload
 from tests.support import FLOATS
 
 LAYOUTS = {

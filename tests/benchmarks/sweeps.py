@@ -6,16 +6,10 @@ import pandas as pd
 import torch
 
 import torchmx
-from tests.benchmarks.workloads import (
-    DRAWS,
-    QUERIES,
-    Workload,
-    by_softmax,
-    by_sort,
-    by_topk,
-    random_keys,
-    table_of,
-)
+from tests.benchmarks.workloads.categories import by_softmax, by_sort, by_topk
+from tests.benchmarks.workloads.elementwise import DRAWS
+from tests.benchmarks.workloads.tables import QUERIES, random_keys, table_of
+from tests.benchmarks.workloads.workload import Workload
 from torchmx.random import key, split
 
 FORMS = {

@@ -1,9 +1,22 @@
 """Rows for weights and logits."""
 
+import numpy as np
 import torch
 
 import torchmx
+from tests.benchmarks import llama
 from tests.benchmarks.workloads.workload import Workload, beside_torch, per_call
+
+
+def on_cpu(tensor, rivals):
+    """`rivals` takes the tensor as an array, and a generator."""
+    return rivals(tensor.detach().numpy(), np.random.default_rng(0)) if tensor.is_cpu else {}
+
+
+def compiled(function):
+    """Anew, so that no row meets the shapes of another."""
+    torch.compiler.reset()
+    return torch.compile(function, dynamic=False)
 
 
 def multinomial(rows, categories, draws, scaled=True):
@@ -15,10 +28,22 @@ def multinomial(rows, categories, draws, scaled=True):
             sums = weights.cumsum(-1)
             return torch.searchsorted(sums, torch.rand(batch, draws, device=device) * sums[:, -1:])
 
+        def in_numpy(array, rng):
+            def by_counting():
+                sums = array.cumsum(-1)
+                return (sums < rng.random((batch, 1), np.float32) * sums[:, -1:]).sum(-1)
+
+            def by_choice():
+                return [rng.choice(categories, draws, p=row) for row in probs]
+
+            probs = array / array.sum(-1, np.float64, keepdims=True)
+            return {"NumPy": by_counting if draws == 1 else by_choice}
+
         return 1, {
             "torchmx": lambda: torchmx.sample_multinomial(weights, draws, check=weights.is_cpu),
             "torch.multinomial": lambda: torch.multinomial(weights, draws, replacement=True),
             "cumsum, searchsorted": by_search,
+            **on_cpu(weights, in_numpy),
             "limit: reading the input": lambda: weights.sum(-1),
         }
 
@@ -37,12 +62,24 @@ def mostly_masked(rows, categories):
 def from_logits(
     peer_name, peer, rows=32, categories=128256, make=usual_logits, scaled=True, **options
 ):
+    def in_numpy(array, rng):
+        def by_counting():
+            sums = np.exp(array - array.max(-1, keepdims=True)).cumsum(-1)
+            return (sums < rng.random((len(array), 1), np.float32) * sums[:, -1:]).sum(-1)
+
+        if options == {"temperature": 0}:
+            return {"NumPy": lambda: array.argmax(-1)}
+        return {} if options else {"NumPy": by_counting}
+
     def prepare(device, scale):
         with torch.device(device):
             logits = make(rows * scale if scaled else rows, categories)
         return 1, {
             "torchmx": lambda: torchmx.sample_categorical(logits, check=logits.is_cpu, **options),
             peer_name: lambda: peer(logits),
+            **on_cpu(logits, in_numpy),
+            # On short rows, Python's call for each would take longer than llama.cpp does.
+            **(llama.rivals(logits, **options) if categories > 10_000 else {}),
             "limit: reading the input": lambda: logits.sum(-1),
         }
 
@@ -97,18 +134,42 @@ def scoring(backward, rows=256, categories=128256):
         return 1, {
             "torchmx": step(ours),
             "log_softmax, gather": step(theirs),
+            "torch.compile": step(compiled(theirs)),
             "limit: reading the input": lambda: logits.detach().sum(-1),
         }
 
     return prepare
 
 
+def log_softmax(device, scale):
+    with torch.device(device):
+        logits = usual_logits(512 * scale, 2000)
+    return 1, {
+        "torchmx": lambda: torchmx.categorical_log_softmax(logits, check=logits.is_cpu),
+        "log_softmax": lambda: logits.log_softmax(-1),
+        "torch.compile": compiled(lambda: logits.log_softmax(-1)),
+        "limit: copying the input": logits.clone,
+    }
+
+
 def without_replacement(rows, categories, draws):
     def prepare(device, scale):
         weights = torch.rand(rows * scale, categories, device=device) + 1e-9
+
+        def in_numpy(array, rng):
+            def by_race():
+                times = rng.standard_exponential(array.shape, np.float32) / array
+                if draws == categories:
+                    return times.argsort()
+                first = times.argpartition(draws)[:, :draws]
+                return np.take_along_axis(first, np.take_along_axis(times, first, -1).argsort(), -1)
+
+            return {"NumPy": by_race}
+
         return 1, {
             "torchmx": lambda: torchmx.multinomial(weights, draws, check=weights.is_cpu),
             "torch.multinomial": lambda: torch.multinomial(weights, draws),
+            **on_cpu(weights, in_numpy),
         }
 
     return prepare
@@ -168,6 +229,7 @@ ROWS = [
     ),
     Workload("L1", "Log-prob and entropy of given tokens, 256 x 128,256", 16, 40, scoring(False)),
     Workload("L2", "The same, with the backward pass", 6, 30, scoring(True)),
+    Workload("R9", "categorical_log_softmax, 512 x 2,000, no filter", 1.3, 2, log_softmax),
     Workload(
         "I2",
         "torch.ops' logits, 64 x 18",

@@ -6,14 +6,11 @@ import functools
 import itertools
 import threading
 from ctypes import POINTER, c_char_p, c_int, c_void_p
-from typing import NamedTuple
 
-import numpy as np
 import torch
 
 from tests.cuda.ptx import build
 from tests.cuda.ptx.execute import execute, link
-from tests.cuda.ptx.link import Program
 from tests.cuda.ptx.parse import Module, PtxError
 from torchmx._backend.cuda import Cuda
 from torchmx._backend.devices import cpu_tensors_on
@@ -51,12 +48,6 @@ class Kernels:
 @functools.cache
 def kernels_for(architecture):
     return Kernels(build.build_kernels(architecture))
-
-
-class Launched(NamedTuple):
-    program: Program
-    blocks: int
-    counts: np.ndarray
 
 
 class Card:
@@ -140,11 +131,11 @@ def _launch(name, blocks, threads, addresses):
         if card.current != CPU_DEVICE:
             raise PtxError("another device than the tensors' is current")
         order = next(card.seeds), card.blocks_at_once
-        counts = execute(program, arguments, blocks, threads, _job.regions, *order)
+        launched = execute(program, arguments, blocks, threads, _job.regions, *order)
     except PtxError as error:
         raise PtxError(f"In {name}, {error}") from None
     if card.launches is not None:
-        card.launches.append(Launched(program, blocks, counts))
+        card.launches.append(launched)
 
 
 @FILL

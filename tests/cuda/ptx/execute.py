@@ -3,6 +3,7 @@
 import ctypes
 import functools
 from ctypes import c_char_p, c_int, c_int64, c_void_p
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,11 +16,28 @@ class _Launch(ctypes.Structure):
     """As in native/machine.h."""
 
     _fields_ = [
-        *((name, c_void_p) for name in ("code", "constants", "regions", "parameters", "counts")),
+        *((name, c_void_p) for name in ("code", "constants", "regions", "parameters")),
+        *((name, c_void_p) for name in ("counts", "work")),
         *((name, c_int64) for name in ("constant_count", "region_count", "parameter_bytes")),
         *((name, c_int64) for name in ("entry", "registers", "shared_bytes", "local_bytes")),
         *((name, c_int64) for name in ("blocks", "threads", "blocks_at_once", "seed")),
     ]
+
+
+class Launched(NamedTuple):
+    program: Program
+    counts: np.ndarray  # How often a warp executed each instruction of `program.source`.
+    work: np.ndarray  # The counted instructions of each warp, in a row for each block.
+
+    @property
+    def name(self):
+        """The kernel's, without its namespaces and its template's arguments."""
+        return self.program.kernel.plain_name
+
+    def count(self, picks):
+        """How often a warp executed the counted instructions that `picks` is true of."""
+        picked = np.array([*map(picks, self.program.source)]) & self.program.code["is_counted"]
+        return int(self.counts[picked].sum())
 
 
 @functools.cache
@@ -37,7 +55,7 @@ def link(module, name):
 
 
 def execute(program, arguments, blocks, threads, regions, seed=0, blocks_at_once=4):
-    """Returns how often a warp executed each instruction of `program.source`.
+    """Runs it, and returns what it executed.
 
     `arguments` holds the bytes of each parameter. `regions` are the (start, end) addresses of the
     memory that the kernel may touch. `seed` decides the order in which warps take turns.
@@ -50,9 +68,12 @@ def execute(program, arguments, blocks, threads, regions, seed=0, blocks_at_once
     own = [(x.ctypes.data, x.ctypes.data + x.nbytes) for x in program.globals]
     regions = np.array([*regions, *own], np.uint64)
     constants = np.array(list(program.registers.constants.items()), np.uint64)
-    counts = np.zeros(len(program.code), np.int64)
+    counts, work = (
+        np.zeros(len(program.code), np.int64),
+        np.zeros((blocks, threads // 32), np.int64),
+    )
     launch = _Launch(
-        *(array.ctypes.data for array in (program.code, constants, regions, parameters, counts)),
+        *(x.ctypes.data for x in (program.code, constants, regions, parameters, counts, work)),
         *(len(constants), len(regions), len(parameters)),
         *(program.entry, program.registers.count, program.sizes["shared"], program.sizes["local"]),
         *(blocks, threads, blocks_at_once, seed),
@@ -61,4 +82,4 @@ def execute(program, arguments, blocks, threads, regions, seed=0, blocks_at_once
     fault = _interpreter().run_launch(ctypes.byref(launch), ctypes.byref(row))
     if fault is not None:
         raise PtxError(f"{program.where(program.source[row.value])}: {fault.decode()}")
-    return counts
+    return Launched(program, counts, work)

@@ -25,6 +25,7 @@ INSTRUCTION = np.dtype(
         ("guard", "i4"),
         ("guard_is_negated", "?"),
         ("others_may_see", "?"),
+        ("is_counted", "?"),
     ],
     align=True,
 )
@@ -152,7 +153,9 @@ class Program:
         guard = scope.register(instruction.guard.lstrip("!")) if instruction.guard else -1
         registers += [0] * (OPERANDS - len(registers))
         negated = instruction.guard.startswith("!")
-        return execute, window, offset, registers, guard, negated, others_may_see
+        # Moves are not counted as work, since ptxas removes most of them.
+        is_counted = instruction.line > 0 and name != "mov"
+        return execute, window, offset, registers, guard, negated, others_may_see, is_counted
 
     def _execute(self, opcode, operands):
         if re.fullmatch(r"(add|sub|mul)\.f(32|64)", opcode):

@@ -70,6 +70,15 @@ class Function:
         self._text = match["body"]
         self._first_line = match.string.count("\n", 0, match.start("body")) + 1
 
+    @property
+    def plain_name(self):
+        """The last of the names that the mangled one starts with, each after its length."""
+        name, rest = self.name, self.name.removeprefix("_ZN")
+        while length := re.match(r"\d+", rest):
+            end = length.end() + int(length[0])
+            name, rest = rest[length.end() : end], rest[end:]
+        return name
+
     @cached_property
     def body(self):
         body, line, seen = Body(), self._first_line, 0

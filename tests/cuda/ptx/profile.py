@@ -65,29 +65,26 @@ WORKLOADS = {
 }
 
 
-def is_counted(instruction):
-    return instruction.line > 0 and not instruction.opcode.startswith("mov")
-
-
 def is_float64(instruction):
     """Whether it computes in float64. Loads, stores and selections only carry the bits."""
     name = instruction.opcode.partition(".")[0]
     return ".f64" in instruction.opcode and name not in ("ld", "st", "selp")
 
 
+def launches_of(call, kernels=None, processors=PROCESSORS):
+    with on_ptx(kernels, processors=processors) as card:
+        card.launches = []
+        call()
+    return card.launches
+
+
 def measure(call, data):
     """The blocks of the launch that does most, and all and float64 instructions an element."""
-    with on_ptx(processors=PROCESSORS) as card:
-        card.launches = []
-        call(data, check=False)
-    work = []
-    for program, blocks, counts in card.launches:
-        counted = [(x, n) for x, n in zip(program.source, counts, strict=True) if is_counted(x)]
-        work.append(
-            (sum(n for _, n in counted), sum(n for x, n in counted if is_float64(x)), blocks)
-        )
-    every, float64, _ = (32 * sum(column) / data.numel() for column in zip(*work, strict=True))
-    return max(work)[2], every, float64
+    launches = launches_of(lambda: call(data, check=False))
+    every = sum(launch.work.sum() for launch in launches)
+    float64 = sum(launch.count(is_float64) for launch in launches)
+    blocks = len(max((launch.work for launch in launches), key=lambda work: work.sum()))
+    return blocks, 32 * every / data.numel(), 32 * float64 / data.numel()
 
 
 def main():

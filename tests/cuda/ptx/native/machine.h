@@ -35,6 +35,7 @@ struct Instruction {
   int32_t guard;        // The register that says which lanes run it, or -1.
   bool guard_is_negated;
   bool others_may_see;  // It writes global memory, so other warps get a turn before it.
+  bool is_counted;
 };
 
 struct Constant {
@@ -51,7 +52,7 @@ struct Launch {
   const Constant* constants;
   const Region* regions;
   char* parameters;
-  int64_t* counts;
+  int64_t *counts, *work;
   int64_t constant_count, region_count, parameter_bytes;
   int64_t entry, registers, shared_bytes, local_bytes;
   int64_t blocks, threads, blocks_at_once, seed;
@@ -93,6 +94,7 @@ struct Warp {
   Path running;               // Its `at` is already past the instruction being executed.
   std::vector<Path> waiting;  // The other lanes, from the highest address to the lowest.
   Mask carries = 0;
+  int64_t* work = nullptr;  // Its place in the launch's.
 
   uint64_t* operand(const Instruction& instruction, int i) {
     return registers[instruction.operands[i]].lane;

@@ -67,6 +67,7 @@ class Scheduler {
     block.shared.assign(launch_.shared_bytes, UNWRITTEN);
     for (Warp& warp : block.warps) {
       fill(warp.registers[BLOCK], unstarted_.back());
+      warp.work = launch_.work + (unstarted_.back() * launch_.threads + warp.first_thread) / LANES;
       warp.stacks.assign(LANES * launch_.local_bytes, UNWRITTEN);
       warp.running = {int(launch_.entry), ALL_LANES};
     }

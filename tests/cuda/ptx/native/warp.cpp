@@ -30,6 +30,7 @@ void Warp::take_turn() {
     const Instruction& instruction = launch->code[running.at];
     if (instruction.others_may_see && !first) return;
     ++launch->counts[running.at++];
+    *work += instruction.is_counted;
     Mask lanes = running.lanes;
     if (instruction.guard >= 0) {
       const Mask guard = lanes_where(registers[instruction.guard]);

@@ -1,99 +1,131 @@
-// The CUDA kernels of `sample_counts`. For a batch of rows, each level of the trees in
-// weights/counts_rule.h is one launch going up and one going down, with a thread for each node.
+// The CUDA kernel of `sample_counts`. The trees of weights/counts_rule.h are cut into *tiers* of up
+// to ten levels. A block takes a tile of a tier's lowest level, with all that the tier has above
+// it, in shared memory. Launches go up the tiers with sums, and then down with counts.
+#include "cuda/base/teams.cuh"
 #include "cuda/elementwise/shortcuts.cuh"
 #include "elementwise/rule.h"
 #include "weights/counts_rule.h"
 
 namespace tmx {
+namespace {
+
+constexpr int TIER_LEVELS = 10, TILE = 1 << TIER_LEVELS;
+// Most levels of a tile have few nodes, so small blocks leave fewer threads idle.
+constexpr int TILE_THREADS = 128;
 
 // Going down, the count of each node takes the place of its sum. A bad row's counts are -1.
-struct Trees {
-  double* nodes;  // The levels, from the weights up.
-  int64_t first, rows;
-  int levels;
+struct Tier {
+  int64_t rows;
+  int levels, low, high;   // Of the trees, and the lowest and highest of the tier.
+  double *bottom, *roots;  // The nodes at `low` and `high`. Null for the weights and for the top.
 
   TMX_INLINE int64_t size(int level) const { return rows << (levels - level); }
-  TMX_INLINE double* at(int level) const { return nodes + 2 * (size(0) - size(level)); }
+  TMX_INLINE int64_t row_of(int level, int64_t place) const { return place >> (levels - level); }
+
+  // The index in the result of a leaf, or -1 if it is padding.
+  TMX_INLINE int64_t element_at(int64_t place, int64_t categories) const {
+    const int64_t own = place & ((int64_t(1) << levels) - 1);
+    return own < categories ? row_of(0, place) * categories + own : -1;
+  }
 };
 
-__global__ void __launch_bounds__(THREADS)
-    sum_level(TMX_ARGUMENT ElementwiseJob job, Trees trees, int level) {
-  for (int64_t i = thread_index(); i < trees.size(level); i += thread_total()) {
-    const int64_t row = trees.first + (i >> (trees.levels - level));
-    double sum = 0;
-    if (level) {
-      sum = trees.at(level - 1)[2 * i] + trees.at(level - 1)[2 * i + 1];
-    } else if (const int64_t own = i & ((int64_t(1) << trees.levels) - 1); own < job.categories) {
-      sum = leaf_of(element_of(&job.inputs[1].tensor, row * job.categories + own));
+// Calls `visit(place, node)` for a tile's nodes at one level, and waits for the block. The tile is
+// a heap: the halves of node i are 2i and 2i + 1.
+template <class Visit>
+__device__ __forceinline__ void for_level(const Tier& tier, int64_t tile, int level, Visit visit) {
+  const int width = TILE >> (level - tier.low);
+  const int count = int(least(tier.size(level) - tile * width, int64_t(width)));
+#pragma unroll 1
+  for (int i = threadIdx.x; i < count; i += TILE_THREADS) visit(tile * width + i, width + i);
+  __syncthreads();
+}
+
+__device__ __forceinline__ void split(const ElementwiseJob& job, const Tier& tier, int level,
+                                      int64_t place, double total, double* halves) {
+  if (total <= 0) {
+    halves[0] = halves[1] = total;
+    return;
+  }
+  const Ticket own = job.keys.ticket(tier.row_of(level, place) * job.categories +
+                                     number_of_node(place, level, tier.levels, job.categories));
+  const uint32_t head = head_at(job.keys.heads(own), own.number);
+  const double p = lighter_chance(halves[0], halves[1]);
+  double lighter = binomial_by_shortcuts(total, p, head);
+  if (lighter < 0) lighter = binomial_count(total, p, job.keys.complete(own, head));
+  halves[0] = left_count(halves[0], halves[1], total, lighter);
+  halves[1] = total - halves[0];
+}
+
+// Unless it `splits`, it only stores the sums at the roots.
+__global__ void __launch_bounds__(TILE_THREADS)
+    split_counts(TMX_ARGUMENT ElementwiseJob job, Tier tier, bool splits, int64_t* first_bad) {
+  __shared__ double nodes[2 * TILE];
+  for (int64_t tile = blockIdx.x; tile * TILE < tier.size(tier.low); tile += gridDim.x) {
+    for_level(tier, tile, tier.low, [&](int64_t place, int node) {
+      if (tier.bottom) return void(nodes[node] = tier.bottom[place]);
+      const int64_t element = tier.element_at(place, job.categories);
+      nodes[node] = element < 0 ? 0 : leaf_of(element_of(&job.inputs[1].tensor, element));
+    });
+    for (int level = tier.low + 1; level <= tier.high; ++level) {
+      for_level(tier, tile, level,
+                [&](int64_t, int node) { nodes[node] = nodes[2 * node] + nodes[2 * node + 1]; });
     }
-    if (level == trees.levels) {
-      sum = total_at_root(trials_at(job.inputs[0], row), sum, job.out.dtype);
+    for_level(tier, tile, tier.high, [&](int64_t place, int node) {
+      if (!splits) return void(tier.roots[place] = nodes[node]);
+      nodes[node] =
+          tier.roots ? tier.roots[place]
+                     : total_at_root(trials_at(job.inputs[0], place), nodes[node], job.out.dtype);
+    });
+    if (!splits) continue;
+    for (int level = tier.high; level > tier.low; --level) {
+      for_level(tier, tile, level, [&](int64_t place, int node) {
+        split(job, tier, level, place, nodes[node], nodes + 2 * node);
+      });
     }
-    trees.at(level)[i] = sum;
+    for_level(tier, tile, tier.low, [&](int64_t place, int node) {
+      if (tier.bottom) return void(tier.bottom[place] = nodes[node]);
+      const int64_t element = tier.element_at(place, job.categories), count = int64_t(nodes[node]);
+      if (element < 0) return;
+      const bool is_exact = count <= largest_exact(job.out.dtype);
+      job.out.store(element, is_exact ? count : -1);
+      if (!is_exact || (count < 0 && element % job.categories == 0)) report_bad(first_bad, element);
+    });
   }
 }
 
-__global__ void __launch_bounds__(THREADS)
-    split_level(TMX_ARGUMENT ElementwiseJob job, Trees trees, int level) {
-  for (int64_t i = thread_index(); i < trees.size(level); i += thread_total()) {
-    const double total = trees.at(level)[i];
-    double* halves = trees.at(level - 1) + 2 * i;
-    if (total <= 0) {
-      halves[0] = halves[1] = total;
-      continue;
-    }
-    const int64_t row = trees.first + (i >> (trees.levels - level));
-    const Ticket own = job.keys.ticket(row * job.categories +
-                                       number_of_node(i, level, trees.levels, job.categories));
-    const uint32_t head = head_at(job.keys.heads(own), own.number);
-    const double p = lighter_chance(halves[0], halves[1]);
-    double lighter = binomial_by_shortcuts(total, p, head);
-    if (lighter < 0) lighter = binomial_count(total, p, job.keys.complete(own, head));
-    halves[0] = left_count(halves[0], halves[1], total, lighter);
-    halves[1] = total - halves[0];
+struct Tiers {
+  Tier at[MAX_COUNTED_LOG2 / TIER_LEVELS];
+  int count = 0;
+
+  Tiers(const ElementwiseJob& job, Scratch& scratch) {
+    Tier tier = {job.out.count / job.categories, levels_for(job.categories)};
+    do {
+      tier.low = tier.high, tier.high = least(tier.low + TIER_LEVELS, tier.levels);
+      tier.bottom = tier.roots;
+      tier.roots = scratch.take<double>(tier.high < tier.levels ? tier.size(tier.high) : 0);
+      at[count++] = tier;
+    } while (tier.high < tier.levels);
   }
-}
+};
 
-__global__ void __launch_bounds__(THREADS)
-    write_leaves(TMX_ARGUMENT ElementwiseJob job, Trees trees, int64_t* first_bad) {
-  for (int64_t i = thread_index(); i < trees.size(0); i += thread_total()) {
-    const int64_t own = i & ((int64_t(1) << trees.levels) - 1);
-    if (own >= job.categories) continue;
-    const int64_t element = (trees.first + (i >> trees.levels)) * job.categories + own;
-    const int64_t count = int64_t(trees.nodes[i]);
-    const bool is_exact = count <= largest_exact(job.out.dtype);
-    job.out.store(element, is_exact ? count : -1);
-    if (!is_exact || (own == 0 && count < 0)) report_bad(first_bad, element);
-  }
-}
-
-static int64_t bytes_of_tree(const ElementwiseJob& job) {
-  return 2 * sizeof(double) << levels_for(job.categories);
-}
-
-static int64_t batch_of(const ElementwiseJob& job) {
-  return rows_in_a_batch(job.out.count / job.categories, bytes_of_tree(job));
-}
+}  // namespace
 
 TMX_EXPORT int64_t tmx_counts_scratch(const ElementwiseJob* job) {
-  return batch_of(*job) * bytes_of_tree(*job);
+  Scratch scratch(nullptr);
+  Tiers(*job, scratch);
+  return scratch.size();
 }
 
 TMX_EXPORT const char* tmx_counts(const ElementwiseJob* job, const Launch* launch) {
-  const int64_t rows = job->out.count / job->categories, batch = batch_of(*job);
-  const int levels = levels_for(job->categories);
   Queue queue(launch);
-  for (int64_t row = 0; row < rows; row += batch) {
-    const Trees trees = {static_cast<double*>(launch->scratch), row, least(batch, rows - row),
-                         levels};
-    for (int level = 0; level <= levels; ++level) {
-      queue.run(sum_level, trees.size(level), *job, trees, level);
-    }
-    for (int level = levels; level > 0; --level) {
-      queue.run(split_level, trees.size(level), *job, trees, level);
-    }
-    queue.run(write_leaves, trees.size(0), *job, trees, launch->first_bad);
-  }
+  Scratch scratch(launch->scratch);
+  const Tiers tiers(*job, scratch);
+  const auto run = [&](const Tier& tier, bool splits) {
+    queue.run<TILE_THREADS>(split_counts, ceil_div(tier.size(tier.low), TILE) * TILE_THREADS, *job,
+                            tier, splits, launch->first_bad);
+  };
+  for (int i = 0; i < tiers.count - 1; ++i) run(tiers.at[i], false);
+  for (int i = tiers.count - 1; i >= 0; --i) run(tiers.at[i], true);
   return queue.error();
 }
 

@@ -13,15 +13,12 @@ constexpr unsigned ALL_LANES = 0xffffffffu;
 // The `value` of another lane of the warp.
 template <class T>
 __device__ __forceinline__ T from_lane(T value, int lane) {
-  struct Words {
-    uint32_t word[sizeof(T) / 4];
-  };
-  Words words = bit_cast<Words>(value);
+  uint32_t words[(sizeof(T) + 3) / 4] = {};
+  memcpy(words, &value, sizeof value);
 #pragma unroll
-  for (int i = 0; i < int(sizeof(T) / 4); ++i) {
-    words.word[i] = __shfl_sync(ALL_LANES, words.word[i], lane);
-  }
-  return bit_cast<T>(words);
+  for (uint32_t& word : words) word = __shfl_sync(ALL_LANES, word, lane);
+  memcpy(&value, words, sizeof value);
+  return value;
 }
 
 struct Add {

@@ -297,8 +297,9 @@ CASES = {
                 (1, 1, 1, torch.float, False), (700, 3, 2, torch.half, True),
                 (9, 32, 1, torch.double, False), (9, 33, 3, torch.float, True),
                 (300, 17, 1, torch.bfloat16, False), (3, 5001, 2, torch.double, False),
+                (3, 1024, 1, torch.float, True), (2, 1025, 1, torch.float, False),
             ]
-        ],
+        ] + [("counts", 1, 2**20 + 1, 1, torch.float, False)],
         multinomial: [
             *((*shape, torch.float32) for shape in MULTINOMIAL_SHAPES),
             *(
@@ -307,18 +308,20 @@ CASES = {
                 for dtype in (torch.float16, torch.bfloat16, torch.float64)
             ),
         ],
-        # A thread has a row of up to 64 logits to itself.
+        # A thread has a row of up to 96 logits to itself, if the rows are many or very short.
         categorical: [
             (*shape, filters, replacement, dtype)
             for *shape, dtype in [
-                (300, 18, 1, torch.float), (9, 64, 3, torch.bfloat16), (35, 65, 1, torch.half),
+                (300, 18, 1, torch.float), (9, 16, 3, torch.bfloat16), (35, 17, 1, torch.half),
+                (9, 64, 3, torch.bfloat16), (35, 65, 1, torch.half),
                 (4, 1025, 5, torch.double), (3, 9001, 2, torch.bfloat16),
                 (3, 700, 300, torch.float),
             ]
             for filters in FILTERS
             for replacement in (True, False)
-        ] + [(2, 4096, 2, filters, True, torch.float) for filters in FILTERS],
-        # A list has room for 16,384 and an eighth of the row, and a block sorts up to 4,096 draws.
+        ] + [(2, 4096, 2, filters, True, torch.float) for filters in FILTERS]
+        + [(1100, 96, 2, "plain", True, torch.float)],
+        # A list has room for 16,384 and an eighth of the row. Rows over 4,228 may be narrowed.
         by_row: [
             *(
                 (kind, 2051, 12, replacement, torch.float)
@@ -328,13 +331,18 @@ CASES = {
             *((kind, 1500, 2, True, torch.double) for kind in ("narrow", "lowest", "huge")),
             ("flat", 20480, 1, True, torch.bfloat16), ("narrow", 20001, 3, False, torch.double),
             ("tied", 40, 3, False, torch.half), ("rising", 40, 1, True, torch.float),
+            ("tied", 14, 3, False, torch.half), ("rising", 14, 1, True, torch.float),
+            ("tied", 15001, 2, True, torch.float), ("rising", 4229, 1, True, torch.double),
+            ("masked", 9001, 300, False, torch.float), ("lowest", 4229, 9, False, torch.half),
         ],
         scores: [
             (300, 5, 1, torch.float), (9, 100, 3, torch.half), (3, 2500, 2, torch.bfloat16),
             (3, 1025, 1, torch.double), (5, 33, 0, torch.float), (2, 2049, 0, torch.double),
         ],
         penalties: [(40, 9, 30, torch.half), (3, 5000, 700, torch.float), (2, 70, 1, torch.double)],
+        # Heats merge 16 at a time, or 4 for over 256 draws. Over 4,096 draws, a heat is one step.
         race: [
+            (2, 30011, 1000, torch.float), (260, 700, 70, torch.half), (2, 5000, 200, torch.float),
             (1, 4500, 4100, torch.float), (2, 3001, 20, torch.double), (2, 4096, 9, torch.int32),
             (300, 9, 4, torch.int16), (3, 64, 64, torch.double), (35, 65, 2, torch.half),
             (3, 5000, 129, torch.float), (3, 1025, 1025, torch.float),
@@ -344,12 +352,14 @@ CASES = {
         alias: [(1, 1), (1000, 9001)],
         mutable: [(1, ()), (9001, ()), (1500, (3,))],
         distinct: [(1, 1), (2051, 3), (9001, 5000)],
-        sums: [(1, torch.double), (900, torch.half), (900, torch.float)],
+        sums: [(1, torch.double), (900, torch.half), (900, torch.float),
+               (5001, torch.bfloat16), (5001, torch.float), (2000, torch.double)],
         embedding: [(9, ()), (3001, ()), (700, (2,))],
         strings: [(2,), (1200,)],
         table: [
             (0, (), torch.int64), (1, (), torch.int64), (9001, (), torch.int16),
             (33, (3,), torch.uint8), (6000, (3,), torch.float32), (45, (70,), torch.float64),
+            (301, (9,), torch.uint8), (3, (1301,), torch.float32),
         ],
     }.items()
     for arguments in variants

@@ -9,21 +9,24 @@
 
 namespace tmx {
 
-// A thread takes this many consecutive categories: those of two blocks of the stream of lead bytes.
-constexpr int STRETCH = 32;
-
 // Stretches are aligned to the stream, so the first may start before the row.
-TMX_INLINE int64_t stretches_of(const CategoricalJob& job) {
-  return ceil_div(job.categories + 15, STRETCH);
+TMX_INLINE int64_t stretches_of(const CategoricalJob& job, int64_t stretch) {
+  return ceil_div(job.categories + 15, stretch);
+}
+
+// A thread takes the categories of two blocks of the stream of lead bytes. For many draws it takes
+// one, since the bar is close only if there are more stretches than draws.
+inline int64_t stretch_for(const CategoricalJob& job) {
+  return 2 * job.draws < stretches_of(job, 32) ? 32 : 16;
 }
 
 // Calls `visit(index, value, lead)` for each category of a stretch.
 template <class Real, class Visit>
 __device__ __forceinline__ void for_stretch(const LogitRow<Real>& row, Ticket ticket,
-                                            int64_t stretch, Visit visit) {
+                                            int64_t stretch, int blocks, Visit visit) {
   const Philox leads = race_lead_stream(ticket);
 #pragma unroll 1
-  for (int64_t block = 2 * stretch; block < 2 * stretch + 2; ++block) {
+  for (int64_t block = blocks * stretch; block < blocks * (stretch + 1); ++block) {
     Block<uint32_t> bits = leads.block(ticket.number / 16 + block);
     const int64_t first = 16 * block - int64_t(ticket.number % 16);
 #pragma unroll 1
@@ -49,17 +52,17 @@ __device__ __forceinline__ void with_rough_size(const CategoricalJob& job, const
 template <class Real>
 __global__ void __launch_bounds__(PASS_THREADS)
     bound_scores(TMX_ARGUMENT CategoricalJob job, TMX_ARGUMENT Batch batch) {
-  for_parts<Alone>(batch, stretches_of(job), [&](int64_t r, int64_t stretch) {
+  for_parts<Alone>(batch, batch.stretches, [&](int64_t r, int64_t stretch) {
     const Plan& plan = batch.plans[r];
     // Any subset gives a valid bar. This leaves out subnormal weights, and ties that may be cut.
     const CutIn<Real> cut = cut_in<Real>(plan.cut);
     const Real edge = job.weighted ? Real(IS_FLOAT32<Real> ? FLT_MIN : DBL_MIN) : cut.logit;
-    const bool ties = cut.last >= (stretch + 1) * STRETCH;
+    const bool ties = cut.last >= (stretch + 1) * batch.stretch;
     const Real lowest = ties ? edge : value_in_order<Real>(order_of(edge) + 1);
     float sure = -INFINITY, hope = -INFINITY;
     with_rough_size<Real>(job, plan, [&](auto size) {
       for_stretch(LogitRow<Real>(job, batch.first + r), plan.ticket, stretch,
-                  [&](int64_t, Real x, uint32_t lead) {
+                  int(batch.stretch) / 16, [&](int64_t, Real x, uint32_t lead) {
                     const float score = size(x) + least_luck(lead);
                     sure = fmaxf(sure, x >= lowest && lead < LUCKY_LEADS ? score : sure);
                     hope = fmaxf(hope, size(x) + most_luck(lead));
@@ -76,9 +79,9 @@ __global__ void __launch_bounds__(MOST_THREADS)
   for (int64_t r = blockIdx.x; r < batch.rows; r += gridDim.x) {
     Plan& plan = batch.plans[r];
     uint32_t* peaks = batch.group_peaks + r * batch.groups;
-    const int stretches = int(stretches_of(job));
+    const int stretches = int(batch.stretches);
     if (!plan.is_good()) continue;
-    const float bar = bar_for(kth_peak(peaks, stretches, job.draws), plan.settings.temperature);
+    const float bar = bar_for(reached_by(peaks, stretches, job.draws), plan.settings.temperature);
     __syncthreads();  // Others have read the peaks.
     for (int i = WholeBlock::rank(); i < stretches; i += WholeBlock::size()) {
       if (batch.hopes[r * batch.groups + i] >= bar) peaks[atomicAdd(&plan.hopeful, 1u)] = i;
@@ -90,7 +93,7 @@ __global__ void __launch_bounds__(MOST_THREADS)
 template <class Real>
 __global__ void __launch_bounds__(PASS_THREADS)
     list_contenders(TMX_ARGUMENT CategoricalJob job, TMX_ARGUMENT Batch batch) {
-  for_parts<Alone>(batch, stretches_of(job), [&](int64_t r, int64_t place) {
+  for_parts<Alone>(batch, batch.stretches, [&](int64_t r, int64_t place) {
     const Plan& plan = batch.plans[r];
     if (place >= plan.hopeful) return;
     const int64_t stretch = batch.group_peaks[r * batch.groups + place];
@@ -98,7 +101,7 @@ __global__ void __launch_bounds__(PASS_THREADS)
     const float bar = plan.bar;
     with_rough_size<Real>(job, plan, [&](auto size) {
       for_stretch(LogitRow<Real>(job, batch.first + r), plan.ticket, stretch,
-                  [&](int64_t i, Real x, uint32_t lead) {
+                  int(batch.stretch) / 16, [&](int64_t i, Real x, uint32_t lead) {
                     if (size(x) + most_luck(lead) < bar) return;
                     if (i >= 0 && cut.keeps(x, i)) batch.list(r, i);
                   });

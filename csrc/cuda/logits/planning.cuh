@@ -2,7 +2,7 @@
 // those a block checks the row, and finds its cut but for top-p, reading few logits again.
 #pragma once
 
-#include "cuda/logits/selection.cuh"
+#include "cuda/logits/narrowing.cuh"
 
 namespace tmx {
 
@@ -50,6 +50,14 @@ __device__ __forceinline__ void close_plan(const CategoricalJob& job, int64_t ro
   job.store_cut(row, plan.cut);
 }
 
+// For one thread, when a block has found a cut. It is final unless top-k or top-p is to come.
+__device__ __forceinline__ void set_cut(const CategoricalJob& job, int64_t row, Plan& plan, Cut cut,
+                                        bool is_final) {
+  plan.cut = cut, plan.listed = plan.relisted = 0;
+  if (is_final) close_plan(job, row, plan);
+  if (!job.is_greedy()) plan.find_lowest();
+}
+
 // The index of the first logit that equals the row's largest, whose `order_of` is given.
 template <class Real>
 __device__ __forceinline__ int64_t first_largest(const LogitRow<Real>& row, const uint64_t* peaks,
@@ -68,8 +76,8 @@ __device__ __forceinline__ int64_t first_largest(const LogitRow<Real>& row, cons
   return first_of(own);
 }
 
-// The `k`th largest logit. At least k reach the kth largest of the groups' peaks, and those above
-// it are in fewer than k groups. Float64 logits that tie with it as float32 must be looked at too.
+// The `k`th largest logit. At least k reach a bound from the groups' peaks, and those above it
+// are in about k groups. Float64 logits that tie with it as float32 must be looked at too.
 template <class Real>
 __device__ __forceinline__ double kth_largest(const CategoricalJob& job, const Batch& batch,
                                               int64_t r, int64_t k) {
@@ -77,7 +85,7 @@ __device__ __forceinline__ double kth_largest(const CategoricalJob& job, const B
   const int64_t groups = batch.segments * WARP;
   const bool by_peaks = k <= groups;
   if (by_peaks) {
-    const float bound = kth_peak(peaks, groups, k);
+    const float bound = reached_by(peaks, groups, k);
     const uint32_t lowest = order_of(bound) + IS_FLOAT32<Real>;
     const LogitRow<Real> row(job, batch.first + r);
     for (int64_t group = WholeBlock::rank(); group < groups; group += WholeBlock::size()) {
@@ -89,8 +97,8 @@ __device__ __forceinline__ double kth_largest(const CategoricalJob& job, const B
     __syncthreads();
     if (batch.plans[r].listed < k) return IS_FLOAT32<Real> ? bound : -double(INFINITY);
   }
-  return value_in_order<double>(
-      select_in(Pool(job, batch, r, by_peaks), {Selection::LARGEST}, k).key);
+  const Pool pool(job, batch, r, by_peaks ? batch.plans[r].listed : Pool::WHOLE_ROW);
+  return value_in_order<double>(select_in(pool, {Selection::LARGEST}, k).key);
 }
 
 // A block for each row. If the whole job is greedy, this is its last kernel.
@@ -115,16 +123,16 @@ __global__ void __launch_bounds__(MOST_THREADS)
     Cut cut = job.unmasked();
     if (is_good && is_greedy) {
       cut = {plan.largest, first_largest(LogitRow<Real>(job, row), peaks, highest)};
-    } else if (is_good && plan.settings.top_k < job.categories) {
+    } else if (is_good && plan.settings.top_k < job.categories &&
+               !narrows_top_k(job, plan.settings.top_k)) {
       cut.raise_to(kth_largest<Real>(job, batch, r, plan.settings.top_k));
     }
     __syncthreads();  // Others have read the plan.
     if (WholeBlock::rank() == 0) {
-      if (is_good) plan.cut = cut;
-      if (!plan.has_top_p()) close_plan(job, row, plan);
-      plan.listed = 0;
-      if (!job.is_greedy()) plan.find_lowest();
+      const bool is_final = !plan.has_top_p() && !is_narrowed(job, plan, Selection::LARGEST);
+      set_cut(job, row, plan, is_good ? cut : plan.cut, is_final);
     }
+    clear_buckets(batch, r);
     if (job.is_greedy() && job.replacement) {
       const int64_t end = (row + 1) * job.draws;
       for (int64_t i = row * job.draws + WholeBlock::rank(); i < end; i += WholeBlock::size()) {
@@ -132,6 +140,22 @@ __global__ void __launch_bounds__(MOST_THREADS)
         if (job.log_probs) job.log_probs[i] = is_good ? 0 : NAN;
       }
     }
+  }
+}
+
+// A block for each row whose top-k was narrowed.
+__global__ void __launch_bounds__(MOST_THREADS)
+    cut_at_top_k(TMX_ARGUMENT CategoricalJob job, TMX_ARGUMENT Batch batch) {
+  for (int64_t r = blockIdx.x; r < batch.rows; r += gridDim.x) {
+    Plan& plan = batch.plans[r];
+    if (!is_narrowed(job, plan, Selection::LARGEST)) continue;
+    const Remainder left(job, batch, r, Selection::LARGEST);
+    Cut cut = plan.cut;
+    cut.raise_to(
+        value_in_order<double>(select_in(left.pool, {Selection::LARGEST}, left.needed).key));
+    __syncthreads();  // Others have read the plan and the buckets.
+    if (WholeBlock::rank() == 0) set_cut(job, batch.first + r, plan, cut, !plan.has_top_p());
+    clear_buckets(batch, r);
   }
 }
 

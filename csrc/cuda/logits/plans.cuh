@@ -39,8 +39,9 @@ struct Plan {
   // For the passes over float32 rows: the lowest logit that has weight, if it is before or after
   // the cut's `last`.
   float lowest_before, lowest_after;
-  uint32_t listed;  // How many categories asked for a place in the row's list.
-  Tally total;      // Of the weights, if they are stored.
+  uint32_t listed;    // How many categories asked for a place in the row's list.
+  uint32_t relisted;  // The same, for narrowing.cuh.
+  Tally total;        // Of the weights, if they are stored.
   struct {
     int bin;           // The bin that holds top-p's edge,
     double low, high;  // bounds on the logits in it,
@@ -95,28 +96,41 @@ constexpr int BINS = 512, BIN_SHIFT = LEVEL_BITS - 3;
 
 TMX_INLINE int bin_of(int32_t level) { return -level >> BIN_SHIFT; }
 
+// Narrowing sorts a row's categories into this many buckets.
+constexpr int BUCKETS = 256;
+
+// Sorted lists of categories.
+struct Lists {
+  Ranked* entries;
+  int64_t* lengths;
+};
+
 // The scratch for rows `first` to `first + rows - 1`. Each array has a part for each row, or is
 // null if the job has no use for it.
 struct Batch {
   int64_t first, rows;
-  int64_t segments, groups, room, places;  // For each row, of the arrays below.
+  int64_t segments, groups, room;  // For each row, of the arrays below.
+  int64_t heats, places;           // For a race: the lists of a row, and the entries of a list.
+  int64_t stretches, stretch;      // For contenders.cuh: those of a row, and the length of each.
   Plan* plans;
   uint64_t* segment_peaks;  // The `order_of` the largest value of each, as float64.
   uint32_t* group_peaks;    // That of the largest value or rough score of each, as float32.
   float* hopes;             // For a race, the upper bound on each group's rough scores.
   uint32_t* lists;          // With `room` for categories that a block must look at.
-  Tally* bins;
-  double* sums;            // Of the weights of each segment.
-  float* weights;          // For the multinomial kernels, if the rows are short or the draws many.
-  Ranked *ranked, *spare;  // Each with `places`, for a race.
+  Tally *bins, *buckets;
+  Ranked* splitters;  // Where each bucket ends.
+  double* sums;       // Of the weights of each segment.
+  float* weights;     // For the multinomial kernels, if the rows are short or the draws many.
+  Lists leaders, spare;
 
   // Whether any logit of a segment is inside the row's cut.
   __device__ __forceinline__ bool reaches(int64_t r, int64_t segment) const {
     return segment_peaks[r * segments + segment] >= order_of(plans[r].cut.logit);
   }
 
-  __device__ __forceinline__ void list(int64_t r, int64_t category) const {
-    const uint32_t place = atomicAdd(&plans[r].listed, 1u);
+  __device__ __forceinline__ void list(int64_t r, int64_t category,
+                                       uint32_t Plan::* count = &Plan::listed) const {
+    const uint32_t place = atomicAdd(&(plans[r].*count), 1u);
     if (place < room) lists[r * room + place] = uint32_t(category);
   }
 };
@@ -130,18 +144,18 @@ __device__ __forceinline__ void for_parts(const Batch& batch, int64_t parts, Vis
     visit(i / each, i % each);
 }
 
-// The categories that a team looks at: those in a row's list, or all if that is null or has
-// overflowed.
+// The categories that a team looks at: those `listed` for a row, or all if its list has overflowed.
 struct Pool {
+  static constexpr int64_t WHOLE_ROW = INT64_MAX;
+
   LogitRow<double> row;
   const uint32_t* list;
   int64_t count;
 
-  __device__ __forceinline__ Pool(const LogitBatch& job, const Batch& batch, int64_t r, bool listed)
+  __device__ __forceinline__ Pool(const LogitBatch& job, const Batch& batch, int64_t r,
+                                  int64_t listed)
       : row(job, batch.first + r), list(nullptr), count(job.categories) {
-    if (listed && batch.plans[r].listed <= batch.room) {
-      list = batch.lists + r * batch.room, count = batch.plans[r].listed;
-    }
+    if (listed <= batch.room) list = batch.lists + r * batch.room, count = listed;
   }
 
   __device__ __forceinline__ int64_t category(int64_t i) const { return list ? list[i] : i; }

@@ -69,31 +69,45 @@ __device__ __forceinline__ Edge select_edge(int64_t count, Items item, uint128 n
   return edge;
 }
 
-// The `k`th largest of `count` group peaks.
-static __device__ __noinline__ float kth_peak(const uint32_t* peaks, int64_t count, int64_t k) {
+// A value that `k` of `count` group peaks reach. It is the kth largest of them, or for a small k of
+// the peaks of sets of groups, which are fewer and give nearly the same.
+static __device__ __noinline__ float reached_by(const uint32_t* peaks, int64_t count, int64_t k) {
+  constexpr int MOST_SETS = 4096;
+  __shared__ uint32_t of_sets[MOST_SETS];
+  const int sets = int(least(greatest(8 * k, int64_t(WholeBlock::size())), int64_t(MOST_SETS)));
+  if (count > sets && 2 * k <= sets) {
+    // `select_edge` gives each thread the items that it writes here.
+    for (int set = WholeBlock::rank(); set < sets; set += WholeBlock::size()) {
+      uint32_t peak = 0;
+      for (int64_t i = set; i < count; i += sets) peak = greatest(peak, peaks[i]);
+      of_sets[set] = peak;
+    }
+    peaks = of_sets, count = sets;
+  }
   const auto item = [=](int64_t i) { return Item{peaks[i], 1}; };
   return value_in_order<float>(uint32_t(select_edge(count, item, k).key));
 }
 
-// What is selected among a pool's logits.
+// What is selected among a pool's logits. LARGEST counts logits. HEAVIEST sums the masses in
+// top-p's bin. FIRST_TIES counts the logits that equal `tie`, by rising index.
 struct Selection {
-  enum { LARGEST, HEAVIEST, FIRST_TIES } kind;
+  enum Kind { LARGEST, HEAVIEST, FIRST_TIES } kind;
   const Plan* plan;
   double tie;
+
+  __device__ __forceinline__ Item item(int64_t category, double logit) const {
+    if (kind == FIRST_TIES) return {~uint64_t(category), logit == tie};
+    if (kind == LARGEST) return {order_of(logit), 1};
+    const int32_t level = plan->level(logit);
+    const bool counts = plan->cut.keeps(logit, category) && bin_of(level) == plan->nucleus.bin;
+    return {order_of(logit), counts ? mass_of(weight_at_level(level)) : 0};
+  }
 };
 
-// LARGEST counts logits. HEAVIEST sums the masses in top-p's bin. FIRST_TIES counts the logits that
-// equal `tie`, by rising index.
 static __device__ __noinline__ Edge select_in(const Pool& pool, Selection wanted, uint128 needed) {
   const auto item = [&](int64_t i) {
     const int64_t category = pool.category(i);
-    const double logit = pool.row.at(category);
-    if (wanted.kind == Selection::FIRST_TIES) return Item{~uint64_t(category), logit == wanted.tie};
-    if (wanted.kind == Selection::LARGEST) return Item{order_of(logit), 1};
-    const int32_t level = wanted.plan->level(logit);
-    const bool counts =
-        wanted.plan->cut.keeps(logit, category) && bin_of(level) == wanted.plan->nucleus.bin;
-    return Item{order_of(logit), counts ? mass_of(weight_at_level(level)) : 0};
+    return wanted.item(category, pool.row.at(category));
   };
   return select_edge(pool.count, item, needed);
 }

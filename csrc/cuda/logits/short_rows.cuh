@@ -5,7 +5,13 @@
 
 namespace tmx {
 
-constexpr int64_t LONGEST_ALONE = 64;
+// A thread for each row does least work in all, but that of one row is in series: a few passes, or
+// one for each category if it filters or races. So the fewer the rows, the shorter they must be.
+inline bool has_short_rows(const CategoricalJob& job) {
+  const bool ranks = !job.replacement || job.may_apply(TOP_K) || job.may_apply(TOP_P);
+  return job.categories <= 96 &&
+         job.categories * (ranks ? job.categories : 8) <= 256 + job.rows / 2;
+}
 
 template <class Visit>
 __device__ __forceinline__ void for_all(const LogitRow<double>& row, Visit visit) {

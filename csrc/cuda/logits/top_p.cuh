@@ -1,5 +1,6 @@
 // Top-p on long rows. A pass tallies the rule's masses in bins of levels, which shows the bin of
-// the edge. A second lists the logits of that bin, and a block selects among those.
+// the edge. A second lists the logits of that bin, and a block selects among those, after
+// narrowing.cuh if they are many.
 #pragma once
 
 #include "cuda/logits/planning.cuh"
@@ -63,7 +64,7 @@ __global__ void __launch_bounds__(PASS_THREADS)
     const Real finite = Real(IS_FLOAT32<Real> ? -FLT_MAX : -DBL_MAX),
                high = Real(plan.nucleus.high);
     const Real low = greatest(Real(greatest(plan.nucleus.low, plan.cut.logit)), finite);
-    for_group(LogitRow<Real>(job, batch.first + r), segment, Warp::rank(), [&](int64_t i, Real x) {
+    for_own_group(LogitRow<Real>(job, batch.first + r), segment, [&](int64_t i, Real x) {
       if (x >= low && x <= high) batch.list(r, i);
     });
   });
@@ -75,20 +76,17 @@ __global__ void __launch_bounds__(MOST_THREADS)
   for (int64_t r = blockIdx.x; r < batch.rows; r += gridDim.x) {
     Plan& plan = batch.plans[r];
     if (!plan.has_top_p()) continue;
-    const Pool pool(job, batch, r, true);
-    const Edge edge = select_in(pool, {Selection::HEAVIEST, &plan}, plan.nucleus.needed);
+    const Remainder left(job, batch, r, Selection::HEAVIEST);
+    const Edge edge = select_in(left.pool, {Selection::HEAVIEST, &plan}, left.needed);
     Cut cut = {value_in_order<double>(edge.key), INT64_MAX};
     const uint64_t each = greatest(mass_of(weight_at_level(plan.level(cut.logit))), uint64_t(1));
-    if (edge.needed + each <= edge.mass) {
+    // Later buckets may hold more ties.
+    if (left.is_bucket || edge.needed + each <= edge.mass) {
       const Selection ties = {Selection::FIRST_TIES, &plan, cut.logit};
-      cut.last = int64_t(~select_in(pool, ties, (edge.needed + each - 1) / each).key);
+      cut.last = int64_t(~select_in(left.pool, ties, (edge.needed + each - 1) / each).key);
     }
     __syncthreads();  // Others have read the plan.
-    if (WholeBlock::rank() == 0) {
-      plan.cut = cut, plan.listed = 0;
-      close_plan(job, batch.first + r, plan);
-      plan.find_lowest();
-    }
+    if (WholeBlock::rank() == 0) set_cut(job, batch.first + r, plan, cut, true);
   }
 }
 

@@ -40,6 +40,11 @@ TMX_INLINE bool in_any_lane(Mask holds) {
   return signs(vint(holds)) != 0;
 }
 
+template <class Mask, class = decltype(Mask{}[0])>
+TMX_INLINE bool in_all_lanes(Mask holds) {
+  return all_negative(vint(holds));
+}
+
 TMX_INLINE vint least_unsigned(vint a, vint b) { return vint(least(vuint(a), vuint(b))); }
 
 // Every cache line of `n` floats.

@@ -20,31 +20,42 @@ TMX_INLINE SetPair next_round_key(SetPair key) {
   return {key.low + uint32_t(PHILOX_KEY_STEP), key.high + uint32_t(PHILOX_KEY_STEP >> 32)};
 }
 
-// Consecutive blocks of one stream.
-struct PhiloxBatch {
-  SetPair keys[PHILOX_ROUNDS], upper;
-
-  TMX_INLINE void open(Philox stream) {
-    keys[0] = split_each([&](int) { return stream.key; });
-    for (int round = 1; round < PHILOX_ROUNDS; ++round)
-      keys[round] = next_round_key(keys[round - 1]);
-    upper = split_each([&](int) { return stream.upper; });
-  }
-
-  // Writes the words of blocks `first` to `first + BATCH_BLOCKS - 1`, in order.
-  TMX_INLINE void write(uint64_t first, int32_t* words) const {
-    Block<SetWord> sets[SETS];
-    for (int i = 0; i < SETS; ++i) {
-      sets[i] = counter_of(split_consecutive(first + i * SET_BLOCKS), upper);
-    }
+// Writes groups of GROUP sets from block `first` on, until no more than `spare` of `count` blocks
+// are left, and returns how many it wrote. The high word of their index must not change, so the
+// compiler lifts a tenth of the work out of the loop.
+template <int GROUP>
+TMX_INLINE int64_t write_groups(const SetPair* keys, SetPair upper, uint64_t first, int64_t count,
+                                int64_t spare, int32_t* words) {
+  SetPair index = split_consecutive(first);
+  int64_t done = 0;
+  for (; done + spare < count; done += GROUP * SET_BLOCKS) {
+    Block<SetWord> sets[GROUP];
+    for (Block<SetWord>& set : sets) set = counter_of(index, upper), index.low += SET_BLOCKS;
 #pragma GCC unroll 10
-    for (const SetPair& key : keys) {
-      for (Block<SetWord>& set : sets)
-        set = philox_round<SetWord, SetProduct>(set, key.low, key.high);
+    for (int round = 0; round < PHILOX_ROUNDS; ++round) {
+      for (Block<SetWord>& set : sets) {
+        set = philox_round<SetWord, SetProduct>(set, keys[round].low, keys[round].high);
+      }
     }
-    for (int i = 0; i < SETS; ++i) store_set(sets[i].word, words + 4 * SET_BLOCKS * i);
+    for (int i = 0; i < GROUP; ++i) store_set(sets[i].word, words + 4 * (done + SET_BLOCKS * i));
   }
-};
+  return done;
+}
+
+// Writes the words of `count` blocks of a stream from block `first` on, and up to a set more.
+inline void write_blocks(Philox stream, uint64_t first, int64_t count, int32_t* words) {
+  const SetPair upper = split_each([&](int) { return stream.upper; });
+  SetPair keys[PHILOX_ROUNDS];
+  keys[0] = split_each([&](int) { return stream.key; });
+  for (int round = 1; round < PHILOX_ROUNDS; ++round) keys[round] = next_round_key(keys[round - 1]);
+  while (count > 0) {
+    const int64_t run = least<int64_t>(count, (int64_t(1) << 32) - uint32_t(first));
+    const int64_t spare = (RUN_SETS - 1) * SET_BLOCKS;
+    const int64_t done = write_groups<RUN_SETS>(keys, upper, first, run, spare, words);
+    write_groups<1>(keys, upper, first + done, run - done, 0, words + 4 * done);
+    first += run, count -= run, words += 4 * run;
+  }
+}
 
 // Up to BATCH_BLOCKS blocks of any streams.
 struct PhiloxQueue {

@@ -5,12 +5,10 @@
 
 namespace tmx {
 
-struct BetaRule {
+struct BetaRule : FromGammas {
   static constexpr const char* NAME = "beta";
   static constexpr int STREAM = BETA, PARAMETERS = 2, NUMBERS = 4;
   static constexpr Result RESULT = DRAW;
-
-  TMX_INLINE static Variate variate(int number) { return gamma_variate(number); }
 
   template <class Real>
   TMX_INLINE static Mask<Real> is_valid(const Parameter<Real>* p) {
@@ -25,23 +23,23 @@ struct BetaRule {
   }
 
   template <class Real>
-  TMX_INLINE static Outcome<Real> attempt(const Parameter<Real>* p, const Real* variates,
+  TMX_INLINE static Real sharpness(const Parameter<Real>* p) {
+    return least(p[0].value, p[1].value) * Lane<Real>(1 / NARROW_SHAPE);
+  }
+
+  template <class Real, class X>
+  TMX_INLINE static Outcome<Real> attempt(const Parameter<Real>* p, const X* variates,
                                           const Format<Lane<Real>>& format) {
     const GammaParts<Real> a = gamma_parts(p[0], variates), b = gamma_parts(p[1], variates + 2);
     // Only the difference of the depths counts, so tiny shapes do not give 0 / 0.
-    const Real deeper = a.depth - b.depth, factor = natural_exp(-magnitude(deeper));
+    const Real deeper = a.depth - b.depth, factor = exp_of_depth(-magnitude(deeper));
     const Real x = deeper > 0 ? a.cubed() * factor : a.cubed();
     const Real y = deeper > 0 ? b.cubed() : b.cubed() * factor;
     const Real from_end = least(x, y) / (x + y);  // So that a draw near 1 is rounded only once.
     const Real draw = format.round(x < y ? from_end : 1 - from_end);
     const Real inside =
         least(splat<Real>(1 - format.epsilon / 2), greatest(splat<Real>(format.floor()), draw));
-    Outcome<Real> outcome = {inside, Mask<Real>(a.sure & b.sure),
-                             Mask<Real>(a.accepted & b.accepted)};
-    if constexpr (IS_FLOAT32<Real>) {
-      outcome.sure = outcome.sure & (least(p[0].value, p[1].value) <= NARROW_SHAPE);
-    }
-    return outcome;
+    return {inside, Mask<Real>(a.sure & b.sure), Mask<Real>(a.accepted & b.accepted)};
   }
 };
 
@@ -50,7 +48,12 @@ struct BetaLogitRule : BetaRule {
   static constexpr const char* NAME = "beta_logit";
 
   template <class Real>
-  TMX_INLINE static Outcome<Real> attempt(const Parameter<Real>* p, const Real* variates,
+  TMX_INLINE static Real sharpness(const Parameter<Real>* p) {
+    return FromGammas::sharpness(p);
+  }
+
+  template <class Real, class X>
+  TMX_INLINE static Outcome<Real> attempt(const Parameter<Real>* p, const X* variates,
                                           const Format<Lane<Real>>& format) {
     const GammaParts<Real> a = gamma_parts(p[0], variates), b = gamma_parts(p[1], variates + 2);
     Outcome<Real> outcome = {Real{}, Mask<Real>(a.sure & b.sure),

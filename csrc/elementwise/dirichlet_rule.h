@@ -12,11 +12,9 @@
 
 namespace tmx {
 
-struct DirichletRule {
+struct DirichletRule : FromGammas {
   static constexpr int STREAM = DIRICHLET, PARAMETERS = 1, NUMBERS = 2;
   static constexpr Result RESULT = SHARE;
-
-  TMX_INLINE static Variate variate(int number) { return gamma_variate(number); }
 
   template <class Real>
   TMX_INLINE static Mask<Real> is_valid(const Parameter<Real>* p) {
@@ -28,8 +26,8 @@ struct DirichletRule {
     return p[0] > 1 / (FINEST_SPREAD * FINEST_SPREAD);
   }
 
-  template <class Real>
-  TMX_INLINE static Outcome<Real> attempt(const Parameter<Real>* p, const Real* x,
+  template <class Real, class X>
+  TMX_INLINE static Outcome<Real> attempt(const Parameter<Real>* p, const X* x,
                                           const Format<Lane<Real>>&) {
     const GammaParts<Real> parts = gamma_parts(p[0], x);
     const Real share = 3 * parts.log1p_t - parts.depth;

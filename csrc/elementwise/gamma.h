@@ -11,6 +11,12 @@
 
 namespace tmx {
 
+// e^x, skipped where no shape is under 1.
+template <class Real>
+TMX_INLINE Real exp_of_depth(Real x) {
+  return in_any_lane(x != 0) ? natural_exp(x) : splat<Real>(1);
+}
+
 // A draw of scale 1 is d (1 + t)^3 exp(-depth). In this form it cannot underflow.
 template <class Real>
 struct GammaParts {
@@ -25,7 +31,7 @@ struct GammaParts {
 
   // The draw times `scale`. With half of the depth on each, neither factor underflows before it.
   TMX_INLINE Real times(Real scale) const {
-    const Real half = natural_exp(depth * Lane<Real>(-0.5));
+    const Real half = exp_of_depth(depth * Lane<Real>(-0.5));
     return (cubed() * half) * (scale * half);
   }
 };
@@ -42,37 +48,63 @@ TMX_INLINE Real gamma_offset(Parameter<Real> alpha) {
   return alpha.value + (shift + alpha.residue);
 }
 
-TMX_INLINE Variate gamma_variate(int number) { return number % 2 ? AS_EXPONENTIAL : AS_NORMAL; }
+// All that the normal variate w settles.
+template <class Real>
+TMX_INLINE GammaParts<Real> gamma_proposal(Parameter<Real> alpha, Real w) {
+  const Real d = gamma_offset(alpha), t = w / (3 * square_root(d));
+  return {d, t, natural_log1p(t), Real{}, Real{} == Real{}, Real{} == Real{}};
+}
 
 // `x` is a normal variate and an exponential one.
 template <class Real>
 TMX_INLINE GammaParts<Real> gamma_parts(Parameter<Real> alpha, const Real* x) {
   using T = Lane<Real>;
-  const Real d = gamma_offset(alpha), t = x[0] / (3 * square_root(d)), square = t * t;
-  const Real log1p_t = natural_log1p(t);
+  GammaParts<Real> parts = gamma_proposal(alpha, x[0]);
+  const Real d = parts.d, t = parts.t, log1p_t = parts.log1p_t, square = t * t;
   // Near 0 the four terms cancel, and d multiplies their rounding. So there the series takes over.
   const Real direct = (t - log1p_t) - square * (T(0.5) - t * T(1. / 3));
   const Real series = polynomial(t, T(1. / 4), T(-1. / 5), T(1. / 6), T(-1. / 7), T(1. / 8));
   const Mask<Real> is_near = magnitude(t) < T(IS_FLOAT32<Real> ? 0x1p-3 : 0x1p-8);
   const Real spare = x[1] - 3 * (is_near ? d * square * (square * series) : d * direct);
-  GammaParts<Real> parts = {d, t, log1p_t, is_under_one(alpha) ? spare / alpha.value : Real{}};
+  parts.depth = is_under_one(alpha) ? spare / alpha.value : Real{};
   parts.accepted = (t > -1) & (spare > 0);
-  parts.sure = Real{} == Real{};
   if constexpr (IS_FLOAT32<Real>) {
     parts.sure = (magnitude(spare) > 0x1p-14f) & (alpha.value >= 1e-30f);
   }
   return parts;
 }
 
+// It covers the rounding of `spare`, and the 2^-14 that float32 asks of that.
+constexpr float SQUEEZE_MARGIN = 0x1p-12f;
+
+// The bound is 3d times the integral of s^3 / (1 + s) up to t: at most (w t)^2 / (12 min(1, 1 +
+// t)). A shape under 1 needs the true variate, for its depth.
+template <class Real>
+TMX_INLINE GammaParts<Real> gamma_parts(Parameter<Real> alpha, const Squeezed<Real>* x) {
+  GammaParts<Real> parts = gamma_proposal(alpha, x[0].value);
+  const Real root = x[0].value * parts.t, share = least(12 + 12 * parts.t, splat<Real>(12));
+  const Real room = (x[1].value - Lane<Real>(SQUEEZE_MARGIN)) * share;
+  parts.sure = (root * root < room) & !is_under_one(alpha);
+  return parts;
+}
+
+// A rule whose attempt is one or two of `gamma_parts`.
+struct FromGammas {
+  TMX_INLINE static Variate variate(int number) { return number % 2 ? AS_EXPONENTIAL : AS_NORMAL; }
+
+  template <class Real>
+  TMX_INLINE static Real sharpness(const Parameter<Real>*) {
+    return Real{};
+  }
+};
+
 // A larger shape has so narrow a distribution that the rounding of float32 would shift it by 1e-6.
 constexpr float NARROW_SHAPE = 256;
 
-struct GammaRule {
+struct GammaRule : FromGammas {
   static constexpr const char* NAME = "gamma";
   static constexpr int STREAM = GAMMA, PARAMETERS = 2, NUMBERS = 2;
   static constexpr Result RESULT = DRAW;
-
-  TMX_INLINE static Variate variate(int number) { return gamma_variate(number); }
 
   template <class Real>
   TMX_INLINE static Mask<Real> is_valid(const Parameter<Real>* p) {
@@ -87,14 +119,17 @@ struct GammaRule {
   }
 
   template <class Real>
-  TMX_INLINE static Outcome<Real> attempt(const Parameter<Real>* p, const Real* x,
+  TMX_INLINE static Real sharpness(const Parameter<Real>* p) {
+    return p[0].value * Lane<Real>(1 / NARROW_SHAPE);
+  }
+
+  template <class Real, class X>
+  TMX_INLINE static Outcome<Real> attempt(const Parameter<Real>* p, const X* x,
                                           const Format<Lane<Real>>& format) {
     const GammaParts<Real> parts = gamma_parts(p[0], x);
     const Real draw = greatest(splat<Real>(format.floor()), format.round(parts.times(p[1].value)));
     Outcome<Real> outcome = {draw, parts.sure, parts.accepted};
-    if constexpr (IS_FLOAT32<Real>) {
-      outcome.sure = outcome.sure & (p[0].value <= NARROW_SHAPE) & (p[1].value < 1e30f);
-    }
+    if constexpr (IS_FLOAT32<Real>) outcome.sure = outcome.sure & (p[1].value < 1e30f);
     return outcome;
   }
 };
@@ -111,16 +146,20 @@ struct LogGammaRule : GammaRule {
     return is_narrow & is_under_resolution(1 / square_root(p[0]), mean);
   }
 
+  // The error of a logarithm grows with its size, which makes the limit on the shape lower.
   template <class Real>
-  TMX_INLINE static Outcome<Real> attempt(const Parameter<Real>* p, const Real* x,
+  TMX_INLINE static Real sharpness(const Parameter<Real>* p) {
+    return p[0].value / 16;
+  }
+
+  template <class Real, class X>
+  TMX_INLINE static Outcome<Real> attempt(const Parameter<Real>* p, const X* x,
                                           const Format<Lane<Real>>& format) {
     const GammaParts<Real> parts = gamma_parts(p[0], x);
     Outcome<Real> outcome = {Real{}, parts.sure, parts.accepted};
     if constexpr (IS_FLOAT32<Real>) {
-      // The error of a logarithm grows with its size, which makes the limit on the shape lower.
       outcome.value = natural_log(parts.cubed() * p[1].value);
-      outcome.sure =
-          outcome.sure & (p[0].value <= 16) & (p[1].value > 1e-20f) & (p[1].value < 1e30f);
+      outcome.sure = outcome.sure & (p[1].value > 1e-20f) & (p[1].value < 1e30f);
     } else {
       outcome.value = natural_log(parts.cubed()) + log_of_any(p[1].value);
     }

@@ -11,7 +11,12 @@
 //   attempt(p, x, format)   The Outcome for those variates, rounded to `format`.
 //   is_coarse(p)    Whether float32 cannot resolve the distribution. It is asked in float64 only.
 //
-// The last three are templates over Real (math/arithmetic.h). They may use only operations that
+// A rule of one number inverts a distribution: it never rejects, and a variate of NaN gives a value
+// of NaN. A rule of several takes Squeezed variates too, and also has:
+//
+//   sharpness(p)    How narrow the distribution is. Float32 is never sure of one over 1.
+//
+// Those of `p` are templates over Real (math/arithmetic.h). They may use only operations that
 // give the same bits everywhere: no `mul_add`, and `exp` and `log` from math/exp_log.h.
 //
 // A draw makes attempts until one is accepted. Unless the result is float64, each is first worked
@@ -93,22 +98,50 @@ TMX_INLINE auto uniform_in_float32(I first) {
   return (to_float(first) + 0.5f) * 0x1p-32f;
 }
 
-// From the first word as signed, the second as unsigned, and the rest as a fraction of a unit.
+// From the first word as signed, and the second as unsigned, each times its place value.
 template <class D>
-TMX_INLINE D uniform_in_float64(D first, D second, double rest = 0.5) {
-  return ((first * 0x1p32 + second) + rest) * 0x1p-64;
+TMX_INLINE D join_words(D first, D second, double rest = 0.5) {
+  return (first + second) + rest * 0x1p-64;
+}
+
+// `rest` is a fraction of the second word's unit.
+TMX_INLINE double uniform_in_float64(double first, double second, double rest = 0.5) {
+  return join_words(first * 0x1p-32, second * 0x1p-64, rest);
 }
 
 // Nearer to an end than this, the words that were read hold too few significant bits.
 template <class Real>
 constexpr Lane<Real> NEAR_END = IS_FLOAT32<Real> ? 0x1p-16 : 0x1p-12;
 
-// -log(1 - u), from the signed distance.
+// 1 - u, from the signed distance.
 template <class Real>
-TMX_INLINE Real standard_exponential(Real u) {
-  Scaled<Real> rest = scaled(u < 0 ? -u : 1 - u);
+TMX_INLINE Scaled<Real> complement(Real u) {
+  Scaled<Real> rest = scaled((u > 0 ? splat<Real>(1) : Real{}) - u);
   rest.excess = (u > 0) & (u < 0.25f) ? -u : rest.excess;  // The subtraction lost its low bits.
-  return -natural_log(rest);
+  return rest;
+}
+
+// A variate for a shortcut. An exponential one is only a lower bound, which takes no logarithm.
+// The rule is then sure only of an attempt that the true variates would accept with the same value.
+template <class Real>
+struct Squeezed {
+  Real value;
+};
+
+template <class Real>
+TMX_INLINE Real value_in(Real x) {
+  return x;
+}
+
+template <class Real>
+TMX_INLINE Real value_in(Squeezed<Real> x) {
+  return x.value;
+}
+
+// u itself, from the signed distance. -log(1 - u) is never less.
+template <class Real>
+TMX_INLINE Real least_exponential(Real u) {
+  return u + (u < 0 ? splat<Real>(1) : Real{});
 }
 
 // The signed distance itself, the standard normal quantile of u, or its exponential one.
@@ -116,19 +149,19 @@ enum Variate { AS_UNIFORM, AS_NORMAL, AS_EXPONENTIAL };
 
 template <class Real>
 TMX_INLINE Real on_side_of(Real u, Real size) {
-  return u > 0 ? -size : size;
+  return times_sign(size, -u);
 }
 
 template <class Real>
 TMX_INLINE Real variate_of(Variate variate, Real u) {
   if (variate == AS_UNIFORM) return u;
-  if (variate == AS_EXPONENTIAL) return standard_exponential(u);
+  if (variate == AS_EXPONENTIAL) return -natural_log(complement(u));
   return on_side_of(u, normal_tail_quantile(magnitude(u)));
 }
 
 template <class Real>
-TMX_INLINE Real unless_near_end(Real u, Real x) {
-  return magnitude(u) > NEAR_END<Real> ? x : splat<Real>(NAN);
+TMX_INLINE Real unless_near_end(Real u, Real x, Lane<Real> near = NEAR_END<Real>) {
+  return magnitude(u) > near ? x : splat<Real>(NAN);
 }
 
 // The same from one word in float32, or two in float64. It is NaN if those are too few.
@@ -163,16 +196,39 @@ bool may_be_coarse(const ElementwiseJob* job) {
   return is_coarse_at<Rule>(*job, 0);
 }
 
-// The rule's outcome, which is sure only for valid parameters and within the format's range.
+template <class Rule>
+constexpr bool MAY_REJECT = Rule::NUMBERS > 1;
+
+// What the parameters alone say of whether an attempt in Real can be sure.
+template <class Rule, class Real>
+TMX_INLINE Mask<Real> can_be_sure(const Parameter<Real>* p) {
+  if constexpr (IS_FLOAT32<Real> && MAY_REJECT<Rule>) {
+    return Rule::is_valid(p) & (Rule::sharpness(p) <= 1);
+  } else {
+    return Rule::is_valid(p);
+  }
+}
+
+// The rule's outcome, which is sure only if no variate is NaN, and within the format's range.
+template <class Rule, class Real, class X>
+TMX_INLINE Outcome<Real> attempt_in_range(const Parameter<Real>* p, const X* x,
+                                          const Format<Lane<Real>>& format) {
+  Outcome<Real> outcome = Rule::attempt(p, x, format);
+  const Mask<Real> fits = magnitude(outcome.value) <= format.largest;
+  outcome.sure = outcome.sure & (fits | !outcome.accepted);
+  if constexpr (MAY_REJECT<Rule>) {
+    Real any_nan = value_in(x[0]);
+    for (int i = 1; i < Rule::NUMBERS; ++i) any_nan += value_in(x[i]);
+    outcome.sure = outcome.sure & (any_nan == any_nan);
+  }
+  return outcome;
+}
+
 template <class Rule, class Real>
 TMX_INLINE Outcome<Real> checked_attempt(const Parameter<Real>* p, const Real* x,
                                          const Format<Lane<Real>>& format) {
-  Outcome<Real> outcome = Rule::attempt(p, x, format);
-  const Mask<Real> fits = magnitude(outcome.value) <= format.largest;
-  outcome.sure = outcome.sure & Rule::is_valid(p) & (fits | !outcome.accepted);
-  Real any_nan = x[0];
-  for (int i = 1; i < Rule::NUMBERS; ++i) any_nan += x[i];
-  outcome.sure = outcome.sure & (any_nan == any_nan);
+  Outcome<Real> outcome = attempt_in_range<Rule>(p, x, format);
+  outcome.sure = outcome.sure & can_be_sure<Rule>(p);
   return outcome;
 }
 

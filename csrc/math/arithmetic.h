@@ -22,6 +22,7 @@ TMX_INLINE int32_t to_int(float x) { return int32_t(x); }
 TMX_INLINE uint32_t as_unsigned(int32_t x) { return x; }
 TMX_INLINE uint64_t bits_of(double x) { return bit_cast<uint64_t>(x); }
 TMX_INLINE bool in_any_lane(bool holds) { return holds; }
+TMX_INLINE bool in_all_lanes(bool holds) { return holds; }
 
 // How IEEE 754 lays out one lane of a Real. `Bits` is as many unsigned integers as it has lanes.
 template <class Real>
@@ -79,6 +80,12 @@ TMX_INLINE auto raw_bits(Real x) {
 template <class Real>
 TMX_INLINE Real magnitude(Real x) {
   return bit_cast<Real>(raw_bits(x) & ~typename Layout<Real>::Word{} >> 1);
+}
+
+// -x where `sign` is negative, else x.
+template <class Real>
+TMX_INLINE Real times_sign(Real x, Real sign) {
+  return bit_cast<Real>(raw_bits(x) ^ (raw_bits(sign) & raw_bits(Lane<Real>(-0.0))));
 }
 
 // A result as its rounded value, and what the rounding left out.

@@ -24,11 +24,11 @@ TMX_INLINE Scaled<Real> scaled(Real x) {
   constexpr Word ONE = Word(BIAS) << SHIFT;
   constexpr Word ROOT_OF_HALF = Word(IS_FLOAT32<Real> ? 0x3F3504F3 : 0x3FE6A09E667F3BCD);
   // Adding the gap from sqrt(1/2) to 1 carries into the exponent exactly when m must be doubled.
-  const auto biased = (raw_bits(x) + (ONE - ROOT_OF_HALF)) >> SHIFT;
+  const auto raised = raw_bits(x) + (ONE - ROOT_OF_HALF), biased = raised >> SHIFT;
   // The low bits of the number 2^SHIFT count in ones, which converts `biased` with no instruction.
   constexpr Lane<Real> ONES = Lane<Real>(Word(1) << SHIFT);
   return {bit_cast<Real>(biased | raw_bits(ONES)) - (ONES + BIAS),
-          bit_cast<Real>(raw_bits(x) - (biased << SHIFT) + ONE) - 1};
+          bit_cast<Real>((raised & ((Word(1) << SHIFT) - 1)) + ROOT_OF_HALF) - 1};
 }
 
 // (2 atanh(s) - 2s) / s^3, from s^2, for |s| < 0.172.
@@ -42,12 +42,21 @@ TMX_INLINE Real atanh_rest(Real square) {
   }
 }
 
-// log(1 + m) = 2 atanh(s) = 2 (s + s^3 / 3 + s^5 / 5 + ...), where s = m / (m + 2).
+// log(1 + m) = 2 atanh(s) = 2 (s + s^3 / 3 + s^5 / 5 + ...), where s = m / (m + 2). The halves are
+// apart so that a CPU can run each as a loop short enough to overlap its iterations.
+template <class Real>
+TMX_INLINE Real atanh_argument(Real m) {
+  return m / (m + 2);
+}
+
+template <class Real>
+TMX_INLINE Real log_by_atanh(Real exponent, Real s) {
+  return exponent * Lane<Real>(0.6931471805599453) + s * (2 + s * s * atanh_rest(s * s));
+}
+
 template <class Real>
 TMX_INLINE Real natural_log(Scaled<Real> x) {
-  constexpr Lane<Real> LOG_2 = 0.6931471805599453;
-  const Real s = x.excess / (x.excess + 2);
-  return x.exponent * LOG_2 + s * (2 + s * s * atanh_rest(s * s));
+  return log_by_atanh(x.exponent, atanh_argument(x.excess));
 }
 
 // For a positive normal number, to LOG_ULPS.

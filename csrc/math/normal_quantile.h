@@ -49,6 +49,12 @@ TMX_INLINE D far_tail_quantile(D r) {
                     1.42151175831644588870e-7, 2.04426310338993978564e-15);
 }
 
+template <class D>
+TMX_INLINE D outer_quantile(D r) {
+  const D w = near_tail_quantile(r);
+  return in_any_lane(r > NEAR_TAIL_LIMIT) ? (r > NEAR_TAIL_LIMIT ? far_tail_quantile(r) : w) : w;
+}
+
 struct Unfused {
   template <class F, class... Coefficients>
   TMX_INLINE F operator()(F x, Coefficients... c) const {
@@ -64,22 +70,26 @@ TMX_INLINE F narrow_depth(F q) {
 }
 
 template <class F>
-TMX_INLINE F narrow_tail_quantile(F q, F depth) {
-  return normal_slope(depth, Unfused()) * (1 - (q + q));
+TMX_INLINE F between_tails(F q) {
+  return 1 - (q + q);
+}
+
+// It has the sign of `between`.
+template <class F>
+TMX_INLINE F narrow_quantile(F between, F depth) {
+  return normal_slope(depth, Unfused()) * between;
 }
 
 // The w >= 0 whose upper tail has probability q <= 1/2. In float32, q must be 2^-16 at least.
 template <class Real>
 TMX_INLINE Real normal_tail_quantile(Real q) {
   if constexpr (IS_FLOAT32<Real>) {
-    return narrow_tail_quantile(q, narrow_depth(q));
+    return narrow_quantile(between_tails(q), narrow_depth(q));
   } else {
     const Mask<Real> is_central = 0.5 - q <= CENTRAL_LIMIT;
-    Real w = in_any_lane(is_central) ? central_quantile(0.5 - q) : Real{};
+    const Real w = in_any_lane(is_central) ? central_quantile(0.5 - q) : Real{};
     if (!in_any_lane(!is_central)) return w;
-    const Real r = tail_depth(q);
-    w = is_central ? w : near_tail_quantile(r);
-    return in_any_lane(r > NEAR_TAIL_LIMIT) ? (r > NEAR_TAIL_LIMIT ? far_tail_quantile(r) : w) : w;
+    return is_central ? w : outer_quantile(tail_depth(q));
   }
 }
 

@@ -11,14 +11,11 @@ cdef extern from "cpu/philox_lanes.h" namespace "tmx" nogil:
     enum:
         BATCH_BLOCKS
 
-    cppclass PhiloxBatch:
-        void open(Philox stream)
-        void write(uint64_t first, int32_t* words)
-
     cppclass PhiloxQueue:
         void set(int i, Philox stream, uint64_t index)
         void write(int count, int32_t* words)
 
+    void write_blocks(Philox stream, uint64_t first, int64_t count, int32_t* words)
     vdouble signed_ends(const int32_t* heads, const uint64_t* extensions)
 
 
@@ -36,7 +33,6 @@ cdef inline void fill_words(
 ) noexcept nogil:
     """Write `n` words of a stream from word `first` on, and up to a batch more."""
     cdef int64_t done = 0, skipped
-    cdef PhiloxBatch batch
     cdef Block block
     assert_when_compiled(TILE % (4 * BATCH_BLOCKS) == 0)
     assert_when_compiled(TILE + 4 * BATCH_BLOCKS + OVERRUN <= PADDED_TILE)
@@ -49,10 +45,7 @@ cdef inline void fill_words(
             memcpy(words + done, block.word, 16)
         done += 4 - skipped
     if done < n:
-        batch.open(stream)
-    while done < n:
-        batch.write((first + done) >> 2, words + done)
-        done += 4 * BATCH_BLOCKS
+        write_blocks(stream, (first + done) >> 2, (n - done + 3) >> 2, words + done)
 
 
 cdef inline void fill_short_runs(
@@ -129,19 +122,16 @@ cdef inline void fetch_extensions(
     const Keys* keys, int64_t start, const int32_t* places, int64_t n, uint64_t* extensions
 ) noexcept nogil:
     """The extensions of the `n` draws at rising `places` from `start`, and a vector of zeros."""
-    cdef int32_t words[4 * BATCH_BLOCKS]
+    cdef int32_t words[TILE]
     cdef PhiloxQueue queue
     cdef Ticket first = keys.ticket(start), own
     cdef bint one_key = keys.ticket(start + places[n - 1]).key == first.key
     cdef bint in_a_row = one_key and n > 8 and places[n - 1] - places[0] == n - 1
-    cdef PhiloxBatch batch
-    cdef int64_t done, i, count
-    if in_a_row:
-        batch.open(keys.extensions(first))
-    for done from 0 <= done < n by BATCH_BLOCKS:
-        count = min(BATCH_BLOCKS, n - done)
+    cdef int64_t done, i, count, step = TILE // 4 if in_a_row else <int>BATCH_BLOCKS
+    for done from 0 <= done < n by step:
+        count = min(step, n - done)
         if in_a_row:
-            batch.write(first.number + places[done], words)
+            write_blocks(keys.extensions(first), first.number + places[done], count, words)
         else:
             for i in range(count):
                 if one_key:

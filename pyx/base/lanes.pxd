@@ -28,6 +28,7 @@ cdef extern from "cpu/lanes.h" namespace "tmx" nogil:
         vdouble operator+(vdouble)
         vdouble operator-(vdouble)
         vdouble operator*(vdouble)
+        vdouble operator-()
         double operator[](int)
 
     vint ints(int32_t x)
@@ -74,6 +75,7 @@ cdef extern from "cpu/lanes.h" namespace "tmx" nogil:
     bint all_negative(vint x)
     int count_negative(vint x)
     uint32_t signs(vint x)
+    uint32_t signs(vdouble x)
     uint32_t bits_at_least(vfloat a, vfloat b)
     double sum_of_lanes(vdouble x)
     int64_t sum_of_lanes(vint x)

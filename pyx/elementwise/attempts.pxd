@@ -1,31 +1,33 @@
 """A rule of csrc/elementwise/rule.h over a tile.
 
-A *round* is one attempt, in vectors, for the elements that every earlier attempt rejected. It is
-worked in float32, and again in float64 if many need that. The few that are still unsure go to the
-definition, one by one.
+An attempt goes through *passes*, each in vectors and over the elements that the earlier ones left:
+the rule's squeeze in float32 and in float64, then the rule itself in each. The few that are still
+unsure go to the definition, one by one. The rejected ones make the next attempt together.
 """
 from cython cimport floating
 from libc.math cimport NAN
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.string cimport memset
 
 from base.common cimport ALL_GOOD, Keys
-from base.heads cimport PADDED_TILE, fetch_heads, fill_heads, list_negative
-from base.lanes cimport LANES
-from elementwise.columns cimport (Column, has_residues, no_residues, open_column, read_narrow,
-                                  read_wide)
+from base.heads cimport PADDED_TILE, TILE, fetch_heads, fill_heads, list_negative
+from base.lanes cimport LANES, WIDE_LANES, first_bits, list_bits, store, vdouble
+from elementwise.columns cimport (Column, has_residues, is_constant_over, no_residues, open_column,
+                                  read_narrow, read_wide)
 from elementwise.jobs cimport MAX_NUMBERS, MAX_PARAMETERS, ElementwiseJob
+from elementwise.quantiles cimport quantiles_at
 
 
 cdef extern from "cpu/rule_lanes.h" namespace "tmx" nogil:
-    enum:
-        SETTLED
-        REJECTED
-        UNSURE
+    const double WIDE_NEAR_END "tmx::NEAR_END<double>"
 
     enum Result:
         DRAW
         RATE
+
+    enum Variate:
+        AS_UNIFORM
+        AS_NORMAL
 
     ctypedef struct Precision:
         int dtype
@@ -37,101 +39,139 @@ cdef extern from "cpu/rule_lanes.h" namespace "tmx" nogil:
         const int32_t* words[MAX_NUMBERS][2]
         void* variates[MAX_NUMBERS]
         int64_t n
-        int dtype
+        Precision precision
         void* results
-        int32_t* states
+        uint64_t* unsure
+        uint64_t* rejected
 
     cppclass RuleInLanes:
         int parameters, numbers
         Result result
-        void in_float32(const Attempts* attempts)
-        void in_float64(const Attempts* attempts)
+        bint may_reject
+        Variate variate(int number)
+        void in_float32(const Attempts* attempts, bint is_squeezed, bint is_constant)
+        void in_float64(const Attempts* attempts, bint is_squeezed, bint is_constant)
         double draw(const ElementwiseJob* job, int64_t element, int attempt)
         bint may_be_coarse(const ElementwiseJob* job)
         void find_coarse(const double** values, int64_t n, int32_t* states)
 
     Precision precision_of(Result result, int dtype)
     int stream_of_word(int stream, int numbers, int attempt, int number, int word)
+    bint is_stored(Variate variate, bint is_squeezed)
+    vdouble wide_uniform_at "tmx::uniform_at<tmx::vdouble>"(const int32_t** words, int64_t i)
+    void fill_narrow_normals(const int32_t* words, int64_t n, float* scratch, float* to)
+    void fill_narrow_exponentials "tmx::fill_exponentials<tmx::vfloat>"(
+        const int32_t** words, int64_t n, float* scratch, float* to
+    )
+    void fill_wide_exponentials "tmx::fill_exponentials<tmx::vdouble>"(
+        const int32_t** words, int64_t n, double* scratch, double* to
+    )
 
 
 cdef enum:
-    # The definition takes about as long for one element as float64 vectors do for this many.
-    COST_OF_FINISHING = 24
+    BIT_WORDS = TILE // 64
+    # A word by itself costs about as much as this many in a row.
+    COST_OF_FETCHING = 6
+    # A squeeze that settles under a third of its elements is left out for this many tiles.
+    TILES_OF_REST = 15
 
 
 cdef struct Tile:
     const ElementwiseJob* job
     RuleInLanes rule
-    Precision precision
-    bint may_be_coarse
+    bint may_be_coarse, is_constant
     int64_t start, n
     Column columns[MAX_PARAMETERS]
-    # The parameters of the whole tile. Those in float64 are null until a round needs them.
+    # The parameters and the words of the whole tile. Each is missing until a pass needs it.
     const float* narrow[MAX_PARAMETERS]
     const double* wide[MAX_PARAMETERS]
+    int32_t words[MAX_NUMBERS][2][PADDED_TILE]
+    bint has_words[MAX_NUMBERS][2]
+    int rests[2]  # For the squeeze in float32, and in float64.
 
-    # The round. After the first, its elements are at `places` in the tile, and are packed.
     int attempt
-    int32_t places[PADDED_TILE]
+    uint64_t rejected[BIT_WORDS]  # A bit for each place in the tile.
+
+    # The pass. Unless its elements are the whole tile, they are at `places`, and are packed.
     Attempts attempts
+    int32_t places[PADDED_TILE]
     double packed[MAX_PARAMETERS][PADDED_TILE]
     float packed_residues[MAX_PARAMETERS][PADDED_TILE]
-    int32_t words[MAX_NUMBERS][2][PADDED_TILE]
+    int32_t packed_words[MAX_NUMBERS][2][PADDED_TILE]
     double variates[MAX_NUMBERS][PADDED_TILE]
-    int32_t states[PADDED_TILE]
-    int32_t pending[PADDED_TILE]
+    double scratch[PADDED_TILE]  # For making variates, and then for results.
+    uint64_t unsure_in_pass[BIT_WORDS]
+    uint64_t rejected_in_pass[BIT_WORDS]
+
+
+ctypedef fused Element:
+    int32_t
+    float
+    double
 
 
 cdef inline void open_tiles(Tile* tile, const ElementwiseJob* job, RuleInLanes rule) noexcept nogil:
     cdef int i
-    tile.job, tile.rule, tile.precision = job, rule, precision_of(rule.result, job.out.dtype)
-    tile.attempts.dtype, tile.may_be_coarse = tile.precision.dtype, rule.may_be_coarse(job)
+    tile.job, tile.rule, tile.may_be_coarse = job, rule, rule.may_be_coarse(job)
+    tile.rests[0] = tile.rests[1] = 0
+    tile.attempts.precision = precision_of(rule.result, job.out.dtype)
+    tile.attempts.unsure, tile.attempts.rejected = tile.unsure_in_pass, tile.rejected_in_pass
     for i in range(rule.parameters):
         open_column(&tile.columns[i], &job.inputs[i])
     for i in range(rule.numbers):
-        tile.attempts.words[i][0], tile.attempts.words[i][1] = tile.words[i][0], tile.words[i][1]
         tile.attempts.variates[i] = tile.variates[i]
 
 
-cdef inline const floating* in_round(
-    const Tile* tile, const floating* values, floating* packed
+cdef inline bint is_packed(const Tile* tile) noexcept nogil:
+    return tile.attempts.n < tile.n
+
+
+cdef inline const Element* in_pass(
+    const Tile* tile, const Element* values, Element* packed
 ) noexcept nogil:
-    cdef int64_t i
-    if tile.attempt == 0:
+    cdef int64_t i, n = tile.attempts.n
+    if not is_packed(tile):
         return values
-    for i in range(tile.attempts.n):
+    for i in range(n):
         packed[i] = values[tile.places[i]]
-    memset(packed + tile.attempts.n, 0, LANES * sizeof(floating))
+    memset(packed + n, 0, LANES * sizeof(Element))
     return packed
 
 
-cdef inline void fill_words(Tile* tile, int word) noexcept nogil:
-    """That word of each uniform number of the round."""
+cdef inline void read_words(Tile* tile, int number, int word) noexcept nogil:
     cdef Keys keys = tile.job.keys
-    cdef int number
-    for number in range(tile.rule.numbers):
-        keys.stream = stream_of_word(
-            tile.job.keys.stream, tile.rule.numbers, tile.attempt, number, word
-        )
-        if tile.attempt == 0:
-            fill_heads(&keys, tile.start, tile.n, tile.words[number][word])
-        else:
-            fetch_heads(&keys, tile.start, tile.places, tile.attempts.n, tile.words[number][word])
+    cdef int32_t* packed = tile.packed_words[number][word]
+    keys.stream = stream_of_word(keys.stream, tile.rule.numbers, tile.attempt, number, word)
+    if not tile.has_words[number][word] and tile.attempts.n * COST_OF_FETCHING >= tile.n:
+        fill_heads(&keys, tile.start, tile.n, tile.words[number][word])
+        tile.has_words[number][word] = True
+    if tile.has_words[number][word]:
+        tile.attempts.words[number][word] = in_pass[int32_t](tile, tile.words[number][word], packed)
+    else:
+        fetch_heads(&keys, tile.start, tile.places, tile.attempts.n, packed)
+        tile.attempts.words[number][word] = packed
 
 
-cdef inline void attempt_in_float32(Tile* tile, float* results) noexcept nogil:
+cdef inline void attempt_in_float32(Tile* tile, bint is_squeezed) noexcept nogil:
+    cdef Attempts* own = &tile.attempts
+    cdef float* scratch = <float*>tile.scratch
     cdef int i
     for i in range(tile.rule.parameters):
-        if tile.attempt == 0:
+        if tile.narrow[i] == NULL:
             tile.narrow[i] = read_narrow(&tile.columns[i], tile.start, tile.n)
-        tile.attempts.values[i] = in_round[float](tile, tile.narrow[i], <float*>tile.packed[i])
-        tile.attempts.residues[i] = no_residues()
+        own.values[i] = in_pass[float](tile, tile.narrow[i], <float*>tile.packed[i])
+        own.residues[i] = no_residues()
         if has_residues(tile.columns[i].source):
-            tile.attempts.residues[i] = in_round[float](
+            own.residues[i] = in_pass[float](
                 tile, tile.columns[i].residues, tile.packed_residues[i]
             )
-    tile.attempts.results, tile.attempts.states = results, tile.states
-    tile.rule.in_float32(&tile.attempts)
+    for i in range(tile.rule.numbers):
+        read_words(tile, i, 0)
+        if tile.rule.variate(i) == AS_NORMAL:
+            fill_narrow_normals(own.words[i][0], own.n, scratch, <float*>tile.variates[i])
+        elif is_stored(tile.rule.variate(i), is_squeezed):
+            fill_narrow_exponentials(own.words[i], own.n, scratch, <float*>tile.variates[i])
+    tile.rule.in_float32(own, is_squeezed, tile.is_constant)
 
 
 cdef inline void read_in_float64(Tile* tile) noexcept nogil:
@@ -141,57 +181,97 @@ cdef inline void read_in_float64(Tile* tile) noexcept nogil:
             tile.wide[i] = read_wide(&tile.columns[i], tile.start, tile.n)
 
 
-cdef inline void attempt_in_float64(Tile* tile, double* results, int32_t* states) noexcept nogil:
+cdef inline void fill_wide_normals(
+    const int32_t** shared, int64_t n, double* ends, double* to
+) noexcept nogil:
+    cdef const int32_t* words[2]
+    cdef int64_t i
+    words[0], words[1] = shared[0], shared[1]
+    for i from 0 <= i < n by WIDE_LANES:
+        store(ends + i, -wide_uniform_at(words, i))
+    quantiles_at(ends, n, WIDE_NEAR_END, to)
+
+
+cdef inline void attempt_in_float64(Tile* tile, bint is_squeezed) noexcept nogil:
+    cdef Attempts* own = &tile.attempts
+    cdef Variate variate
     cdef int i
     read_in_float64(tile)
     for i in range(tile.rule.parameters):
-        tile.attempts.values[i] = in_round[double](tile, tile.wide[i], tile.packed[i])
-    fill_words(tile, 1)
-    tile.attempts.results, tile.attempts.states = results, states
-    tile.rule.in_float64(&tile.attempts)
+        own.values[i] = in_pass[double](tile, tile.wide[i], tile.packed[i])
+    for i in range(tile.rule.numbers):
+        variate = tile.rule.variate(i)
+        read_words(tile, i, 0)
+        if variate == AS_UNIFORM or is_stored(variate, is_squeezed):
+            read_words(tile, i, 1)
+        if variate == AS_NORMAL:
+            fill_wide_normals(own.words[i], own.n, tile.scratch, tile.variates[i])
+        elif is_stored(variate, is_squeezed):
+            fill_wide_exponentials(own.words[i], own.n, tile.scratch, tile.variates[i])
+    tile.rule.in_float64(own, is_squeezed, tile.is_constant)
 
 
-cdef inline int64_t play_round(Tile* tile, floating* results) noexcept nogil:
-    """List and count the elements that it does not settle."""
-    cdef float narrow[PADDED_TILE]
-    cdef double wide[PADDED_TILE]
-    cdef int32_t wide_states[PADDED_TILE]
-    cdef int64_t i, pending, unsure = 0, n = tile.attempts.n
-    cdef bint is_unsure
-    fill_words(tile, 0)
-    if floating is float:
-        attempt_in_float32(tile, results)
-    elif not tile.precision.starts_narrow:
-        attempt_in_float64(tile, results, tile.states)
-        return list_negative(tile.states, n, tile.pending)
-    else:
-        attempt_in_float32(tile, narrow)
+cdef inline void unpack(const Tile* tile, const Element* found, floating* results) noexcept nogil:
+    cdef int64_t i, n = tile.attempts.n
+    if is_packed(tile):
         for i in range(n):
-            results[i] = narrow[i]
-    pending = list_negative(tile.states, n, tile.pending)
-    if pending * COST_OF_FINISHING <= n:
-        return pending
-    for i in range(n):
-        unsure += tile.states[i] == UNSURE
-    if unsure * COST_OF_FINISHING <= n:
-        return pending
-    attempt_in_float64(tile, wide, wide_states)
-    for i in range(n):
-        is_unsure = tile.states[i] == UNSURE
-        results[i] = <floating>wide[i] if is_unsure else results[i]
-        tile.states[i] = wide_states[i] if is_unsure else tile.states[i]
-    return list_negative(tile.states, n, tile.pending)
+            results[tile.places[i]] = <floating>found[i]
+    else:
+        for i in range(n):
+            results[i] = <floating>found[i]
+
+
+cdef inline int64_t list_places(const uint64_t* bits, int64_t n, int32_t* places) noexcept nogil:
+    cdef int64_t first, found = 0
+    for first from 0 <= first < n by 64:
+        if bits[first // 64]:
+            found += list_bits(bits[first // 64] & first_bits(n - first), first, places + found)
+    return found
+
+
+cdef inline void make_pass(
+    Tile* tile, bint is_wide, bint is_squeezed, floating* results
+) noexcept nogil:
+    """Write the value of each element that it settles, and keep those of which it is unsure."""
+    cdef int32_t listed[PADDED_TILE]
+    cdef int64_t i, place, count, n = tile.attempts.n
+    cdef bint is_direct = not is_packed(tile) and is_wide == (sizeof(floating) == 8)
+    if n == 0 or not (is_wide or tile.attempts.precision.starts_narrow):
+        return
+    if is_squeezed and tile.rests[is_wide]:
+        tile.rests[is_wide] -= 1
+        return
+    tile.attempts.results = <void*>results if is_direct else <void*>tile.scratch
+    if is_wide:
+        attempt_in_float64(tile, is_squeezed)
+        if not is_direct:
+            unpack(tile, &tile.scratch[0], results)
+    else:
+        attempt_in_float32(tile, is_squeezed)
+        if not is_direct:
+            unpack(tile, <float*>tile.scratch, results)
+    for i in range(list_places(tile.rejected_in_pass, n, listed)):
+        place = tile.places[listed[i]] if is_packed(tile) else listed[i]
+        tile.rejected[place >> 6] |= <uint64_t>1 << (place & 63)
+    count = list_places(tile.unsure_in_pass, n, listed)
+    if is_squeezed and 3 * count > 2 * n:
+        tile.rests[is_wide] = TILES_OF_REST
+        return
+    for i in range(count):
+        tile.places[i] = tile.places[listed[i]] if is_packed(tile) else listed[i]
+    tile.attempts.n = count
 
 
 cdef inline int64_t mark_coarse(Tile* tile, floating* results) noexcept nogil:
     """Write NaN where float32 cannot resolve the distribution, and return the first such place."""
+    cdef int32_t states[PADDED_TILE]
     cdef int64_t i, count
     read_in_float64(tile)
-    tile.rule.find_coarse(tile.wide, tile.n, tile.states)
-    count = list_negative(tile.states, tile.n, tile.pending)
+    tile.rule.find_coarse(tile.wide, tile.n, states)
+    count = list_negative(states, tile.n, tile.places)
     for i in range(count):
-        results[tile.pending[i]] = NAN
-    return tile.start + tile.pending[0] if count else ALL_GOOD
+        results[tile.places[i]] = NAN
+    return tile.start + tile.places[0] if count else ALL_GOOD
 
 
 cdef inline int64_t settle(Tile* tile, int64_t start, int64_t n, floating* results) noexcept nogil:
@@ -199,27 +279,25 @@ cdef inline int64_t settle(Tile* tile, int64_t start, int64_t n, floating* resul
 
     `results` has room for whole vectors, and holds doubles if the precision's dtype is F64.
     """
-    cdef floating retried[PADDED_TILE]
-    cdef int64_t i, pending, place, first_bad = ALL_GOOD
-    tile.start, tile.n, tile.attempts.n, tile.attempt = start, n, n, 0
-    for i in range(MAX_PARAMETERS):
+    cdef int64_t i, place, first_bad = ALL_GOOD
+    tile.start, tile.n, tile.attempts.n, tile.attempt, tile.is_constant = start, n, n, 0, True
+    for i in range(tile.rule.parameters):
+        tile.narrow[i] = NULL
         tile.wide[i] = NULL
+        tile.is_constant &= is_constant_over(tile.columns[i].source, start, n)
     while tile.attempts.n:
-        if tile.attempt == 0:
-            pending = play_round(tile, results)
-        else:
-            pending = play_round(tile, &retried[0])
-            for i in range(tile.attempts.n):
-                results[tile.places[i]] = retried[i]
-        tile.attempts.n = 0
-        for i in range(pending):
-            place = tile.places[tile.pending[i]] if tile.attempt else tile.pending[i]
-            if tile.states[tile.pending[i]] == REJECTED:
-                tile.places[tile.attempts.n] = place
-                tile.attempts.n += 1
-                continue
+        memset(tile.has_words, 0, sizeof(tile.has_words))
+        memset(tile.rejected, 0, sizeof(tile.rejected))
+        if tile.rule.may_reject and tile.attempt == 0 and n > 2 * LANES:
+            make_pass(tile, False, True, results)
+            make_pass(tile, True, True, results)
+        make_pass(tile, False, False, results)
+        make_pass(tile, True, False, results)
+        for i in range(tile.attempts.n):
+            place = tile.places[i]
             results[place] = tile.rule.draw(tile.job, start + place, tile.attempt)
             if results[place] != results[place]:
                 first_bad = min(first_bad, start + place)
+        tile.attempts.n = list_places(tile.rejected, n, tile.places)
         tile.attempt += 1
     return min(first_bad, mark_coarse(tile, results)) if tile.may_be_coarse else first_bad

@@ -37,6 +37,14 @@ cdef inline bint is_constant(const Input* source) noexcept nogil:
     return source.tensor.data == NULL or (source.tensor.dims == 1 and source.tensor.strides[0] == 0)
 
 
+cdef inline bint is_constant_over(const Input* source, int64_t start, int64_t n) noexcept nogil:
+    """As a parameter is that is repeated for a row of draws."""
+    if is_constant(source):
+        return True
+    cdef int64_t run = source.tensor.sizes[0]
+    return source.tensor.strides[0] == 0 and start % run + n <= run
+
+
 cdef inline int64_t in_vectors(int64_t n) noexcept nogil:
     return ceil_div(n, LANES) * LANES
 

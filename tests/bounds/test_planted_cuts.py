@@ -36,6 +36,7 @@ CONSTANTS = [
     ("BINOMIAL_DROPPED_3", 0.1, "binomial_dropped_terms"),
     ("BINOMIAL_ROUNDING_0", 0, "binomial_rounding"),
     ("BINOMIAL_ROUNDING_1", 0, "binomial_rounding"),
+    ("SQUEEZE_MARGIN", 0.2, "squeeze"),
     ("COMPENSATED_ERROR", 0.1, "compensated_sum"),
     ("LEVEL_WEIGHT_ERROR", 0.5, "weight_at_level"),
     ("ROUGH_ERROR", 0.2, "rough_sum"),
@@ -54,6 +55,7 @@ FORMULAS = [
     ("0x1p-31f / rest", "0x1p-33f / rest", "finish"),
     ("2 * CRUDE_LOG2_ERROR", "CRUDE_LOG2_ERROR", "bar"),
     ("fabsf(sure) * 0x1p-19f", "fabsf(sure) * 0x1p-24f", "bar"),
+    ("12 + 12 * parts.t", "12 + 6 * parts.t", "squeeze"),
     ("8.001f", "7.99f", "best_case"),
 ]
 

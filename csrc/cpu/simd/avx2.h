@@ -20,6 +20,10 @@ TMX_INLINE vdouble square_root(vdouble x) { return _mm256_sqrt_pd(x); }
 TMX_INLINE vdouble round_down(vdouble x) { return _mm256_floor_pd(x); }
 TMX_INLINE vint lane_numbers() { return vint{0, 1, 2, 3, 4, 5, 6, 7}; }
 
+TMX_INLINE vword load_words(const int32_t* from) {
+  return vword(_mm256_cvtepu32_epi64(load_as<__m128i>(from)));
+}
+
 TMX_INLINE vfloat load_bytes(const uint8_t* from) {
   return to_float(vint(_mm256_cvtepu8_epi32(_mm_loadu_si64(from))));
 }
@@ -35,6 +39,7 @@ TMX_INLINE vdouble widened_sum(vfloat x) {
 }
 
 TMX_INLINE uint32_t signs(vint x) { return _mm256_movemask_ps(__m256(x)); }
+TMX_INLINE uint32_t signs(vdouble x) { return _mm256_movemask_pd(x); }
 TMX_INLINE uint32_t bits_at_least(vfloat a, vfloat b) { return signs(a >= b); }
 TMX_INLINE bool all_negative(vint x) { return signs(x) == 0xff; }
 TMX_INLINE int count_negative(vint x) { return __builtin_popcount(signs(x)); }
@@ -192,9 +197,9 @@ TMX_INLINE uint32_t match_four(const uint64_t* const* buckets, const uint64_t* t
 }
 
 // A word sits in the low half of a 64-bit lane, whose high half is ignored. The lanes hold blocks
-// 0, 2, 1 and 3, which makes `store_set` short. Three sets fit the registers.
+// 0, 2, 1 and 3, which makes `store_set` short.
 using SetWord = vword;
-constexpr int SET_BLOCKS = 4, SETS = 3;
+constexpr int SET_BLOCKS = 4, SETS = 3, RUN_SETS = 5;
 
 struct SetPair {
   SetWord low, high;

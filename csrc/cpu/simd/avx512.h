@@ -50,6 +50,10 @@ TMX_INLINE vint lane_numbers() {
 TMX_INLINE vdouble widened(half::vfloat x) { return _mm512_cvtps_pd(x); }
 TMX_INLINE vdouble load_wide(const float* from) { return widened(half::load(from)); }
 
+TMX_INLINE vword load_words(const int32_t* from) {
+  return vword(_mm512_cvtepu32_epi64(load_as<__m256i>(from)));
+}
+
 TMX_INLINE vfloat load_bytes(const uint8_t* from) {
   return to_float(vint(_mm512_cvtepu8_epi32(load_as<__m128i>(from))));
 }
@@ -65,6 +69,7 @@ TMX_INLINE vdouble widened_sum(vfloat x) {
 }
 
 TMX_INLINE uint32_t signs(vint x) { return _mm512_movepi32_mask(__m512i(x)); }
+TMX_INLINE uint32_t signs(vdouble x) { return _mm512_movepi64_mask(__m512i(x)); }
 TMX_INLINE uint32_t bits_at_least(vfloat a, vfloat b) {
   return _mm512_cmp_ps_mask(a, b, _CMP_GE_OQ);
 }
@@ -168,7 +173,7 @@ TMX_INLINE void load_columns(const float* rows, int64_t stride, vfloat* columns)
 
 // As in avx2.h, with the lanes holding blocks 0 to 7 in order.
 using SetWord = vword;
-constexpr int SET_BLOCKS = 8, SETS = 3;
+constexpr int SET_BLOCKS = 8, SETS = 3, RUN_SETS = 5;
 
 struct SetPair {
   SetWord low, high;

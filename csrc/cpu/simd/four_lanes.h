@@ -1,8 +1,15 @@
 // The operations of lanes.h that portable.h and neon.h share. Each of those includes it last.
 #pragma once
 
+TMX_INLINE uint32_t signs(vdouble x) { return vword(x)[0] >> 63 | vword(x)[1] >> 63 << 1; }
+
 // A bit for each lane in which a >= b.
 TMX_INLINE uint32_t bits_at_least(vfloat a, vfloat b) { return signs(a >= b); }
+
+// WIDE_LANES words, as unsigned.
+TMX_INLINE vword load_words(const int32_t* from) {
+  return vword{uint32_t(from[0]), uint32_t(from[1])};
+}
 
 TMX_INLINE vint lane_numbers() { return vint{0, 1, 2, 3}; }
 

@@ -82,7 +82,7 @@ TMX_INLINE uint32_t match_four(const uint64_t* const* buckets, const uint64_t* t
 }
 
 using SetWord = vuint;
-constexpr int SET_BLOCKS = 4, SETS = 3;
+constexpr int SET_BLOCKS = 4, SETS = 3, RUN_SETS = 3;
 
 struct SetPair {
   SetWord low, high;

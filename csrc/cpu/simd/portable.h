@@ -109,10 +109,11 @@ TMX_INLINE uint32_t match_four(const uint64_t* const* buckets, const uint64_t* t
   return open;
 }
 
-// Philox works on sets of SET_BLOCKS blocks, and a SetWord holds the same word of each. SETS
-// independent sets hide the multiplier's latency. Without a wide multiply, scalar code is quickest.
+// Philox works on sets of SET_BLOCKS blocks, and a SetWord holds the same word of each. A queue has
+// SETS of them. In a run of consecutive blocks, RUN_SETS at once hide the multiplier's latency.
+// Without a wide multiply, scalar code is quickest.
 using SetWord = uint32_t;
-constexpr int SET_BLOCKS = 1, SETS = 2;
+constexpr int SET_BLOCKS = 1, SETS = 2, RUN_SETS = 2;
 
 struct SetPair {
   SetWord low, high;

@@ -18,7 +18,7 @@ __device__ __forceinline__ Quad<Real> variates_of(const FourDraws& own, int numb
   for (int j = 0; j < 4; ++j) {
     const int32_t word = int32_t(first.word[j]);
     const Real u = IS_FLOAT32<Real> ? Real(uniform_in_float32(word))
-                                    : Real(uniform_in_float64<double>(word, second.word[j]));
+                                    : Real(uniform_in_float64(word, second.word[j]));
     x.at[j] = quick_variate(Rule::variate(number), u);
   }
   return x;

@@ -5,6 +5,7 @@
 #include "exp_log.h"
 #include "logits.h"
 #include "race.h"
+#include "squeeze.h"
 #include "weights.h"
 
 namespace tmx {
@@ -25,6 +26,7 @@ inline void sweep_all() {
   sweep_binomial_sum();
   sweep_binomial_dropped_terms();
   sweep_binomial_rounding();
+  sweep_squeeze();
   sweep_float_margin();
   sweep_double_margin();
   sweep_compensated_sum();

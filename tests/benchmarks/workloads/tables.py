@@ -1,6 +1,8 @@
 """Rows for tables, sets, vocabularies and embeddings."""
 
 import collections
+import itertools
+import os
 import tempfile
 
 import numpy as np
@@ -15,6 +17,36 @@ QUERIES = 2**21
 
 def random_keys(count, device):
     return torch.randint(-(2**63), 2**63 - 1, (count,), device=device)
+
+
+def polars_on_one_thread():
+    """It reads the variable when it is first imported."""
+    os.environ["POLARS_MAX_THREADS"] = "1"
+    import polars
+
+    return polars
+
+
+def polars_lookups(keys, queries):
+    """Both hash the keys anew in each call, since polars has no table to keep."""
+    pl = polars_on_one_thread()
+    known = pl.DataFrame({"key": keys}).with_row_index()
+    asked = pl.DataFrame({"key": queries})
+    return {
+        "polars join": lambda: asked.join(known, "key", "left", maintain_order="left"),
+        "polars replace_strict": lambda: asked["key"].replace_strict(
+            known["key"], known["index"], default=None
+        ),
+    }
+
+
+def by_hirola(keys, room):
+    """It must be told how many distinct keys there may be."""
+    import hirola
+
+    table = hirola.HashTable(2 * room, keys.dtype)
+    table.add(keys)
+    return table
 
 
 def table_of(keys, values):
@@ -37,11 +69,10 @@ def lookup(size):
             calls["pandas"] = lambda: index.get_indexer(queries.numpy())
         calls["torch.searchsorted"] = lambda: torch.searchsorted(ordered, queries)
         if keys.is_cpu and installed("hirola"):
-            import hirola
-
-            rival = hirola.HashTable(2 * size, np.int64)
-            rival.add(keys.numpy())
+            rival = by_hirola(keys.numpy(), size)
             calls["hirola"] = lambda: rival.get(queries.numpy())
+        if keys.is_cpu and installed("polars"):
+            calls |= polars_lookups(keys.numpy(), queries.numpy())
         if keys.is_cpu and installed("tensorflow"):
             calls["TensorFlow"] = tensorflow_lookup(keys.numpy(), queries.numpy())
         calls["limit: copying the queries"] = queries.clone
@@ -58,7 +89,14 @@ def small_lookup(device, scale):
         places = torch.searchsorted(keys, queries).clamp_(max=len(keys) - 1)
         return torch.where(keys[places] == queries, values[places], -1)
 
-    return 1, {"torchmx": lambda: table(queries), "searchsorted, where": search}
+    calls = {"torchmx": lambda: table(queries), "searchsorted, where": search}
+    if keys.is_cpu:
+        index, array = pd.Index(keys.numpy()), queries.numpy()
+        calls["pandas"] = lambda: torch.from_numpy(index.get_indexer(array))
+    if keys.is_cpu and installed("hirola"):
+        rival = by_hirola(keys.numpy(), len(keys))
+        calls["hirola"] = lambda: torch.from_numpy(rival.get(array))
+    return 1, calls
 
 
 def few_words(device, scale):
@@ -83,26 +121,32 @@ def tensorflow_lookup(keys, queries):
 def build(size):
     def prepare(device, scale):
         keys, values = random_keys(size, device), torch.arange(size, device=device)
-        return size, {
+        calls = {
             "torchmx": lambda: table_of(keys, values).lookup(keys[:1]),
             "pandas": lambda: pd.Index(keys.numpy()).get_indexer(keys[:1].numpy()),
         }
+        if installed("hirola"):
+            calls["hirola"] = lambda: by_hirola(keys.numpy(), size)
+        return size, calls
 
     return prepare
 
 
+def zipf_words(count):
+    """A vocabulary of 250,000 words, and a text that has some others too."""
+    random = np.random.default_rng(0)
+    letters = random.integers(97, 123, (300000, 12), dtype=np.uint8)
+    lengths = random.integers(3, 13, len(letters))
+    distinct = list({bytes(row[:n]).decode(): 0 for row, n in zip(letters, lengths, strict=True)})
+    known = random.permutation(distinct)[:250000].tolist()
+    chances = 1 / np.arange(1, len(distinct) + 1)
+    ranks = random.choice(len(distinct), count, p=chances / chances.sum())
+    return known, " ".join(distinct[rank] for rank in ranks).split()
+
+
 def words(packed):
     def prepare(device, scale):
-        random = np.random.default_rng(0)
-        letters = random.integers(97, 123, (300000, 12), dtype=np.uint8)
-        lengths = random.integers(3, 13, len(letters))
-        distinct = list(
-            {bytes(row[:n]).decode(): 0 for row, n in zip(letters, lengths, strict=True)}
-        )
-        known = random.permutation(distinct)[:250000].tolist()
-        chances = 1 / np.arange(1, len(distinct) + 1)
-        ranks = random.choice(len(distinct), 2**20, p=chances / chances.sum())
-        text = " ".join(distinct[rank] for rank in ranks).split()
+        known, text = zipf_words(2**20)
         table, entries = table_of(known, range(len(known))), {w: i for i, w in enumerate(known)}
         if not packed:
             return len(text), {
@@ -117,6 +161,8 @@ def words(packed):
             "torchmx": lambda: table(strings),
             "Arrow index_in": lambda: pyarrow.compute.index_in(array, value_set),
         }
+        if installed("polars"):
+            calls |= polars_lookups(known, text)
         if installed("tensorflow"):
             calls["TensorFlow"] = tensorflow_lookup(known, text)
         return len(text), calls
@@ -127,16 +173,49 @@ def words(packed):
 def inserts(device, scale):
     distinct = random_keys(10**6, device)
     keys, values = distinct[torch.randperm(QUERIES) % len(distinct)], torch.arange(QUERIES)
-    return QUERIES, {
+    calls = {
         "torchmx": lambda: torchmx.MutableHashTable(torch.int64, torch.int64, -1).insert(
             keys, values
         ),
         "pandas.factorize": lambda: pd.factorize(keys.numpy()),
     }
+    if installed("hirola"):
+        calls["hirola"] = lambda: by_hirola(keys.numpy(), len(distinct))
+    return QUERIES, calls
+
+
+def repeated_ids(count, device):
+    return random_keys(10**6, device)[torch.randint(10**6, (count,), device=device)]
+
+
+def distinct_values(device, scale):
+    ids = repeated_ids(QUERIES, device)
+    array = ids.numpy()
+    calls = {
+        "torchmx": lambda: torchmx.unique(ids),
+        "pandas.unique": lambda: pd.unique(array),
+        "torch.unique": lambda: torch.unique(ids),
+        "NumPy's sort": lambda: by_sorting(array),
+    }
+    if installed("pyarrow"):
+        import pyarrow
+
+        calls["Arrow"] = pyarrow.array(array).unique
+    if installed("polars"):
+        calls["polars"] = polars_on_one_thread().Series(array).unique
+    if installed("hirola"):
+        calls["hirola"] = lambda: by_hirola(array, 10**6).keys
+    return len(ids), calls
+
+
+def by_sorting(array):
+    """NumPy sorts in vectors, which is quicker than its own `unique`."""
+    ordered = np.sort(array)
+    return ordered[np.concatenate([[True], ordered[1:] != ordered[:-1]])]
 
 
 def distinct_ids(device, scale):
-    ids = random_keys(10**6, device)[torch.randint(10**6, (QUERIES * scale,), device=device)]
+    ids = repeated_ids(QUERIES * scale, device)
     options = {"return_inverse": True, "return_counts": True}
     calls = {
         "torchmx": lambda: torchmx.unique(ids, **options),
@@ -144,34 +223,49 @@ def distinct_ids(device, scale):
     }
     if ids.is_cpu:
         calls["pandas.factorize"] = lambda: pd.factorize(ids.numpy())
+    if ids.is_cpu and installed("polars"):  # It gives no inverse.
+        calls["polars value_counts"] = polars_on_one_thread().Series(ids.numpy()).value_counts
     return len(ids), calls
 
 
 def distinct_rows(device, scale):
     rows = torch.randint(100, (2**19 * scale, 3), device=device)
-    return len(rows), {
+    calls = {
         "torchmx": lambda: torchmx.unique(rows, dim=0, return_inverse=True),
         "torch.unique": lambda: torch.unique(rows, dim=0, return_inverse=True),
     }
+    if rows.is_cpu and installed("polars"):  # It gives no inverse.
+        calls["polars unique"] = polars_on_one_thread().DataFrame(rows.numpy()).unique
+    return len(rows), calls
 
 
 def membership(device, scale):
     tests = random_keys(10**5, device)
     ids = tests[torch.randint(10**5, (QUERIES * scale,), device=device)]
     ids[::2] += 1
-    return len(ids), {
+    calls = {
         "torchmx": lambda: torchmx.isin(ids, tests),
         "torch.isin": lambda: torch.isin(ids, tests),
     }
+    if ids.is_cpu:
+        series = pd.Series(ids.numpy())
+        calls["pandas"] = lambda: series.isin(tests.numpy())
+    if ids.is_cpu and installed("polars"):
+        column, among = (polars_on_one_thread().Series(x.numpy()) for x in (ids, tests))
+        calls["polars"] = lambda: column.is_in(among.implode())
+    return len(ids), calls
 
 
-def known_ids(device, scale):
-    ids, rows = random_keys(10**5, device), torch.randint(10**5, (256,), device=device)
-    ours = torchmx.nn.HashEmbedding(10**5, 32, device=device)
-    theirs = torch.nn.Embedding(10**5, 32, device=device)
-    ours(ids)
-    ids = ids[rows]
-    return 1, {"torchmx": lambda: ours(ids), "nn.Embedding": lambda: theirs(rows)}
+def known_ids(count):
+    def prepare(device, scale):
+        ids, rows = random_keys(10**5, device), torch.randint(10**5, (count,), device=device)
+        ours = torchmx.nn.HashEmbedding(10**5, 32, device=device)
+        theirs = torch.nn.Embedding(10**5, 32, device=device)
+        ours(ids)
+        ids = ids[rows]
+        return 1, {"torchmx": lambda: ours(ids), "nn.Embedding": lambda: theirs(rows)}
+
+    return prepare
 
 
 def vocabulary_file(device, scale):
@@ -222,6 +316,22 @@ def adapting(device, scale):
     return 1, {"torchmx": lambda: torchmx.nn.IntegerLookup().adapt(batches), "Counter": by_counter}
 
 
+def adapting_to_words(device, scale):
+    sentences = iter(zipf_words(400_000)[1])
+    lists = [list(itertools.islice(sentences, 10 + i % 21)) for i in range(20_000)]
+
+    def by_counter():
+        return collections.Counter(itertools.chain.from_iterable(lists)).most_common()
+
+    calls = {"torchmx": lambda: torchmx.nn.StringLookup().adapt(lists), "Counter": by_counter}
+    if installed("polars"):
+        pl = polars_on_one_thread()
+        calls["polars value_counts"] = lambda: pl.Series(
+            list(itertools.chain.from_iterable(lists))
+        ).value_counts(sort=True)
+    return sum(map(len, lists)), calls
+
+
 def string_state(device, scale):
     import pyarrow.compute
 
@@ -247,7 +357,10 @@ ROWS = [
     Workload("U1", "unique with inverse and counts, 2^21 ids of 1e6", 2, 5, distinct_ids),
     Workload("U2", "unique of 2^19 rows of 3, with inverse", 50, 120, distinct_rows),
     Workload("U3", "isin, 2^21 ids among 1e5", None, None, membership),
-    Workload("E1", "HashEmbedding in training, 256 known ids", 0.5, 0.8, known_ids),
+    Workload("E1", "HashEmbedding in training, 256 known ids", 0.5, 0.8, known_ids(256)),
+    Workload("E2", "The same, 65,536 of 1e5, 32 wide", 0.7, 1.2, known_ids(65536)),
+    Workload("R7", "unique, values alone, 2^21 ids of 1e6", 2.2, 4, distinct_values),
+    Workload("R8", "StringLookup.adapt on 20,000 lists of words", 1.5, 4, adapting_to_words),
     Workload("F1", "Loading a vocabulary of 1e6 lines", None, None, vocabulary_file),
     Workload("F2", "Loading 400,000 vectors of 100 numbers", 1, 2, vectors_file),
     Workload("N6", "A pandas Categorical of 1e6 rows, 100 strings", 1, 2, categorical_column),

@@ -16,8 +16,9 @@ struct DistinctJob {
   KeyBatch keys;
   uint64_t seed;
   int64_t ranks;
-  int64_t* sizes;    // For each rank, how many distinct keys it owns.
-  int64_t* inverse;  // For each key, its number.
+  bool wants_inverse;  // If not, a kernel may use `inverse` as scratch alone.
+  int64_t* sizes;      // For each rank, how many distinct keys it owns.
+  int64_t* inverse;    // For each key, its number.
   // For each number, the first position and how many there are. They have room for every key.
   int64_t* index;
   int64_t* counts;  // It may be null.

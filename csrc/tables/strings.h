@@ -91,6 +91,12 @@ struct IdentifyJob {
   uint64_t* out;
 };
 
+// The CPU finds strings in one kernel, which probes for each once. `lookup.keys` is not used.
+struct StringLookupJob {
+  LookupJob lookup;
+  Text strings, stored;
+};
+
 // Fills string i of `out` from `source` at starts[i], or from `fallback` if that is negative.
 struct CopyJob {
   const uint8_t *source, *fallback;

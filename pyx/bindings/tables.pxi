@@ -6,8 +6,8 @@ from torchmx._arguments.dtypes import as_signed
 from torchmx._native.constants import CROWDED, IMPOSTOR, SIZE
 
 from tables.jobs cimport (BUILD, MOST_NUMBERED, PAYLOAD, PRESENCE, ROW, BucketJob, ChangeJob,
-                          CopyJob, DistinctJob, IdentifyJob, LookupJob, RowsJob, Span, SumJob,
-                          Totals, Usage)
+                          CopyJob, DistinctJob, IdentifyJob, LookupJob, RowsJob, Span,
+                          StringLookupJob, SumJob, Totals, Usage, scrambled)
 
 include "table_arguments.pxi"
 
@@ -24,6 +24,16 @@ cdef dict dtype_marks = {x: 2 * zlib.crc32(str(x).encode()) for x in BY_NAME.val
 def new_seed():
     """From the system, so that no set of keys is slow every time."""
     return secrets.randbits(64) - 2**63
+
+
+cdef uint64_t last_hidden_seed = secrets.randbits(64)
+
+
+cdef uint64_t hidden_seed() noexcept:
+    """For a small table that nobody sees, where a system call would be a tenth of the work."""
+    global last_hidden_seed
+    last_hidden_seed = scrambled(last_hidden_seed + 1)
+    return last_hidden_seed
 
 
 def change_table(int change, slots, keys, values, int64_t seed):
@@ -77,43 +87,50 @@ cdef object damaged_string(str call, index, data, offsets):
     return ValueError(f"{call}: the probe for key {index} shows that the table is damaged.")
 
 
-cdef object identify(TableCall call, Table table, keys, offsets, stored, stored_offsets):
-    """The integer under which a table has each string or tuple, or would have it."""
-    cdef IdentifyJob job
-    job.table, job.stored.offsets, job.stored.width = table, NULL, 0
+cdef int read_hashed(
+    TableCall call, Text* strings, Text* own, keys, offsets, stored, stored_offsets
+) except -1:
+    """Point at strings or tuples and at those of the table, and give the result their shape."""
+    own.offsets, own.width = NULL, 0
     if (stored is None or offsets is None) != (stored_offsets is None):
         raise ValueError(f"{call.name}: stored strings need offsets, and only strings have any.")
     if offsets is not None:
-        call.strings(&job.strings, keys, offsets)
-        call.sizes.push_back(job.strings.count)
+        call.strings(strings, keys, offsets)
+        call.sizes.push_back(strings.count)
         if stored is not None:
-            call.strings(&job.stored, stored, stored_offsets)
-    else:
-        call.tuples(&job.strings, "keys", keys)
-        call.add_sizes(call.view.dims - 1)
-        if stored is not None:
-            call.tuples(&job.stored, "stored", stored)
-            if call.view.dims != 2 or job.stored.width != job.strings.width:
-                raise ValueError(
-                    f"{call.name}: stored must have shape (n, {job.strings.width // 8}), but is "
-                    f"{described(stored)}."
-                )
+            call.strings(own, stored, stored_offsets)
+        return 0
+    call.tuples(strings, "keys", keys)
+    call.add_sizes(call.view.dims - 1)
+    if stored is not None:
+        call.tuples(own, "stored", stored)
+        if call.view.dims != 2 or own.width != strings.width:
+            raise ValueError(
+                f"{call.name}: stored must have shape (n, {strings.width // 8}), but is "
+                f"{described(stored)}."
+            )
+    return 0
+
+
+def hash_table_identify(slots, data, offsets, stored_data=None, stored_offsets=None):
+    return identify("hash_table_identify", slots, data, offsets, stored_data, stored_offsets)
+
+
+cdef object identify(str name, slots, keys, offsets, stored, stored_offsets):
+    """The integer under which a table has each string or tuple, or would have it."""
+    cdef TableCall call = TableCall.named(name)
+    cdef IdentifyJob job
+    call.table(&job.table, slots)
+    read_hashed(call, &job.strings, &job.stored, keys, offsets, stored, stored_offsets)
     out = call.allocate(int64)
     job.out = <uint64_t*>call.view.data
     if job.strings.count:
-        own = call.first, stored, stored_offsets
+        own = slots, stored, stored_offsets
         is_brief = job.strings.size + job.strings.count < BRIEF
         at = launch("identify", &job, call.held, IF_FREE, own, is_brief)
         if at is not None:
             raise damaged_string(call.name, at, keys, offsets)
     return out
-
-
-def hash_table_identify(slots, data, offsets, stored_data=None, stored_offsets=None):
-    cdef TableCall call = TableCall.named("hash_table_identify")
-    cdef Table table
-    call.table(&table, slots)
-    return identify(call, table, data, offsets, stored_data, stored_offsets)
 
 
 def hash_table_identify_tuples(slots, keys, stored=None):
@@ -123,17 +140,19 @@ def hash_table_identify_tuples(slots, keys, stored=None):
 cdef object probe(str name, slots, keys, default, rows, offsets, stored, stored_offsets):
     """The value of each key, or with no `default` whether there is one."""
     cdef TableCall call = TableCall.named(name)
-    cdef LookupJob job
+    cdef StringLookupJob whole
+    cdef LookupJob* job = &whole.lookup
     cdef int64_t number
     job.answer = PRESENCE if default is None else PAYLOAD if rows is None else ROW
     call.table(&job.table, slots)
-    if stored is not None:
-        identify(call, job.table, keys, offsets, stored, stored_offsets)
-        job.keys.data, job.keys.dtype, job.keys.dims = call.view.data, I64, 1
-        job.keys.count = job.keys.sizes[0] = call.count()
-        job.keys.strides[0] = 1
-    elif offsets is not None or stored_offsets is not None:
+    if stored is None and (offsets is not None or stored_offsets is not None):
         raise ValueError(f"{name}: to find strings, it needs the table's own as stored.")
+    if stored is not None and not call.runs_on_host():
+        keys = identify(name, slots, keys, offsets, stored, stored_offsets)
+        offsets = stored = None
+    if stored is not None:
+        read_hashed(call, &whole.strings, &whole.stored, keys, offsets, stored, stored_offsets)
+        job.keys.count = whole.strings.count
     else:
         call.integers(&job.keys, "keys", keys)
         call.add_sizes(call.view.dims)
@@ -167,7 +186,13 @@ cdef object probe(str name, slots, keys, default, rows, offsets, stored, stored_
     job.out.data, job.out.count = call.view.data, job.keys.count
     job.out.width = 1 if default is None else job.fallback.width
     if call.count():
-        at = launch("look_up", &job, call.held, IF_FREE, (slots, rows), call.count() < BRIEF)
+        if stored is None:
+            at = launch("look_up", job, call.held, IF_FREE, (slots, rows), call.count() < BRIEF)
+        else:
+            is_brief = whole.strings.size + call.count() < BRIEF
+            at = launch("look_up_strings", &whole, call.held, IF_FREE, (), is_brief)
+        if at is not None and stored is not None:
+            raise damaged_string(name, at, keys, offsets)
         if at is not None:
             raise ValueError(
                 "hash table: slots is damaged, or not from hash_table_build: the probe for the "
@@ -302,9 +327,10 @@ def take_strings(data, offsets, rows, default):
     return out, new_offsets
 
 
-def distinct(keys, offsets, bint tuples, bint with_counts, int64_t ranks):
+def distinct(keys, offsets, bint tuples, bint with_counts, int64_t ranks, bint with_inverse=True):
     cdef TableCall call = TableCall.named("unique")
     cdef DistinctJob job
+    cdef int64_t size
     call.keys(&job.keys, keys, offsets, tuples)
     if job.keys.count > MOST_NUMBERED:
         raise ValueError(
@@ -318,21 +344,35 @@ def distinct(keys, offsets, bint tuples, bint with_counts, int64_t ranks):
     job.counts = <int64_t*>call.view.data if with_counts else NULL
     if not job.keys.count:
         return inverse, firsts, counts, [0] * ranks
-    sizes = call.allocate(int64, ranks)
-    job.sizes, job.ranks, job.seed = <int64_t*>call.view.data, ranks, <int64_t>new_seed()
-    while launch("distinct", &job, call.held, IF_FREE) is not None:
-        job.seed = <int64_t>new_seed()  # Two keys had one hash under the last.
-    return inverse, firsts, counts, sizes.tolist()
+    job.sizes, job.ranks, sizes = &size, ranks, None
+    if ranks > 1 or not call.runs_on_host():
+        sizes = call.allocate(int64, ranks)
+        job.sizes = <int64_t*>call.view.data
+    job.wants_inverse = with_inverse or job.keys.text.is_given()  # Repeats are compared by it.
+    cdef bint is_brief = job.keys.count < BRIEF and not job.keys.text.is_given()
+    while True:  # Until no two keys have one hash.
+        job.seed = hidden_seed() if is_brief else <uint64_t><int64_t>new_seed()
+        if launch("distinct", &job, call.held, IF_FREE, (), is_brief) is None:
+            return inverse, firsts, counts, [size] if sizes is None else sizes.tolist()
 
 
-def unique(keys, offsets, bint tuples, bint with_counts):
+def unique(keys, offsets, bint tuples, bint with_counts, bint with_inverse=True):
     if offsets is not None:
         check_strings("unique", keys, offsets, True)
-    inverse, firsts, counts, (size,) = distinct(keys, offsets, tuples, with_counts, 1)
-    if size < inverse.numel():  # Copies let go of the memory that they do not use.
-        firsts = firsts.narrow_copy(0, 0, size)
-        counts = counts.narrow_copy(0, 0, size) if with_counts else counts
-    return inverse, firsts, counts
+    inverse, firsts, counts, (size,) = distinct(keys, offsets, tuples, with_counts, 1, with_inverse)
+    return (
+        inverse if with_inverse else shortened(inverse, 0),
+        shortened(firsts, size),
+        shortened(counts, size) if with_counts else counts,
+    )
+
+
+cdef object shortened(vector, int64_t length):
+    """In a copy if that lets go of much memory."""
+    cdef int64_t spare = vector.numel() - length
+    if not spare:
+        return vector
+    return vector.resize_(length) if spare < BRIEF else vector.narrow_copy(0, 0, length)
 
 
 def isin(elements, test_elements):

@@ -9,7 +9,7 @@ at the parts, and at *chunks*, which are runs of positions:
 3. Each part numbers and counts its own keys.
 4. Each chunk reads back the part's number for each key. Where that is the part's next, the key is
    new, and takes the chunk's next number in the result.
-5. Each chunk turns the parts' numbers into those of the result.
+5. If the inverse is wanted, each chunk turns the parts' numbers into those of the result.
 """
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
@@ -19,13 +19,14 @@ from base.lanes cimport prefetch
 from base.runtime cimport (OUT_OF_MEMORY, Arena, deliver, exported, parallel_for,
                            prefer_huge_pages, read_tile, report, thread_count)
 from tables.jobs cimport DistinctJob, place_among, scrambled
+from tables.probe cimport TILE
+from tables.string_probe cimport TextTile, confirm_tile, identify_tile, open_tile
 
 
 cdef enum:
-    TILE = 1024
-    AHEAD = 16
-    # The most distinct keys that the single pass takes.
+    # The single pass gives up past FEW distinct keys, unless it is sure to end within MOST_IN_ONE.
     FEW = 1 << 15
+    MOST_IN_ONE = 3 * FEW
     # Parts have this many keys, until there are MOST_PARTS. Dealing to more would be slow.
     PART_KEYS = 8192
     MOST_PARTS = 1024
@@ -44,9 +45,9 @@ cdef struct Numbering:
 
 
 cdef inline void number(
-    Numbering* table, const uint64_t* keys, int64_t n, uint32_t* numbers
+    Numbering* table, const uint64_t* keys, int64_t n, uint32_t first, uint32_t* numbers
 ) noexcept nogil:
-    """Write the number of each key. New ones get the next."""
+    """Write the number of each key, counting from `first`. New ones get the next."""
     cdef uint32_t* slots = table.slots
     cdef uint64_t* identities = table.identities
     cdef uint64_t key, seed = table.seed, parts = table.parts
@@ -63,7 +64,7 @@ cdef inline void number(
         identities[size + 1] = key
         size += is_new
         slots[at] = held = held | (size & -is_new)
-        numbers[i] = held - 1
+        numbers[i] = first + held - 1
     table.size = size
 
 
@@ -85,11 +86,13 @@ cdef inline void clear(Numbering* table, int64_t keys) noexcept nogil:
 cdef inline const uint64_t* identities_of(
     const DistinctJob* job, int64_t start, int64_t n, uint64_t seed, uint64_t* buffer
 ) noexcept nogil:
+    cdef TextTile tile
     cdef int64_t i
     if not job.keys.text.is_given():
         return <uint64_t*>read_tile[int64_t](&job.keys.integers, start, n, n, <int64_t*>buffer)
-    for i in range(n):
-        buffer[i] = job.keys.identity(start + i, seed)
+    if identify_tile(&job.keys.text, start, n, seed, buffer, &tile) >= 0:
+        for i in range(n):  # Some are damaged.
+            buffer[i] = job.keys.identity(start + i, seed)
     return buffer
 
 
@@ -99,7 +102,8 @@ cdef bint number_few(const DistinctJob* job) noexcept nogil:
     cdef Numbering table
     cdef uint64_t buffer[TILE]
     cdef uint32_t numbers[TILE]
-    cdef int64_t start, n, i, known, room = min(job.keys.count, FEW + TILE)
+    cdef int64_t* inverse = job.inverse
+    cdef int64_t start, n, i, known, room = min(job.keys.count, MOST_IN_ONE)
     take_table(&table, &arena, room)
     if not arena.open():
         return False
@@ -108,11 +112,11 @@ cdef bint number_few(const DistinctJob* job) noexcept nogil:
     table.seed, table.parts = job.seed, 1
     for start from 0 <= start < job.keys.count by TILE:
         known, n = table.size, min(TILE, job.keys.count - start)
-        if known > FEW:
+        if known > FEW and known + job.keys.count - start > MOST_IN_ONE:
             return False
-        number(&table, identities_of(job, start, n, job.seed, buffer), n, numbers)
-        for i in range(n):
-            job.inverse[start + i] = numbers[i]
+        number(&table, identities_of(job, start, n, job.seed, buffer), n, 0, numbers)
+        for i in range(n if job.wants_inverse else 0):
+            inverse[start + i] = numbers[i]
         if job.counts:
             memset(job.counts + known, 0, 8 * (table.size - known))
             for i in range(n):
@@ -134,7 +138,7 @@ cdef struct Run:
     # Part after part. `dealt` is in the memory of the inverse, which is written after it is used.
     uint64_t* dealt
     uint32_t* numbers
-    # From a part's start, for each of its numbers: the count, and later the number in the result.
+    # A part numbers its keys from its start. For each number: the count, and later the result's.
     uint32_t* by_number
     # A row for each chunk and one after, with an entry for each part: where the chunk's keys start,
     # and where in `by_number` its new ones do.
@@ -182,7 +186,7 @@ cdef void deal(int64_t first, int64_t last, void* context) noexcept nogil:
     cdef const uint32_t* parts
     cdef uint64_t* dealt = run.dealt
     cdef uint32_t* places
-    cdef int64_t chunk, start, n, i
+    cdef int64_t chunk, start, n, i, part, place
     for chunk in range(first, last):
         places = run.new_starts + chunk * run.parts  # It is not yet needed.
         memcpy(places, run.starts + chunk * run.parts, 4 * run.parts)
@@ -193,8 +197,10 @@ cdef void deal(int64_t first, int64_t last, void* context) noexcept nogil:
             else:
                 keys = identities_of(run.job, start, n, 0, buffer)
             for i in range(n):
-                dealt[places[parts[i]]] = keys[i]
-                places[parts[i]] += 1
+                part = parts[i]
+                place = places[part]
+                places[part], dealt[place] = place + 1, keys[i]
+                prefetch(dealt + place + 8)
 
 
 cdef inline int64_t size_of(const Run* run, int64_t part) noexcept nogil:
@@ -207,7 +213,7 @@ cdef void number_parts(int64_t first, int64_t last, void* context) noexcept nogi
     cdef Numbering table
     cdef uint32_t* counts
     cdef const uint32_t* numbers
-    cdef int64_t part, at, i, start, largest = 0
+    cdef int64_t part, at, i, start, n, largest = 0
     for part in range(first, last):
         largest = max(largest, size_of(run, part))
     take_table(&table, &arena, largest)
@@ -221,15 +227,19 @@ cdef void number_parts(int64_t first, int64_t last, void* context) noexcept nogi
         for i in range(run.chunks):
             at = i * run.parts + part
             start, run.new_starts[at] = run.starts[at], run.starts[part] + table.size
-            number(
-                &table, run.dealt + start, run.starts[at + run.parts] - start, run.numbers + start
-            )
+            n = run.starts[at + run.parts] - start
+            number(&table, run.dealt + start, n, run.starts[part], run.numbers + start)
         run.new_starts[run.chunks * run.parts + part] = run.starts[part] + table.size
         if run.job.counts:
-            counts, numbers = run.by_number + run.starts[part], run.numbers + run.starts[part]
-            memset(counts, 0, 4 * table.size)
+            counts, numbers = run.by_number, run.numbers + run.starts[part]
+            memset(counts + run.starts[part], 0, 4 * table.size)
             for i in range(size_of(run, part)):
                 counts[numbers[i]] += 1
+
+
+cdef struct Cursor:
+    # Of a chunk in a part: where its next key is, and the number of its next new one.
+    uint32_t place, next_new
 
 
 cdef void read_back(int64_t first, int64_t last, void* context) noexcept nogil:
@@ -238,41 +248,54 @@ cdef void read_back(int64_t first, int64_t last, void* context) noexcept nogil:
     cdef const DistinctJob* job = run.job
     cdef Arena arena
     cdef int32_t firsts[TILE + 1]
+    cdef uint32_t own[TILE]
     cdef const uint32_t* parts
     cdef const uint32_t* numbers = run.numbers
-    cdef const uint32_t* part_starts = run.starts
-    cdef int64_t* inverse
-    cdef int64_t chunk, start, n, i, new, part, at, result = 0
+    cdef uint32_t* by_number = run.by_number
+    cdef int64_t* index = job.index
+    cdef int64_t* counts = job.counts
+    cdef int64_t* inverse = job.inverse
+    cdef Cursor* cursor
+    cdef int64_t chunk, start, n, i, new, part, at, result
     cdef uint32_t is_new
-    arena.take[uint32_t](2 * run.parts)
+    arena.take[Cursor](run.parts)
     if not arena.open():
         report(&run.first_bad, OUT_OF_MEMORY)
         return
-    cdef uint32_t* places = arena.take[uint32_t](2 * run.parts)
-    cdef uint32_t* next_new = places + run.parts
+    cdef Cursor* cursors = arena.take[Cursor](run.parts)
     for chunk in range(first, last):
-        memcpy(places, run.starts + chunk * run.parts, 4 * run.parts)
-        memcpy(next_new, run.new_starts + chunk * run.parts, 4 * run.parts)
+        for part in range(run.parts):
+            at = chunk * run.parts + part
+            cursors[part] = Cursor(run.starts[at], run.new_starts[at])
         result = run.first_numbers[chunk]
         for start from chunk * run.chunk_size <= start < end_of(run, chunk) by TILE:
-            n, new = min(TILE, end_of(run, chunk) - start), 0
-            parts, inverse = run.part_of + start, job.inverse + start
+            n, new, parts = min(TILE, end_of(run, chunk) - start), 0, run.part_of + start
             for i in range(n):
-                part = parts[i]
-                inverse[i] = at = part_starts[part] + numbers[places[part]]
-                places[part] += 1
-                is_new = at == next_new[part]
-                next_new[part] += is_new
+                cursor = cursors + parts[i]
+                own[i] = numbers[cursor.place]
+                prefetch(numbers + cursor.place + 16)
+                is_new = own[i] == cursor.next_new
+                cursor.place += 1
+                cursor.next_new += is_new
                 firsts[new] = i
                 new += is_new
+            if job.ranks == 1 and not (counts or job.wants_inverse):
+                for i in range(new):
+                    index[result + i] = start + firsts[i]
+                result += new
+                continue
+            for i in range(n):
+                inverse[start + i] = own[i]
             for i in range(new):
-                part, at = parts[firsts[i]], inverse[firsts[i]]
+                at = own[firsts[i]]
                 if job.ranks > 1:
-                    result = run.first_numbers[part] + at - part_starts[part]
-                job.index[result] = start + firsts[i]
-                if job.counts:
-                    job.counts[result] = run.by_number[at]
-                run.by_number[at] = result
+                    part = parts[firsts[i]]
+                    result = run.first_numbers[part] + at - run.starts[part]
+                index[result] = start + firsts[i]
+                if counts:
+                    counts[result] = by_number[at]
+                by_number[at] = result
+                prefetch(by_number + at + 16)
                 result += 1
 
 
@@ -288,18 +311,25 @@ cdef void confirm(int64_t begin, int64_t end, void* context) noexcept nogil:
     """That keys with one identity are equal."""
     cdef Run* run = <Run*>context
     cdef const DistinctJob* job = run.job
-    cdef int64_t repeats[TILE]
-    cdef int64_t firsts[TILE]
-    cdef int64_t start, i, n
+    cdef TextTile tile
+    cdef uint64_t firsts[TILE]
+    cdef uint64_t differ[TILE]
+    cdef int64_t start, i, at, n, first
     for start from begin <= start < end by TILE:
-        n = 0
-        for i in range(start, min(start + TILE, end)):
-            repeats[n], firsts[n] = i, job.index[job.inverse[i]]
-            n += firsts[n] != i
+        n = min(TILE, end - start)
+        if open_tile(&job.keys.text, start, n, &tile) >= 0:
+            for i in range(n):  # Some are damaged.
+                differ[i] = not job.keys.are_equal(start + i, job.index[job.inverse[start + i]])
+        else:
+            for i in range(tile.long_count):
+                at = start + tile.longs[i]
+                first = job.index[job.inverse[at]]
+                firsts[tile.longs[i]] = first | -<uint64_t>(first == at)  # NO_ROW is not compared.
+            memset(differ, 0, 8 * n)
+            confirm_tile(&job.keys.text, &tile, firsts, differ, True)
         for i in range(n):
-            prefetch(job.keys.text.at(firsts[min(i + AHEAD, n - 1)]).data)
-            if not job.keys.are_equal(repeats[i], firsts[i]):
-                report(&run.first_bad, repeats[i])
+            if differ[i]:
+                report(&run.first_bad, start + i)
                 return
 
 
@@ -359,7 +389,7 @@ cdef void number_many(Run* run) noexcept nogil:
     if run.first_bad == ALL_GOOD:
         find_first_numbers(run)
         parallel_for(run.chunks, 1, read_back, run)
-    if run.first_bad == ALL_GOOD:
+    if run.first_bad == ALL_GOOD and run.job.wants_inverse:
         parallel_for(n, MIN_CHUNK, renumber, run)
 
 

@@ -1,11 +1,10 @@
 """The CPU kernel of csrc/tables/embedding.h: a lookup, the hash of unknown ids, and the record."""
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport int64_t, uint32_t, uint64_t
 
 from base.common cimport ALL_GOOD, Launch
-from base.lanes cimport prefetch
 from base.runtime cimport deliver, exported, parallel_for, read_tile, report
 from tables.jobs cimport MOST_USES, NO_ROW, RowsJob, Usage
-from tables.probe cimport AHEAD, TILE, probe_tile
+from tables.probe cimport TILE, probe_tile
 
 
 cdef enum:
@@ -20,16 +19,22 @@ cdef struct Run:
 cdef void find_range(int64_t start, int64_t end, void* context) noexcept nogil:
     cdef Run* run = <Run*>context
     cdef const RowsJob* job = run.job
+    cdef int64_t* out = job.out
     cdef int64_t buffer[TILE]
     cdef uint64_t payloads[TILE]
     cdef const int64_t* identities
     cdef int64_t n, i, row, first_unknown = ALL_GOOD
+    cdef uint64_t own_rows = job.own_rows, beyond
     while start < end:
         n = min(TILE, end - start)
         identities = read_tile[int64_t](&job.identities, start, n, n, buffer)
         probe_tile(&job.table, identities, n, payloads, NO_ROW, False)
+        beyond = 0  # Its top bit is set by any payload that is no row.
         for i in range(n):
-            job.out[start + i] = row = job.row_of(start + i, payloads[i])
+            out[start + i] = payloads[i]
+            beyond |= payloads[i] | (own_rows - 1 - payloads[i])
+        for i in range(n if job.rows.width or beyond >> 63 else 0):
+            out[start + i] = row = job.row_of(start + i, payloads[i])
             if row >= job.own_rows and job.times_of(start + i):
                 first_unknown = min(first_unknown, start + i)
         start += n
@@ -37,16 +42,17 @@ cdef void find_range(int64_t start, int64_t end, void* context) noexcept nogil:
 
 
 cdef void record(const RowsJob* job) noexcept nogil:
-    cdef Usage* usage
-    cdef int64_t i, times, shared = 0, n = job.ids.count, own_rows = job.own_rows
-    for i in range(n):
-        prefetch(job.usage + min(job.out[min(i + AHEAD, n - 1)], own_rows))
-        times = job.times_of(i)
-        if job.out[i] >= own_rows:
+    cdef const int64_t* rows = job.out
+    cdef const int64_t* given_times = job.times
+    cdef Usage* usage = job.usage
+    cdef uint32_t step = job.step
+    cdef int64_t i, times, shared = 0, own_rows = job.own_rows
+    for i in range(job.ids.count):
+        times = given_times[i] if given_times else 1
+        if rows[i] >= own_rows:
             shared += times
         elif times:
-            usage = job.usage + job.out[i]
-            usage.step, usage.uses = job.step, min(usage.uses + times, MOST_USES)
+            usage[rows[i]] = Usage(step, min(usage[rows[i]].uses + times, MOST_USES))
     job.totals.calls += 1
     job.totals.shared += shared
 

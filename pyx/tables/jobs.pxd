@@ -70,12 +70,17 @@ cdef extern from "tables/keys.h" namespace "tmx" nogil:
         bint wide
         bint is_given()
         const void* offset_address(int64_t i)
+        int64_t offset(int64_t i)
         Span at(uint64_t i)
 
     cppclass IdentifyJob:
         Table table
         Text strings, stored
         uint64_t* out
+
+    cppclass StringLookupJob:
+        LookupJob lookup
+        Text strings, stored
 
     cppclass KeyBatch:
         Text text
@@ -108,6 +113,7 @@ cdef extern from "tables/distinct.h" namespace "tmx" nogil:
         KeyBatch keys
         uint64_t seed
         int64_t ranks
+        bint wants_inverse
         int64_t* sizes
         int64_t* inverse
         int64_t* index

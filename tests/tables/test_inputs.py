@@ -109,6 +109,18 @@ def test_infinities_and_nan_are_values_like_any_other():
         mx.TensorInitializer([0, 1], [math.inf, 1e300])
 
 
+def test_adapt_counts_many_short_lists_of_every_length_of_word():
+    """Enough to be counted in several pieces. A list with a null is read in another way."""
+    words = ["é" * (n % 3 == 0) + "x" * (n % 19) + str(n) * (n % 7 > 0) for n in range(200_000)]
+    picks = (torch.rand(25_000, 16) ** 3 * len(words)).long().tolist()
+    batches = [[words[i] for i in row] + [None] * (row[0] % 999 == 7) for row in picks]
+    counts = Counter(words[i] for row in picks for i in row)
+    layer = StringLookup()
+    layer.adapt(batches)
+    expected = sorted(counts, key=lambda word: (counts[word], word.encode()), reverse=True)
+    assert layer.get_vocabulary()[1:] == expected
+
+
 def test_adapt_uses_the_counts_of_a_mapping():
     words, layer = ["a", "a", "a", "b", "c", "c"], StringLookup(max_tokens=3)
     for data in (Counter(words), dict(Counter(words)), [Counter(words[:4]), words[4:]]):

@@ -28,9 +28,10 @@ def listed(results):
     return [x.tolist() for x in results]
 
 
-# The CPU changes its method past 32,768 distinct keys, and shares out 16,384 keys at a time.
+# The CPU changes its method past 32,768 distinct keys of 98,304, and shares out 16,384 at a time.
 @pytest.mark.parametrize(
-    ("size", "kinds"), [(0, 1), (1, 1), (1025, 3), (5000, 4000), (70_001, 200), (70_001, 10**6)]
+    ("size", "kinds"),
+    [(0, 1), (1, 1), (1025, 3), (5000, 4000), (70_001, 200), (98_304, 2**62), (110_001, 10**6)],
 )
 def test_unique_equals_a_dict(size, kinds, device, set_threads):
     ids = (torch.randint(kinds, (size,)) - 1) * 0x2545F4914F6CDD1D
@@ -38,6 +39,8 @@ def test_unique_equals_a_dict(size, kinds, device, set_threads):
     for threads in (1, 3):
         set_threads(threads)
         assert listed(mx.unique(ids.to(device), **ALL)) == expected
+    assert mx.unique(ids.to(device)).tolist() == expected[0]
+    assert listed(mx.unique(ids.to(device), return_counts=True)) == expected[::3]
 
 
 def test_one_common_key_among_many_rare_ones(real_device):
@@ -53,7 +56,7 @@ def test_every_integer_dtype_and_any_strides(dtype, real_device):
     assert listed([values, inverse.flatten()]) == by_dict(ids.flatten().tolist())[::2]
 
 
-@pytest.mark.parametrize("size", [300, 50_000])
+@pytest.mark.parametrize("size", [300, 50_000, 120_000])
 def test_rows_and_strings_are_compared_whole(size, real_device):
     rows = torch.randint(size // 300 + 2, (size, 3)).to(real_device)
     values, *others = listed(mx.unique(rows, dim=0, **ALL))

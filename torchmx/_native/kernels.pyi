@@ -78,7 +78,7 @@ def take_strings(
     data: Tensor, offsets: Tensor, rows: Tensor, default: Tensor
 ) -> tuple[Tensor, Tensor]: ...
 def unique(
-    keys: Tensor, offsets: Tensor | None, tuples: bool, with_counts: bool
+    keys: Tensor, offsets: Tensor | None, tuples: bool, with_counts: bool, with_inverse: bool = True
 ) -> tuple[Tensor, Tensor, Tensor]: ...
 def isin(elements: Tensor, test_elements: Tensor) -> Tensor: ...
 def isin_strings(
@@ -92,7 +92,12 @@ def change_table(
     change: int, slots: Tensor, keys: Tensor, values: Tensor | None, seed: int
 ) -> None: ...
 def distinct(
-    keys: Tensor, offsets: Tensor | None, tuples: bool, with_counts: bool, ranks: int
+    keys: Tensor,
+    offsets: Tensor | None,
+    tuples: bool,
+    with_counts: bool,
+    ranks: int,
+    with_inverse: bool = True,
 ) -> tuple[Tensor, Tensor, Tensor, list[int]]: ...
 def add_rows(
     totals: Tensor, values: Tensor, numbers: Tensor, order: Tensor | None, ends: Tensor | None

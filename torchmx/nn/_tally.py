@@ -11,8 +11,9 @@ from torch import Tensor
 from torch.utils.data import DataLoader, default_collate
 
 from torchmx import _data
+from torchmx._native.packing import pack, pack_onto
 from torchmx.nn._value_counts import refuse_value_counts
-from torchmx.strings import Strings
+from torchmx.strings import Strings, strings_of
 from torchmx.tables._keys import columns
 from torchmx.tables._keys.columns import kind_for
 from torchmx.tables._keys.kind import Column, ColumnDtype
@@ -22,6 +23,7 @@ from torchmx.tables._keys.structure import held_in
 CPU = torch.device("cpu")
 _INT64 = np.dtype(np.int64)
 _AT_ONCE = 2**17  # Small batches wait until there are this many tokens to count.
+_PIECE_COST = 64  # What a piece takes in memory beside its tokens, in tokens.
 
 
 class Tally:
@@ -33,7 +35,7 @@ class Tally:
         ]
         self._unmerged = 0  # The tokens in the other pieces.
         # The tokens of small, plain batches, which take longer to read one by one than to count.
-        self._buffer: Any = [] if dtype is str else array.array("q")
+        self._integers, self._text = array.array("q"), pack([])
 
     def add_all(self, data: Any) -> None:
         is_collated = isinstance(data, DataLoader) and data.collate_fn is default_collate
@@ -42,34 +44,35 @@ class Tally:
                 _refuse_fields(self._call, batch, is_collated)
                 refuse_value_counts(self._call, batch)
                 self._add(*self._counts_in(batch) if isinstance(batch, Mapping) else (batch,))
-            if self._unmerged + len(self._buffer) > _AT_ONCE:
-                self._merge(only_if_due=True)
+            if len(self._integers) + len(self._text[1]) // 8 > _AT_ONCE:
+                self._empty_buffers()
 
     def by_count(self) -> Any:
         """The most frequent token comes first, and of equal counts the last in order."""
-        self._merge(only_if_due=False)
+        self._empty_buffers()
+        self._merge()
         tokens, counts = self._pieces[0]
         order = self._kind.ascending_order(tokens)
-        return columns.take(tokens, order[counts[order].argsort(stable=True)].flip(0))
+        ordinals = counts.view(torch.int64)[order]  # torch sorts integers several times faster.
+        return columns.take(tokens, order[ordinals.argsort(stable=True)].flip(0))
 
     def _add_to_buffer(self, batch: Any) -> bool:
         kind = type(batch)
         if self._dtype is str:
-            is_plain = (kind is list or kind is tuple) and set(map(type, batch)) <= {str}
-            self._buffer += batch if is_plain else ()
-            return is_plain
+            is_sequence = kind is list or kind is tuple
+            return is_sequence and pack_onto(*self._text, batch if kind is list else list(batch))
         if kind is Tensor:
             try:  # This costs less than asking what sort of tensor it is.
                 batch, kind = batch.numpy(), np.ndarray
             except (TypeError, RuntimeError):
                 return False
         if kind is np.ndarray and batch.dtype is _INT64:
-            self._buffer.frombytes(batch.tobytes())
+            self._integers.frombytes(batch.tobytes())
             return True
         if kind is not list or not batch or type(batch[0]) is not int:
             return False
         try:
-            self._buffer.fromlist(batch)  # It adds all or nothing.
+            self._integers.fromlist(batch)  # It adds all or nothing.
         except (TypeError, OverflowError):
             return False
         return True
@@ -92,25 +95,31 @@ class Tally:
             raise ValueError(f"{self._call}: each key of a mapping of counts must be one token.")
         tokens: Column = self._kind.widened(queries.keys).to(CPU)
         tokens = columns.flat(tokens)
-        if queries.codes is None:
-            tokens = columns.copy(tokens)  # A loader may use its memory again.
-            counts = torch.ones(len(tokens), device=CPU) if counts is None else counts
-        else:
+        if queries.codes is None and counts is None:
+            found = columns.distinct(tokens, with_counts=True)
+            tokens, counts = columns.take(tokens, found.firsts), found.counts
+        elif queries.codes is not None:
             places = queries.places()
             seen = places.bincount(minlength=len(tokens) + 1)
             used = seen[1:].nonzero().flatten()
             totals = seen if counts is None else places.bincount(counts, len(seen))
             tokens, counts = columns.take(tokens, used), totals[1:][used]
+        assert counts is not None
         self._pieces.append((tokens, counts.double()))
-        self._unmerged += len(tokens)
+        self._unmerged += len(tokens) + _PIECE_COST
+        # Waiting until as many tokens have come as are known keeps the time linear.
+        if self._unmerged > len(self._pieces[0][0]) + _AT_ONCE:
+            self._merge()
 
-    def _merge(self, only_if_due: bool) -> None:
-        """It is due once as many tokens wait as are known, which keeps the time linear."""
-        if len(self._buffer):
-            self._add(self._buffer if self._dtype is str else np.array(self._buffer))
-            del self._buffer[:]
-        if only_if_due and self._unmerged < len(self._pieces[0][0]) + _AT_ONCE:
-            return
+    def _empty_buffers(self) -> None:
+        integers, text = self._integers, self._text
+        self._integers, self._text = array.array("q"), pack([])
+        if integers:
+            self._add(np.frombuffer(integers, _INT64))
+        if len(text[1]) > 8:
+            self._add(strings_of(*_data.Text.of_buffers(*text)))
+
+    def _merge(self) -> None:
         tokens = columns.concatenate([piece[0] for piece in self._pieces])
         counts, found = torch.cat([piece[1] for piece in self._pieces]), columns.distinct(tokens)
         totals = counts.new_zeros(len(found.firsts)).index_add_(0, found.inverse, counts)

@@ -45,29 +45,31 @@ def unique_integers(
     """`torchmx.unique` of a tensor."""
     check_integers("unique", "input", input)
     if dim is None:
-        inverse, index, counts = unique(input, None, False, return_counts)
-        values = as_signed(input).flatten().index_select(0, index)
-        inverse = inverse.view(input.shape) if return_inverse else inverse
+        inverse, index, counts = unique(input, None, False, return_counts, return_inverse)
+        is_flat = input.dim() == 1
+        values = as_signed(input if is_flat else input.flatten()).index_select(0, index)
+        inverse = inverse.view(input.shape) if return_inverse and not is_flat else inverse
     else:
         if not -input.dim() <= dim < input.dim():
             raise ValueError(f"unique: dim is {dim}, but input has {input.dim()} dimensions.")
         rows = input.movedim(dim, 0)
         count, width = rows.shape[0], math.prod(rows.shape[1:])
         rows = rows.reshape(count, width) if width else rows.new_zeros(count, 1)
-        inverse, index, counts = unique(rows, None, True, return_counts)
+        inverse, index, counts = unique(rows, None, True, return_counts, return_inverse)
         values = as_signed(input).index_select(dim, index)
     values = values if values.dtype is input.dtype else values.view(input.dtype)
     return [values] + [index] * return_index + [inverse] * return_inverse + [counts] * return_counts
 
 
 def _fake_unique(
-    keys: Tensor, offsets: Tensor | None, tuples: bool, with_counts: bool
+    keys: Tensor, offsets: Tensor | None, tuples: bool, with_counts: bool, with_inverse: bool = True
 ) -> tuple[Tensor, Tensor, Tensor]:
     if active_fake_mode() is None:
         raise ValueError(
             "unique: the size of its result depends on values, which meta tensors lack."
         )
-    inverse = keys.new_empty(math.prod(batch_shape(keys, offsets, tuples)), dtype=torch.int64)
+    count = math.prod(batch_shape(keys, offsets, tuples))
+    inverse = keys.new_empty(count if with_inverse else 0, dtype=torch.int64)
     size = torch.library.get_ctx().new_dynamic_size()
     return inverse, inverse.new_empty(size), inverse.new_empty(size if with_counts else 0)
 
@@ -98,7 +100,7 @@ define_composite(
     unique_integers,
 )
 define_kernel(
-    "unique(Tensor keys, Tensor? offsets, bool tuples, bool with_counts) "
+    "unique(Tensor keys, Tensor? offsets, bool tuples, bool with_counts, bool with_inverse=True) "
     "-> (Tensor inverse, Tensor index, Tensor counts)",
     kernels.unique,
     _fake_unique,

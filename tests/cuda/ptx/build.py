@@ -2,10 +2,12 @@
 
 import hashlib
 import os
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from scripts import nvcc
@@ -31,22 +33,37 @@ def build_kernels(architecture=DEFAULT_ARCHITECTURE, csrc=ROOT / "csrc", pattern
     number = architecture.replace(".", "")
     # The flags of a real build, but for the runtime, and for `flags`.
     options = {flag.partition("=")[0]: flag for flag in [*nvcc.FLAGS, "--cudart=none", *flags]}
-    command = [
-        *nvcc.command(compiler(), options.values()),
-        *(f"-gencode=arch=compute_{number},code=compute_{number}", "--keep", f"-I{csrc}"),
-        *(NATIVE / "cudart.cpp", *sorted((csrc / "cuda").rglob(pattern))),
-    ]
-    inputs = [NATIVE / "cudart.cpp", *csrc.rglob("*.*")]
-    return _built(command, inputs, csrc)
+    command = nvcc.command(compiler(), options.values())
+    command += [f"-gencode=arch=compute_{number},code=compute_{number}", f"-I{csrc}"]
+
+    def compiled(source):
+        arguments = [*command, "--keep", "--compile", source]
+        return _built(arguments, "object.o", _with_headers(source, csrc), csrc)
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        parts = [*pool.map(compiled, sorted((csrc / "cuda").rglob(pattern)))]
+    linking = [*command, NATIVE / "cudart.cpp", *(part / "object.o" for part in parts)]
+    ptx = [path for part in parts for path in part.glob("*.ptx")]
+    return _built(linking, "library.so", [NATIVE / "cudart.cpp"], csrc, beside=ptx)
 
 
 def build_interpreter():
     sources = sorted(set(NATIVE.glob("*.cpp")) - {NATIVE / "cudart.cpp"})
-    return _built(["g++", *INTERPRETER_FLAGS, *sources], NATIVE.iterdir(), NATIVE) / "library.so"
+    command = ["g++", *INTERPRETER_FLAGS, *sources]
+    return _built(command, "library.so", NATIVE.iterdir(), NATIVE) / "library.so"
 
 
-def _built(command, inputs, top):
-    """Run a compiler, unless it has had the same command and inputs before."""
+def _with_headers(source, csrc):
+    found, unread = set(), {source}
+    while unread:
+        found.add(path := unread.pop())
+        unread |= {csrc / x for x in re.findall(r'#include "(.+)"', path.read_text())} - found
+    return found
+
+
+def _built(command, output, inputs, top, beside=()):
+    """Run a compiler, unless it has had the same command and inputs before. Returns a folder with
+    its output, any PTX that it made, and copies of the files `beside`."""
     version = subprocess.check_output([command[0], "--version"])
     digest = hashlib.sha256(version + repr(command[1:]).replace(str(top), "").encode())
     for contents in sorted(path.read_bytes() for path in inputs):
@@ -54,13 +71,16 @@ def _built(command, inputs, top):
     folder = ROOT / "build" / "ptx" / digest.hexdigest()[:16]
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
-        print(f"Compiling for the PTX runner with {command[0]}, once.", file=sys.stderr)
+        made = Path(command[-1]).name if output == "object.o" else output
+        print(f"Building {made} for the PTX runner with {command[0]}.", file=sys.stderr)
         work = Path(tempfile.mkdtemp(dir=folder.parent))
         try:
-            subprocess.run([*command, "-o", "library.so"], cwd=work, check=True)
+            subprocess.run([*command, "-o", output], cwd=work, check=True)
             for path in work.iterdir():
-                if path.suffix not in (".ptx", ".so"):
+                if path.name != output and path.suffix != ".ptx":
                     path.unlink()
+            for path in beside:
+                shutil.copy(path, work)
             if not folder.exists():  # Another process may have been quicker.
                 work.rename(folder)
         finally:

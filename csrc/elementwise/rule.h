@@ -232,43 +232,47 @@ TMX_INLINE Outcome<Real> checked_attempt(const Parameter<Real>* p, const Real* x
   return outcome;
 }
 
-// The value of the first accepted attempt from this one on, or NaN if the draw is bad.
 template <class Rule>
-TMX_RARE double draw_element(const ElementwiseJob* job, int64_t element, int attempt) {
-  Parameter<float> narrow[Rule::PARAMETERS];
-  Parameter<double> wide[Rule::PARAMETERS];
-  for (int i = 0; i < Rule::PARAMETERS; ++i) {
-    wide[i] = parameter_of<double>(job->inputs[i].at(element));
-    narrow[i] = parameter_of<float>(wide[i].value);
-  }
+TMX_INLINE uint32_t word_of_attempt(Ticket own, int attempt, int number, int which) {
+  const int stream = stream_of_word(Rule::STREAM, Rule::NUMBERS, attempt, number, which);
+  return head_at(open_stream(own.key, stream), own.number);
+}
+
+// One attempt at an element. On a GPU, a function for each precision needs far fewer registers.
+template <class Rule, class Real>
+TMX_RARE Outcome<Real> attempt_element(const ElementwiseJob* job, int64_t element, int attempt) {
+  Parameter<Real> p[Rule::PARAMETERS];
+  for (int i = 0; i < Rule::PARAMETERS; ++i) p[i] = parameter_of<Real>(job->inputs[i].at(element));
+  if (!can_be_sure<Rule>(p)) return {0, false};
   const Ticket own = job->keys.ticket(element);
-  const Precision precision = precision_of(Rule::RESULT, job->out.dtype);
-  for (;; ++attempt) {
-    const auto word = [&](int number, int which) {
-      const int stream = stream_of_word(Rule::STREAM, Rule::NUMBERS, attempt, number, which);
-      return head_at(open_stream(own.key, stream), own.number);
-    };
-    int32_t firsts[Rule::NUMBERS];
-    for (int i = 0; i < Rule::NUMBERS; ++i) firsts[i] = word(i, 0);
-    if (precision.starts_narrow) {
-      float x[Rule::NUMBERS];
-      for (int i = 0; i < Rule::NUMBERS; ++i) {
-        x[i] = quick_variate(Rule::variate(i), uniform_in_float32(firsts[i]));
-      }
-      const auto outcome = checked_attempt<Rule>(narrow, x, format_of<float>(precision.dtype));
-      if (outcome.sure && outcome.accepted) return outcome.value;
-      if (outcome.sure) continue;
-    }
-    double x[Rule::NUMBERS];
-    for (int i = 0; i < Rule::NUMBERS; ++i) {
-      const double first = firsts[i], second = word(i, 1);
+  Real x[Rule::NUMBERS];
+  for (int i = 0; i < Rule::NUMBERS; ++i) {
+    const auto word = [&](int which) { return word_of_attempt<Rule>(own, attempt, i, which); };
+    if constexpr (IS_FLOAT32<Real>) {
+      x[i] = quick_variate(Rule::variate(i), uniform_in_float32(int32_t(word(0))));
+    } else {
+      const double first = int32_t(word(0)), second = word(1);
       double u = uniform_in_float64(first, second);
       if (fabs(u) <= NEAR_END<double>) {
-        u = uniform_in_float64(first, second, (word(i, 2) + 0.5) * 0x1p-32);
+        u = uniform_in_float64(first, second, (word(2) + 0.5) * 0x1p-32);
       }
       x[i] = variate_of(Rule::variate(i), u);
     }
-    const auto outcome = checked_attempt<Rule>(wide, x, format_of<double>(precision.dtype));
+  }
+  const int dtype = precision_of(Rule::RESULT, job->out.dtype).dtype;
+  return attempt_in_range<Rule>(p, x, format_of<Real>(dtype));
+}
+
+// The value of the first accepted attempt from this one on, or NaN if the draw is bad.
+template <class Rule>
+TMX_INLINE double draw_element(const ElementwiseJob* job, int64_t element, int attempt) {
+  for (;; ++attempt) {
+    if (precision_of(Rule::RESULT, job->out.dtype).starts_narrow) {
+      const auto outcome = attempt_element<Rule, float>(job, element, attempt);
+      if (outcome.sure && outcome.accepted) return outcome.value;
+      if (outcome.sure) continue;
+    }
+    const auto outcome = attempt_element<Rule, double>(job, element, attempt);
     if (!outcome.sure) return double(NAN);
     if (outcome.accepted) return outcome.value;
   }

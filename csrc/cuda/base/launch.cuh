@@ -8,6 +8,10 @@
 // A kernel's argument, read in place even where it is indexed by a variable.
 #define TMX_ARGUMENT const __grid_constant__
 
+// Launch bounds that allow a thread so many registers. With 64, a multiprocessor runs 1,024
+// threads. Left to itself, ptxas may take far more, or spill some to reach a round number.
+#define TMX_BOUNDS(threads, registers) __launch_bounds__(threads, 65536 / ((threads) * (registers)))
+
 namespace tmx {
 
 constexpr int WARP = 32;
@@ -30,16 +34,22 @@ class Queue {
     }
   }
 
-  // Starts up to `wanted` threads. Kernels loop over their work, so a few waves of blocks suffice.
+  // Starts `wanted` threads, in whole blocks.
   template <class... Parameters, class... Arguments>
-  void run_in_blocks(int block, void (*kernel)(Parameters...), int64_t wanted,
-                     const Arguments&... arguments) {
+  void run_all(int block, void (*kernel)(Parameters...), int64_t wanted,
+               const Arguments&... arguments) {
     if (status_ != cudaSuccess || wanted == 0) return;
     cudaLaunchConfig_t config = {};
-    config.gridDim = dim3(unsigned(least(ceil_div(wanted, block), int64_t(processors_) * 32)));
+    config.gridDim = dim3(unsigned(ceil_div(wanted, block)));
     config.blockDim = dim3(block);
     config.stream = stream_;
     status_ = cudaLaunchKernelEx(&config, kernel, arguments...);
+  }
+
+  // Starts up to `wanted`, for a kernel that loops over its work. A few waves of blocks suffice.
+  template <class Kernel, class... Arguments>
+  void run_in_blocks(int block, Kernel kernel, int64_t wanted, const Arguments&... arguments) {
+    run_all(block, kernel, least(wanted, int64_t(processors_) * 32 * block), arguments...);
   }
 
   template <int BLOCK = THREADS, class Kernel, class... Arguments>

@@ -13,12 +13,14 @@ constexpr unsigned ALL_LANES = 0xffffffffu;
 // The `value` of another lane of the warp.
 template <class T>
 __device__ __forceinline__ T from_lane(T value, int lane) {
-  uint32_t words[(sizeof(T) + 3) / 4] = {};
-  memcpy(words, &value, sizeof value);
+  using Word = std::conditional_t<sizeof(T) < 4, uint16_t, uint32_t>;
+  struct Words {
+    Word word[sizeof(T) / sizeof(Word)];
+  };
+  Words words = bit_cast<Words>(value);
 #pragma unroll
-  for (uint32_t& word : words) word = __shfl_sync(ALL_LANES, word, lane);
-  memcpy(&value, words, sizeof value);
-  return value;
+  for (Word& word : words.word) word = Word(__shfl_sync(ALL_LANES, uint32_t(word), lane));
+  return bit_cast<T>(words);
 }
 
 struct Add {

@@ -10,7 +10,7 @@ struct Shares {
   int64_t first, rows;  // The index in the result of the first value.
 };
 
-__global__ void __launch_bounds__(THREADS)
+__global__ void TMX_BOUNDS(THREADS, 80)
     draw_shares(TMX_ARGUMENT ElementwiseJob job, Shares shares, int64_t* first_bad) {
   for (int64_t i = thread_index(); i < shares.rows * job.categories; i += thread_total()) {
     const int64_t element = shares.first + i;

@@ -1,4 +1,6 @@
 // The CUDA kernel of every formula in elementwise/formulas.h, with a thread for each element.
+#include <type_traits>
+
 #include "cuda/base/quads.cuh"
 #include "elementwise/formulas.h"
 
@@ -36,7 +38,8 @@ static __device__ __noinline__ void apply_in_float64(const FormulaJob* job, int6
 }
 
 template <class Formula>
-__global__ void __launch_bounds__(THREADS) apply_formula(TMX_ARGUMENT FormulaJob job) {
+__global__ void TMX_BOUNDS(THREADS, (std::is_same_v<Formula, BetaSlopes> ? 80 : 64))
+    apply_formula(TMX_ARGUMENT FormulaJob job) {
   for (int64_t i = thread_index(); i < job.count; i += thread_total()) {
     if constexpr (Formula::HAS_FLOAT32) {
       if (job.dtype == F32) {

@@ -50,7 +50,7 @@ __device__ __forceinline__ void with_rough_size(const CategoricalJob& job, const
 }
 
 template <class Real>
-__global__ void __launch_bounds__(PASS_THREADS)
+__global__ void TMX_BOUNDS(PASS_THREADS, 96)
     bound_scores(TMX_ARGUMENT CategoricalJob job, TMX_ARGUMENT Batch batch) {
   for_parts<Alone>(batch, batch.stretches, [&](int64_t r, int64_t stretch) {
     const Plan& plan = batch.plans[r];
@@ -91,7 +91,7 @@ __global__ void __launch_bounds__(MOST_THREADS)
 }
 
 template <class Real>
-__global__ void __launch_bounds__(PASS_THREADS)
+__global__ void TMX_BOUNDS(PASS_THREADS, 128)
     list_contenders(TMX_ARGUMENT CategoricalJob job, TMX_ARGUMENT Batch batch) {
   for_parts<Alone>(batch, batch.stretches, [&](int64_t r, int64_t place) {
     const Plan& plan = batch.plans[r];

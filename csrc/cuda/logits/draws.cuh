@@ -50,7 +50,7 @@ __device__ __forceinline__ double sum_narrow_weights(const LogitRow<float>& row,
   return across_lanes(double(own.sum) + own.lost, Add());
 }
 
-__global__ void __launch_bounds__(PASS_THREADS)
+__global__ void TMX_BOUNDS(PASS_THREADS, 96)
     sum_weights(TMX_ARGUMENT CategoricalJob job, TMX_ARGUMENT Batch batch) {
   for_parts<Warp>(batch, batch.segments, [&](int64_t r, int64_t segment) {
     const Plan plan = batch.plans[r];
@@ -88,7 +88,7 @@ __global__ void __launch_bounds__(THREADS)
 }
 
 // A bad row's weights are zeros, which the multinomial kernels mark.
-__global__ void __launch_bounds__(PASS_THREADS)
+__global__ void TMX_BOUNDS(PASS_THREADS, 96)
     store_weights(TMX_ARGUMENT CategoricalJob job, TMX_ARGUMENT Batch batch) {
   for_parts<Warp>(batch, batch.segments, [&](int64_t r, int64_t segment) {
     const LogitRow<double> row(job, batch.first + r);

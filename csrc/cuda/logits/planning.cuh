@@ -7,7 +7,7 @@
 namespace tmx {
 
 template <class Real>
-__global__ void __launch_bounds__(PASS_THREADS)
+__global__ void TMX_BOUNDS(PASS_THREADS, 80)
     find_peaks(TMX_ARGUMENT CategoricalJob job, TMX_ARGUMENT Batch batch) {
   for_parts<Warp>(batch, batch.segments, [&](int64_t r, int64_t segment) {
     const LogitRow<Real> row(job, batch.first + r);
@@ -103,7 +103,7 @@ __device__ __forceinline__ double kth_largest(const CategoricalJob& job, const B
 
 // A block for each row. If the whole job is greedy, this is its last kernel.
 template <class Real>
-__global__ void __launch_bounds__(MOST_THREADS)
+__global__ void TMX_BOUNDS(MOST_THREADS, 128)
     plan_rows(TMX_ARGUMENT CategoricalJob job, TMX_ARGUMENT Batch batch, int64_t* first_bad) {
   __shared__ bool is_good, is_greedy;
   for (int64_t r = blockIdx.x; r < batch.rows; r += gridDim.x) {

@@ -41,7 +41,7 @@ __device__ __forceinline__ int64_t* draws_of(const CategoricalJob& job, int64_t 
 // A team for each heat. `listed` says whether contenders.cuh has run. If a row has one heat, this
 // is its last kernel.
 template <class Team>
-__global__ void __launch_bounds__(THREADS)
+__global__ void TMX_BOUNDS(THREADS, 80)
     race_heats(TMX_ARGUMENT CategoricalJob job, TMX_ARGUMENT Batch batch, bool listed,
                int64_t* first_bad) {
   for_parts<Team>(batch, batch.heats, [&](int64_t r, int64_t heat) {

@@ -7,9 +7,6 @@
 
 namespace tmx {
 
-// The blocks of a pass over segments are small, so that those of one row spread over the card.
-constexpr int PASS_THREADS = 64;
-
 // Into how many parts, up to `most`, to cut each row, so that a block for each would fill a card.
 inline int64_t parts_for_a_row(const LogitBatch& job, int64_t most) {
   return least(most, ceil_div(256, greatest(job.rows, int64_t(1))));

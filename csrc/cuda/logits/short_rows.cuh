@@ -37,7 +37,7 @@ __device__ __forceinline__ Cut take_until(const LogitRow<double>& row, uint128 n
 }
 
 // It also stores the weights, if the batch has room for them.
-__global__ void __launch_bounds__(THREADS)
+__global__ void TMX_BOUNDS(THREADS, 128)
     plan_short_rows(TMX_ARGUMENT CategoricalJob job, TMX_ARGUMENT Batch batch, int64_t* first_bad) {
   for (int64_t r = thread_index(); r < batch.rows; r += thread_total()) {
     const LogitRow<double> row(job, batch.first + r);

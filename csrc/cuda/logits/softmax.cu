@@ -59,7 +59,7 @@ __device__ __forceinline__ void for_shares(const LogitBatch& job, int lanes, Vis
 }
 
 template <class T>
-__global__ void __launch_bounds__(PASS_THREADS)
+__global__ void TMX_BOUNDS(PASS_THREADS, 96)
     sum_parts(TMX_ARGUMENT SoftmaxJob job, int lanes, RowPart* parts) {
   for_shares(job, lanes, [&](const Share& share) {
     const KeptRow<T> row(job, share.row);
@@ -115,7 +115,7 @@ __global__ void __launch_bounds__(PASS_THREADS)
 }
 
 template <class T>
-__global__ void __launch_bounds__(THREADS)
+__global__ void TMX_BOUNDS(THREADS, 64)
     score_samples(TMX_ARGUMENT SoftmaxJob job, int64_t* first_bad) {
   for (int64_t draw = thread_index(); draw < job.rows * job.draws; draw += thread_total()) {
     const int64_t row = draw / job.draws;
@@ -161,7 +161,7 @@ __device__ __forceinline__ Quad<T> pulls_at(const GradientJob& job, int64_t row,
 
 // A block for each row sums the gradients that reach its log-probabilities.
 template <class T>
-__global__ void __launch_bounds__(MOST_THREADS)
+__global__ void TMX_BOUNDS(MOST_THREADS, 128)
     sum_pulls(TMX_ARGUMENT GradientJob job, double* totals) {
   for (int64_t row = blockIdx.x; row < job.rows; row += gridDim.x) {
     const KeptRow<T> kept(job, row);
@@ -216,7 +216,7 @@ __global__ void __launch_bounds__(PASS_THREADS)
 
 // Writes the gradient at each sample again, with the pulls of all that equal it. A row has few.
 template <class T>
-__global__ void __launch_bounds__(THREADS)
+__global__ void TMX_BOUNDS(THREADS, 64)
     add_pulls(TMX_ARGUMENT GradientJob job, const double* totals) {
   for (int64_t draw = thread_index(); draw < job.rows * job.draws; draw += thread_total()) {
     const int64_t row = draw / job.draws, sample = job.samples[draw];

@@ -38,7 +38,7 @@ __global__ void __launch_bounds__(TALLY_SEGMENTS* WARP)
 }
 
 // A warp for each row.
-__global__ void __launch_bounds__(PASS_THREADS) find_edge_bins(TMX_ARGUMENT Batch batch) {
+__global__ void TMX_BOUNDS(PASS_THREADS, 80) find_edge_bins(TMX_ARGUMENT Batch batch) {
   for_parts<Warp>(batch, 1, [&](int64_t r, int64_t) {
     Plan& plan = batch.plans[r];
     if (!plan.has_top_p()) return;
@@ -71,7 +71,7 @@ __global__ void __launch_bounds__(PASS_THREADS)
 }
 
 // A block for each row.
-__global__ void __launch_bounds__(MOST_THREADS)
+__global__ void TMX_BOUNDS(MOST_THREADS, 128)
     cut_at_edges(TMX_ARGUMENT CategoricalJob job, TMX_ARGUMENT Batch batch) {
   for (int64_t r = blockIdx.x; r < batch.rows; r += gridDim.x) {
     Plan& plan = batch.plans[r];

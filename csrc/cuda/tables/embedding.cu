@@ -5,7 +5,7 @@
 
 namespace tmx {
 
-__global__ void __launch_bounds__(THREADS)
+__global__ void TMX_BOUNDS(THREADS, 80)
     find_own_rows(TMX_ARGUMENT RowsJob job, int64_t* first_unknown) {
   const uint64_t seed = job.table.header->seed;
   int64_t unknown = ALL_GOOD;

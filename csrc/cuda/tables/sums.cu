@@ -72,7 +72,7 @@ __device__ __forceinline__ void add_up(const SumJob& job, int64_t warps) {
 }
 
 // Integers add up alike in any order, so they are left to torch.
-__global__ void __launch_bounds__(SUM_THREADS)
+__global__ void TMX_BOUNDS(SUM_THREADS, 80)
     add_sorted_rows(TMX_ARGUMENT SumJob job, int64_t warps) {
   if (job.totals.dtype == F16) return add_up<Half>(job, warps);
   if (job.totals.dtype == BF16) return add_up<BFloat16>(job, warps);

@@ -31,7 +31,7 @@ __device__ __forceinline__ void add_to_size(const Table& table, int added) {
 }
 
 // Leaves in each payload the complement of its key's first position: from zero, the largest wins.
-__global__ void __launch_bounds__(THREADS) claim_new_slots(TMX_ARGUMENT ChangeJob job) {
+__global__ void TMX_BOUNDS(THREADS, 64) claim_new_slots(TMX_ARGUMENT ChangeJob job) {
   int added = 0;
   for (int64_t i = thread_index(); i < job.keys.count; i += thread_total()) {
     const uint64_t tag = job.tag_of(job.keys.plain_integer_at(i));
@@ -84,7 +84,7 @@ __global__ void __launch_bounds__(THREADS)
   }
 }
 
-__global__ void __launch_bounds__(THREADS) remove_keys(TMX_ARGUMENT ChangeJob job) {
+__global__ void TMX_BOUNDS(THREADS, 64) remove_keys(TMX_ARGUMENT ChangeJob job) {
   int added = 0;
   for (int64_t i = thread_index(); i < job.keys.count; i += thread_total()) {
     const uint64_t tag = job.tag_of(job.keys.plain_integer_at(i));

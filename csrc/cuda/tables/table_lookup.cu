@@ -22,7 +22,7 @@ TMX_INLINE int64_t span_for(int64_t units) { return WARP * least(units, int64_t(
 // The lanes of a warp find the rows of its span. Then they copy it together, a `Unit` a thread, so
 // that it is coalesced.
 template <class Unit>
-__global__ void __launch_bounds__(ROW_THREADS) look_up_rows(TMX_ARGUMENT LookupJob job) {
+__global__ void TMX_BOUNDS(ROW_THREADS, 64) look_up_rows(TMX_ARGUMENT LookupJob job) {
   const uint64_t seed = job.table.header->seed;
   const int64_t units = job.out.width / sizeof(Unit), span = span_for(units);
   const int64_t total = job.keys.count * units;

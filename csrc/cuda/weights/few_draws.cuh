@@ -38,7 +38,7 @@ __device__ __forceinline__ double sum_full_segment(const Run<double>& run) {
   return Warp::scan(compensated_sum(weight, bit_cast<float>(highest)), Add()).total;
 }
 
-__global__ void __launch_bounds__(THREADS)
+__global__ void TMX_BOUNDS(PASS_THREADS, 96)
     sum_segments(TMX_ARGUMENT MultinomialJob job, double* sums) {
   const int64_t segments = segments_of(job);
   for (int64_t i = team_index<Warp>(); i < job.rows * segments; i += team_total<Warp>()) {
@@ -73,7 +73,7 @@ inline int64_t few_draws_scratch(const MultinomialJob& job) {
 
 inline void queue_few_draws(Queue& queue, const MultinomialJob& job, const Launch& launch) {
   double* sums = segments_of(job) == 1 ? nullptr : static_cast<double*>(launch.scratch);
-  if (sums) queue.run(sum_segments, job.rows * segments_of(job) * WARP, job, sums);
+  if (sums) queue.run<PASS_THREADS>(sum_segments, job.rows * segments_of(job) * WARP, job, sums);
   if (searching_threads(job) == WARP) {
     queue.run(draw_by_search<Warp>, job.out.count * WARP, job, sums, launch.first_bad);
   } else {

@@ -17,7 +17,7 @@ struct RowBatch {
   uint64_t* ranks;      // The highest `weight_rank` of each row.
 };
 
-__global__ void __launch_bounds__(THREADS)
+__global__ void TMX_BOUNDS(PASS_THREADS, 96)
     find_largest(TMX_ARGUMENT MultinomialJob job, RowBatch batch) {
   for (int64_t i = team_index<Warp>(); i < batch.rows * batch.segments; i += team_total<Warp>()) {
     const int64_t row = i / batch.segments;
@@ -27,7 +27,7 @@ __global__ void __launch_bounds__(THREADS)
   }
 }
 
-__global__ void __launch_bounds__(THREADS)
+__global__ void __launch_bounds__(PASS_THREADS)
     sum_groups(TMX_ARGUMENT MultinomialJob job, RowBatch batch) {
   for (int64_t i = team_index<Warp>(); i < batch.rows * batch.segments; i += team_total<Warp>()) {
     const int64_t row = i / batch.segments, segment = i % batch.segments;
@@ -122,8 +122,8 @@ inline void queue_many_draws(Queue& queue, const MultinomialJob& job, const Laun
   for (; batch.first < job.rows; batch.first += most) {
     batch.rows = least(most, job.rows - batch.first);
     queue.clear(batch.ranks, batch.rows * sizeof(uint64_t));
-    queue.run(find_largest, batch.rows * batch.segments * WARP, job, batch);
-    queue.run(sum_groups, batch.rows * batch.segments * WARP, job, batch);
+    queue.run<PASS_THREADS>(find_largest, batch.rows * batch.segments * WARP, job, batch);
+    queue.run<PASS_THREADS>(sum_groups, batch.rows * batch.segments * WARP, job, batch);
     if (batch.segments > 1) queue.run(accumulate_segments, batch.rows * THREADS, batch);
     queue.run(draw_from_sums, batch.rows * job.draws, job, batch, launch.first_bad);
   }

@@ -10,6 +10,9 @@ namespace tmx {
 // A long row is cut into segments, which different warps sum, so that one row fills the card.
 constexpr int SEGMENT = 1024;
 
+// The blocks of a pass over segments are small, so that those of one row spread over the card.
+constexpr int PASS_THREADS = 64;
+
 template <class Job>
 TMX_INLINE int64_t segments_of(const Job& job) {
   return ceil_div(job.categories, SEGMENT);

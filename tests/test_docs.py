@@ -61,12 +61,12 @@ def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
 
 
 def test_the_reference_is_what_the_docstrings_give():
-    reference = runpy.run_path(ROOT / "scripts" / "reference.py")
+    reference = runpy.run_path(str(ROOT / "scripts" / "reference.py"))
     assert reference["page"]() == reference["PAGE"].read_text("utf-8"), "run scripts/reference.py"
 
 
 def test_every_public_op_has_its_schema_and_an_example():
-    reference = runpy.run_path(ROOT / "scripts" / "reference.py")
+    reference = runpy.run_path(str(ROOT / "scripts" / "reference.py"))
     text = reference["OPS_PAGE"].read_text("utf-8")
     assert reference["ops_page"]() == text, "run scripts/reference.py"
     sections = dict(re.findall(r"(?s)### `(\w+)`\n(.*?)(?=\n##|$)", text))

@@ -111,7 +111,8 @@ def records_of(lines, pairs, delimiter, options, faults):
     """It goes on past faults where it can, since a batch's are not found in the lines' order."""
     indices = [index for index, _ in pairs]
     has_numbers = any(index != LINE_NUMBER and dtype != "str" for index, dtype in pairs)
-    count, gap = 0, None
+    has_string_column = any(index >= 0 and dtype == "str" for index, dtype in pairs)
+    count, gap, first = 0, None, None
     for number, line in lines:
         fields = [line.removesuffix("\r")]
         if max(indices) >= 0:
@@ -129,6 +130,10 @@ def records_of(lines, pairs, delimiter, options, faults):
         if max(indices) >= len(fields):
             faults.append(number)
             continue
+        first = first or fields
+        short, long = sorted([first, fields], key=len)
+        if has_string_column and delimiter != "\t" and "".join(long[len(short) :]).strip():
+            faults.append(number)
         yield number, {WHOLE_LINE: line.removesuffix("\r"), **dict(enumerate(fields))}
         count += 1
         if count == options["vocab_size"]:

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.fuzz import reader
-from tests.fuzz.reader import LINE_NUMBER, MAX_LINE, WHOLE_LINE
+from tests.fuzz.reader import MAX_LINE
 from tests.fuzz.support import plain
-from torchmx import HashTable, TextFileInitializer
+from torchmx import LINE_NUMBER, WHOLE_LINE, HashTable, TextFileInitializer
 
 INTEGERS = ["int32", "int64", "uint64"]
 AWKWARD = [

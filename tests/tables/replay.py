@@ -86,6 +86,9 @@ class Replay:
             return None
         path = self.folder / ("missing" if step["file"] is None else "file")
         options = {name: step[name] for name in FILE_OPTIONS if name in step}
+        for name in ("key_index", "value_index"):
+            if options.get(name) in (-2, -1):
+                options[name] = (mx.WHOLE_LINE, mx.LINE_NUMBER)[options[name]]
         if step["file"] is not None:
             path.write_bytes(as_bytes(step["file"]))
         if isinstance(step["file"], dict):

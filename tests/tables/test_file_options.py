@@ -1,8 +1,13 @@
 """Files as they are published, and the advice for those that cannot be read as asked."""
 
+import gzip
+import io
+import lzma
 import math
+import pickle
 import random
 import re
+import zipfile
 
 import numpy as np
 import pandas as pd
@@ -10,6 +15,7 @@ import pytest
 import torch
 
 from torchmx import (
+    LINE_NUMBER,
     WHOLE_LINE,
     HashTable,
     TensorInitializer,
@@ -26,6 +32,8 @@ CSV = {**COLUMNS, "delimiter": ","}
 NAMED = {"key_index": "word", "value_index": "count", "delimiter": ","}
 VECTORS = {"key_index": 0, "value_index": slice(1, None), "value_dtype": torch.float32}
 GLOVE = {**VECTORS, "delimiter": " "}
+SPACED = {"key_index": 0, "delimiter": " "}
+LAST = {"key_index": slice(0, -1), "value_index": slice(-1, None)}
 TEXT, FLOAT = {"value_dtype": str}, {"value_dtype": torch.float32}
 CLEAN, PAIRS = {"a": 1, "b": 2}, {"a": [1, 2], "b": [3, 4]}
 
@@ -33,7 +41,9 @@ CLEAN, PAIRS = {"a": 1, "b": 2}, {"a": [1, 2], "b": [3, 4]}
 @pytest.fixture
 def save(tmp_path):
     def save(content):
-        (tmp_path / "words.txt").write_bytes(content.encode())
+        (tmp_path / "words.txt").write_bytes(
+            content.encode() if isinstance(content, str) else content
+        )
         return tmp_path / "words.txt"
 
     return save
@@ -65,7 +75,7 @@ def read(save):
         (' a , 1\n\t"b", 2'.replace("\t", " "), CSV | {"strip": True}, CLEAN),
         ("a,1\n,7\nc,\nd\nb,2", CSV | {"skip_missing": True}, CLEAN),
         ("a,\nb, \nNA,#N/A", CSV | FLOAT, dict.fromkeys(["NA", "a", "b"], math.nan)),
-        ("a,\n , ", CSV | TEXT, {" ": " ", "a": ""}),
+        ("a,\n , ", CSV | TEXT | {"skip_rows": 0}, {" ": " ", "a": ""}),
         ("a,1\nb,2\na,3", CSV | {"duplicates": "first"}, CLEAN),
         ("a,3\nb,2\na,1", CSV | {"duplicates": "last"}, CLEAN),
         ("a\n\n\nb\n\n", {"empty_lines": "keep"}, {"a": 0, "b": 3}),
@@ -73,7 +83,7 @@ def read(save):
         ("a\n\nb\nc", {"empty_lines": "skip", "vocab_size": 2}, {"a": 0, "b": 1}),
         (
             "a,x\n,y\nb,z",
-            {"key_index": 0, "delimiter": ",", "skip_missing": True},
+            {"key_index": 0, "delimiter": ",", "skip_missing": True, "skip_rows": 0},
             {"a": 0, "b": 2},
         ),
         ("4::Moss: A Life::Drama", COLUMNS | TEXT | {"delimiter": "::"}, {"4": "Moss: A Life"}),
@@ -81,7 +91,7 @@ def read(save):
         ("n01 tiger  shark, G.", GLOVE | TEXT, {"n01": "tiger  shark, G."}),
         ("a 1 2\nb 3 4", GLOVE, PAIRS),
         ("2 2\na 1 2 \r\nb  3 0x4 \r\n", GLOVE | {"skip_rows": 1}, PAIRS),
-        ("a 1 2 x\nb 3 4", GLOVE | {"value_index": slice(1, 3)}, PAIRS),
+        ("a 1 2 x\nb 3 4 y", GLOVE | {"value_index": slice(1, 3)}, PAIRS),
         ("a::1::2\nb::3::4", VECTORS | {"delimiter": "::", "value_dtype": torch.int8}, PAIRS),
         (
             '1,2,a\n"3",4,b',
@@ -90,6 +100,15 @@ def read(save):
         ),
         ("id,x,y,\na,1,2,\nb,3,4,", VECTORS | {"key_index": "ID", "delimiter": ","}, PAIRS),
         ("a\t1\t2\n\t\t\nc\t\t5\nb\t3\t4", VECTORS | {"skip_missing": True}, PAIRS),
+        ('"\t1\n""""\t2', COLUMNS, {'"': 1, '""""': 2}),
+        ("a,1,\nb,2,x\nc,3", {"key_index": slice(1), "delimiter": ","}, {"a": 0, "b": 1, "c": 2}),
+        ("a 1 \nb 2", SPACED, {"a": 0, "b": 1}),
+        ("a 1 2\nb 3", GLOVE | LAST, {"a 1": [2], "b": [3]}),
+        ("0\t1\n1\t2", COLUMNS, {"0": 1, "1": 2}),
+        ("a,0\nb,1", CSV, {"a": 0, "b": 1}),
+        ("a\tx\nb\ty", COLUMNS | TEXT, {"a": "x", "b": "y"}),
+        ("a\tNA\nb\t2", {"key_index": 0}, {"a": 0, "b": 1}),
+        ("PAR1\nPK", {}, {"PAR1": 0, "PK": 1}),
         ("a\t\t2", VECTORS | {"value_dtype": torch.bfloat16}, {"a": [math.nan, 2]}),
     ],
 )
@@ -143,6 +162,35 @@ def offers(message):
         ("a 1 2 \n  3 4 \n", GLOVE, 2, 0, {"a": [1, 2], " ": [3, 4]}),
         ("a 1 2\n 3 4\n", GLOVE, 2, 0, {"a": [1, 2], "": [3, 4]}),
         ("a\t1\t2\t\nb\t3\t4\t", VECTORS, 1, 0, PAIRS),
+        ("2 2\na 1 2 \nb 3 4 ", SPACED, 2, 0, {"a": 0, "b": 1}),
+        ("a 8\nb c 9\nd 7", SPACED, 2, 1, {"a": 0, "b c": 1, "d": 2}),
+        ("b c 9\na 8\nd e 7", SPACED, 2, 1, {"b c": 0, "a": 1, "d e": 2}),
+        ("paris\nnew york", SPACED, 2, 1, {"paris": 0, "new york": 1}),
+        ("a 8\nb c 9\nd 7", SPACED, 2, 2, {"a": 0, "b": 1, "d": 2}),
+        ('paris 80\n"new york" 90', SPACED, 2, 3, {"paris": 0, "new york": 1}),
+        ("a 8\nroute 66 9", SPACED | COLUMNS, 2, 1, {"a": [8], "route 66": [9]}),
+        ("a 8\nb 6 9", SPACED | COLUMNS | {"key_index": slice(-1)}, 2, 1, {"a": [8], "b 6": [9]}),
+        ("a 8\nb c 9", SPACED | {"value_index": slice(-1, None)}, 2, 1, {"a": [8], "b c": [9]}),
+        (
+            "a,3\nb,c,2\nd,1",
+            {"key_index": 0, "delimiter": ","},
+            2,
+            1,
+            {"a": 0, "b,c": 1, "d": 2},
+        ),
+        ("a 1 2\nb 3 4", GLOVE | LAST, 1, 0, PAIRS),
+        ("a 1 -.5 2\n7 b 3 4 5", GLOVE | LAST, 1, 0, {"a": [1, -0.5, 2], "7 b": [3, 4, 5]}),
+        ("a 1 2\nb c 3 4", GLOVE | LAST, 1, 1, {"a 1": [2], "b c 3": [4]}),
+        ("Word,,\nWord,n,m\na,1,2", {"key_index": "word", "delimiter": ","}, 2, 0, {"a": 0}),
+        ("a;1\n;;\nb;2", {"key_index": 0, "delimiter": ";"}, 2, 0, {"a": 0, "b": 2}),
+        (
+            "     12 a\n      7 b",
+            SPACED | {"key_index": 1, "value_index": 0},
+            1,
+            0,
+            {"a": 12, "b": 7},
+        ),
+        ("1234567 a\n 234567 b", SPACED | {"key_index": 1}, 2, 0, {"a": 0, "b": 1}),
     ],
 )
 def test_an_error_offers_arguments_that_mend_it(read, content, options, line, choice, expected):
@@ -155,15 +203,21 @@ def test_an_error_offers_arguments_that_mend_it(read, content, options, line, ch
     ("content", "options", "line", "mended", "insisted"),
     [
         ("a\t12\nb\t7", {}, 1, ["a", "b"], ["a\t12", "b\t7"]),
-        ("a\t12\nb\t7", {"value_index": -1, "delimiter": "\t"}, 1, ["a", "b"], ["a\t12", "b\t7"]),
+        ("a\t12\nb\t7", {"value_index": LINE_NUMBER}, 1, ["a", "b"], ["a\t12", "b\t7"]),
         ("a\t12\nb\t7", {"value_index": 1}, 1, ["a", "b"], ["a\t12", "b\t7"]),
         ("a\t12", {}, 1, ["a"], ["a\t12"]),
         ("a\nb c\t7\nd\tx", {}, 2, ["a", "b c", "d"], ["a", "b c\t7", "d\tx"]),
         ("a 0.5 -1\nb 2 3", {}, 1, ["a", "b"], ["a 0.5 -1", "b 2 3"]),
-        ("1,a\n2,b", {}, 1, ["1", "2"], ["1,a", "2,b"]),
-        ("a,n\nb,1\nc,2", {}, 2, ["a", "b", "c"], ["a,n", "b,1", "c,2"]),
+        ("1,a\n2,b", {}, 1, ["a", "b"], ["1,a", "2,b"]),
+        ("a,n\nb,1\nc,2", {"skip_rows": 0}, 1, ["a", "b", "c"], ["a,n", "b,1", "c,2"]),
         ("a 12\nb 7", {"key_index": 0}, 1, ["a", "b"], ["a 12", "b 7"]),
-        ("a;x\nb;y", {"key_index": 0, "delimiter": ","}, 1, ["a", "b"], ["a;x", "b;y"]),
+        (
+            "a;x\nb;y",
+            {"key_index": 0, "delimiter": ",", "skip_rows": 0},
+            1,
+            ["a", "b"],
+            ["a;x", "b;y"],
+        ),
         ("a\nb\n   \n", {}, 3, ["a", "b"], ["   ", "a", "b"]),
         ("a \nb \n", {}, 1, ["a", "b"], ["a ", "b "]),
         ("word,count\na,1\nb ,2", NAMED, 3, ["a", "b"], ["a", "b "]),
@@ -172,6 +226,9 @@ def test_an_error_offers_arguments_that_mend_it(read, content, options, line, ch
         ('"a"\n"b"', {}, 1, ["a", "b"], ['"a"', '"b"']),
         ('"a"', {}, 1, ["a"], ['"a"']),
         ("a \n", {}, 1, ["a"], ["a "]),
+        ('a\t1\n""""\t2', COLUMNS, 2, ['"', "a"], ['""""', "a"]),
+        ('a 1 2\n"""" 3 4', GLOVE, 2, ['"', "a"], ['""""', "a"]),
+        ("a;;\nb;x;\n;;", {"skip_rows": 0}, 1, ["a", "b"], [";;", "a;;", "b;x;"]),
         ("a;b", {}, 1, ["a"], ["a;b"]),
     ],
 )
@@ -195,6 +252,89 @@ def test_a_column_that_pandas_quoted_is_refused_and_then_read(read, odd, separat
     mended, insisted = (read(text, **offer) for offer in offers(str(caught.value)))
     assert sorted(mended, key=mended.get) == tokens
     assert sorted(insisted, key=insisted.get) == text.splitlines()
+
+
+COUNTS = pd.DataFrame({"word": ["a", "b"], "n": [5, 7]})
+POINTS = pd.DataFrame([[1.0, 2.0], [3.0, 4.0]], index=["a", "b"])
+NUMBERED = {"a": 0, "b": 1}
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+@pytest.mark.parametrize(
+    ("frame", "index", "options", "expected"),
+    [
+        (COUNTS, False, {}, NUMBERED),
+        (COUNTS, True, {}, NUMBERED),
+        (COUNTS["word"], True, {}, NUMBERED),
+        (COUNTS, False, {"value_index": 1} | TEXT, {"a": "5", "b": "7"}),
+        (COUNTS.set_axis([0, 1], axis=1), False, COLUMNS, {"a": 5, "b": 7}),
+        (pd.Series(["a", "b"]), False, {}, NUMBERED),
+        (pd.Series({"a": 1, "b": 2}), True, COLUMNS, CLEAN),
+        (POINTS, True, VECTORS, PAIRS),
+        (POINTS.rename_axis("word"), True, VECTORS, PAIRS),
+    ],
+)
+def test_a_header_of_pandas_is_no_entry(read, frame, index, options, expected, delimiter):
+    text = frame.to_csv(sep=delimiter, index=index)
+    options = {"key_index": 0, "delimiter": delimiter} | options
+    with pytest.raises(ValueError, match=r"line 1: .* may be a header") as caught:
+        read(text, **options)
+    mended, insisted = (read(text, **options | offer) for offer in offers(str(caught.value)))
+    assert mended == expected
+    assert len(insisted) == 3
+
+
+def test_a_csv_of_words_alone_must_say_whether_it_has_a_header(read):
+    for text in ("en,fr\ncat,chat", "en\ncat"):
+        with pytest.raises(ValueError, match=r"line 1: .* may be a header"):
+            read(text, key_index=0, delimiter=",")
+        assert read(text, key_index=0, delimiter=",", skip_rows=0) == {"en": 0, "cat": 1}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(COUNTS.to_csv(), COUNTS.to_csv(index=False), COUNTS.to_csv(header=False)),
+        *("2 2\na 1 2\nb 3 4", "     12 a\n      7 b", "My words\na\t5\nb\t7"),
+    ],
+)
+def test_taking_each_first_offer_ends_at_the_words(read, text):
+    options = {}
+    for _ in range(3):
+        try:
+            read(text, **options)
+        except ValueError as error:
+            options |= offers(str(error))[0]
+    assert read(text, **options) == NUMBERED
+
+
+@pytest.mark.parametrize("name", ["key_index", "value_index"])
+@pytest.mark.parametrize("index", [-1, -2, np.int64(-1)])
+def test_a_negative_column_is_not_taken_for_a_constant(name, index):
+    with pytest.raises(ValueError, match=rf"{name} is {index}.*slice\({index}, .*LINE_NUMBER"):
+        TextFileInitializer("unread", torch.int64, **{name: index})
+
+
+def test_the_constants_are_tensorflows_numbers_and_survive_pickling(read):
+    key_index, value_index = pickle.loads(pickle.dumps((LINE_NUMBER, WHOLE_LINE)))
+    assert (key_index, value_index) == (-1, -2)
+    options = {"key_dtype": torch.int64, "key_index": key_index, "value_index": value_index}
+    assert read("a\nb", **options, **TEXT) == {0: "a", 1: "b"}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", None])
+def test_a_file_that_is_not_text_is_named(read, encoding):
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as files:
+        files.writestr("words.txt", "a")
+    for content in (
+        gzip.compress(b"a"),
+        lzma.compress(b"a"),
+        archive.getvalue(),
+        COUNTS.to_parquet(),
+    ):
+        with pytest.raises(ValueError, match=r"line 1: .*compressed.*Parquet.*TensorInitializer"):
+            read(content, encoding=encoding)
 
 
 @pytest.mark.parametrize("line", ["oak,elm,ash", "oak elm ash"])
@@ -259,9 +399,15 @@ def test_separators_in_numbers_are_left_to_pandas(read, save, content, delimiter
         ("word,count,count\na,1,2", NAMED, r"columns \[1, 2\] have one name.*value_index"),
         ("a, x\nb, y", CSV | TEXT, "line 1: the value ' x' has spaces"),
         ('a,"1,5",2', VECTORS | {"delimiter": ","}, "line 1: '1,5' is not"),
-        ("a 1 2\nb 3 4\nc 5", GLOVE, "line 3: its vector has 1 numbers, not 2"),
+        ("a 1 2\nb 3 4\nc 5", GLOVE, "line 3: it has 1 numbers, not 2"),
         ("a 1", GLOVE | {"value_index": slice(1, 3)}, "line 1: 'a 1' has too few columns"),
         ("Item,Price\nnuts,\ntea,3", CSV | FLOAT, "line 1.*skip_rows=1"),
+        ("1,5,2\nTotal,,2", CSV | {"key_dtype": torch.int64}, "line 2.*totals.*skip_missing=True"),
+        (
+            "a;1\n;;\nb;2",
+            {"key_index": 0, "delimiter": ";"},
+            "line 2: it is empty, or its cells are",
+        ),
         ("a,1\n,5\n,6", CSV, "skip_missing=True"),
         ("", GLOVE, "a table needs one"),
         ("a", {"value_index": slice(2, 1)}, "one or more columns"),

@@ -62,6 +62,7 @@ DIFFERENCES = {
         "file-int-5": {0: OK},
         "file-float-8": {0: OK},
     },
+    "a CSV file may have a header": {"file-delimiter-2": {0: ERROR, 1: SKIPPED}},
     "value_index_offset is for line numbers as values": {
         f"file-offset-{n}": {0: ERROR, 1: SKIPPED} for n in (2, 3, 4)
     },

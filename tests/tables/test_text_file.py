@@ -46,6 +46,7 @@ def test_what_the_csv_module_writes_is_read_back(read, tmp_path, entries):
         with open(tmp_path / "sheet", "w", newline="") as file:
             csv.writer(file, delimiter=delimiter).writerows(entries.items())
         options = COLUMNS | {"delimiter": delimiter, "value_dtype": str, "strip": False}
+        options["skip_rows"] = 0
         assert read((tmp_path / "sheet").read_bytes(), **options) == entries
 
 
@@ -156,7 +157,7 @@ def test_an_endless_line_is_refused_at_once():
         ({"encoding": "utf-9"}, "no encoding 'utf-9'"),
         ({"encoding": "hex"}, "no encoding 'hex'"),
         ({"delimiter": "'", "quotechar": "'"}, "not in the delimiter"),
-        ({"key_index": -3}, "key_index must be at least -2"),
+        ({"key_index": -3}, "key_index is -3, but columns are counted from 0"),
         ({"skip_rows": -1}, "skip_rows must be at least 0"),
         ({"delimiter": "\n"}, "delimiter must be some text within a line"),
         ({"key_dtype": torch.float32}, "key_dtype must be int32"),

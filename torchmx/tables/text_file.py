@@ -1,6 +1,7 @@
 """Entries from a vocabulary file or a file of columns."""
 
 import copy
+import enum
 import os
 import pathlib
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ from torch import Tensor
 from torchmx._arguments.convert import as_choice, as_count, as_int, require_flag
 from torchmx._arguments.dtypes import FLOATS, INTEGERS
 from torchmx.tables._files import options
+from torchmx.tables._files.header import refuse_header_as_entry
 from torchmx.tables._files.options import Options, width_of
 from torchmx.tables._files.reader import Reader
 from torchmx.tables._keys import columns
@@ -21,8 +23,19 @@ from torchmx.tables._keys.kind import Column, ColumnDtype, name_of
 from torchmx.tables._storage.entries import Entries, as_duplicates, build_entries, checked_kept_of
 from torchmx.tables.initializers import Initializer
 
-WHOLE_LINE = options.WHOLE_LINE
-LINE_NUMBER = options.LINE_NUMBER
+
+class _Source(enum.IntEnum):
+    """They equal TensorFlow's numbers, but can be told from a column counted from the end."""
+
+    WHOLE_LINE = options.WHOLE_LINE
+    LINE_NUMBER = options.LINE_NUMBER
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+WHOLE_LINE = _Source.WHOLE_LINE
+LINE_NUMBER = _Source.LINE_NUMBER
 CALL = "TextFileInitializer"
 
 Index = int | str | slice
@@ -43,6 +56,7 @@ class TextFileInitializer(Initializer):
         vocab_size: How many entries to read. It is an error if there are fewer.
         value_index_offset: Added to values that are line numbers.
         skip_rows: Lines to pass over, such as a header. ``LINE_NUMBER`` is 0 on the next one.
+            By default none is, but it is an error if the first line may be a header.
         quotechar: What encloses a column's text, or None. The default is ``"`` if the delimiter
             is a comma or a semicolon, else None.
         encoding: The file's encoding, or None to keep its raw bytes.
@@ -68,7 +82,7 @@ class TextFileInitializer(Initializer):
         vocab_size: int | None = None,
         *,
         value_index_offset: int = 0,
-        skip_rows: int = 0,
+        skip_rows: int | None = None,
         quotechar: Any = ...,
         encoding: str | None = "utf-8-sig",
         duplicates: str = "error",
@@ -87,7 +101,8 @@ class TextFileInitializer(Initializer):
         self.vocab_size = (
             None if vocab_size is None else as_count(CALL, "vocab_size", vocab_size, 1)
         )
-        self.skip_rows = as_count(CALL, "skip_rows", skip_rows, 0)
+        self.skip_rows = 0 if skip_rows is None else as_count(CALL, "skip_rows", skip_rows, 0)
+        self._may_have_header = skip_rows is None
         self.value_index_offset = as_int(CALL, "value_index_offset", value_index_offset)
         if self.value_index_offset and self.value_index != LINE_NUMBER:
             raise ValueError(f"{CALL}: value_index_offset needs value_index=LINE_NUMBER.")
@@ -96,6 +111,7 @@ class TextFileInitializer(Initializer):
         if quotechar is ...:
             quotechar = '"' if is_csv else None
         self.delimiter: str = _within_a_line("delimiter", delimiter, encoding)
+        self._wants_even_rows = self._is_misread_if_ragged()
         self.quotechar = (
             None if quotechar is None else _within_a_line("quotechar", quotechar, encoding)
         )
@@ -115,9 +131,24 @@ class TextFileInitializer(Initializer):
         except LookupError:
             raise ValueError(f"{CALL}: Python knows no encoding {encoding!r}.") from None
 
+    def _is_misread_if_ragged(self) -> bool:
+        """Whether a string that holds the delimiter would be cut short. Few hold a tab."""
+        parts = [(self.key_index, self.key_dtype), (self.value_index, self.value_dtype)]
+        if self.delimiter == "\t" or any(
+            isinstance(x, str) or _takes_the_rest(x) for x, _ in parts
+        ):
+            return False
+        # A string of any width moves the columns after it.
+        strings = [x for x, dtype in parts if dtype is str]
+        can_grow = any(isinstance(x, slice) and width_of(x) is None for x in strings)
+        return any(
+            isinstance(x, int) and x >= 0 and (dtype is str or can_grow) for x, dtype in parts
+        )
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A pickle from before an option existed reads its file as it did then."""
         vars(self).update(duplicates="error", empty_lines="error", strip=False, skip_missing=False)
+        vars(self).update(_may_have_header=False, _wants_even_rows=False)
         vars(self).update({"_may_be_quoted": False, "_wants_whole_lines": True} | state)
 
     def _reader(self, limit: int, **changes: Any) -> Reader:
@@ -158,6 +189,9 @@ class TextFileInitializer(Initializer):
             reader.column(part) if part in reader.data else self._line_numbers(part, reader)
             for part in ("key", "value")
         )
+        read = reader.options
+        if self._may_have_header and read.has_columns and not read.header and len(reader.lines) > 1:
+            refuse_header_as_entry(reader.first_rows, read)
         return keys, values, reader.lines
 
     def _line_numbers(self, part: str, reader: Reader) -> Tensor:
@@ -207,13 +241,26 @@ def _source(part: str, index: Any, dtype: ColumnDtype) -> Index:
         if part == "key" and dtype is not str:
             raise TypeError(f"{CALL}: key_index may be a slice only with key_dtype=str.")
         index = slice(start or 0, stop)
-    elif not (isinstance(index, str) and index.strip()):
-        index = as_count(CALL, name, index, WHOLE_LINE)
+    elif isinstance(index, _Source):
+        index = int(index)  # So that a pickle does not name the private class.
+    elif (
+        not (isinstance(index, str) and index.strip()) and (index := as_int(CALL, name, index)) < 0
+    ):
+        raise ValueError(
+            f"{CALL}: {name} is {index}, but columns are counted from 0. For a string or a vector "
+            f"from the end, pass slice({index}, {index + 1 or None}). For TensorFlow's -1 and -2, "
+            "pass torchmx.LINE_NUMBER and torchmx.WHOLE_LINE."
+        )
     if dtype not in (INTEGERS if index == LINE_NUMBER else (str, *INTEGERS, *FLOATS)):
         source = "line numbers" if index == LINE_NUMBER else "text"
         raise TypeError(f"{CALL}: {part}_dtype {name_of(dtype)} cannot be read from {source}.")
     checked: Index = index
     return checked
+
+
+def _takes_the_rest(index: Index) -> bool:
+    """Whether a line's extra columns go to this index, and leave the earlier ones in place."""
+    return isinstance(index, slice) and index.start > 0 and width_of(index) is None
 
 
 def _within_a_line(name: str, value: Any, encoding: str | None) -> str:

@@ -1,11 +1,12 @@
-"""Finds the columns that are asked for by name."""
+"""Finds the columns that are asked for by name, and a header that was not."""
 
 import csv
 import itertools
 from collections.abc import Iterator
 
 from torchmx.tables._files.lines import cells_of
-from torchmx.tables._files.options import Options
+from torchmx.tables._files.numbers import MISSING, is_number
+from torchmx.tables._files.options import Options, Rows
 
 
 def read_header(lines: Iterator[tuple[int, str]], options: Options) -> Options:
@@ -37,10 +38,31 @@ def read_header(lines: Iterator[tuple[int, str]], options: Options) -> Options:
     for option, found in places.items():
         if len(found) > 1:
             raise options.error(number, f"columns {found} have one name. Pass one as {option}.")
-    options = options.quoted_as(line).but(**{x: found[0] for x, found in places.items()})
+    options = options.quoted_as(line).but(top=number, **{x: at[0] for x, at in places.items()})
     return options.but(header=cells if options.encoding else cells_of(line, options)[: len(cells)])
 
 
 def _places(name: str, cells: list[str]) -> list[int]:
     alike = [i for i, x in enumerate(cells) if x.strip().casefold() == name.strip().casefold()]
     return [i for i in alike if cells[i] == name] or alike
+
+
+def refuse_header_as_entry(rows: Rows, options: Options) -> None:
+    """The form of the first `rows` decides, and never the name of a column."""
+    first, *rest = rows.values()
+    # By default pandas gives its index no name, and names the other columns 0, 1 and so on.
+    names = [str(i) for i in range(len(first))]
+    has_index = not first[0] and options.delimiter != " " and all(row[0] for row in rest)
+    is_header = has_index or (len(first) > 2 and first[1:] == names[:-1])
+    is_header |= first == names and not "".join(rest[0]).isdigit()
+    if not options.has_numbers:  # Otherwise the first line has been parsed as numbers.
+        columns = zip([*first, "absent"], *rest, strict=False)
+        filled = ((top, {*below} - MISSING) for top, *below in columns)
+        tops = {top for top, below in filled if below and all(map(is_number, below))}
+        is_header |= not all(map(is_number, tops - MISSING))
+        # Most CSV files have a header, so only a number shows that their first line is an entry.
+        is_header |= options.delimiter in (",", ";") and not any(map(is_number, first))
+    if is_header:
+        past = "key_index=1 and " * (has_index and (options.key_index, rest[0][0]) == (0, "0"))
+        advice = f"Pass {past}skip_rows={min(rows)}, or skip_rows=0 if it is an entry."
+        raise options.error(min(rows), f"{first!r:.80} may be a header. {advice}")

@@ -3,6 +3,7 @@
 import codecs
 import csv
 import itertools
+import re
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
@@ -10,11 +11,16 @@ from torchmx.tables._files.misreads import refuse_json
 from torchmx.tables._files.options import Options
 
 MAX_LINE = 65536
+# How gzip, bzip2, xz, Zstandard, zip (and so Excel), Parquet and Arrow files begin.
+_BINARY = rb"\x1f\x8b\x08|BZh\d1AY&SY|\xfd7zXZ\0|\(\xb5/\xfd|PK\x03\x04|PAR1\x15|ARROW1\0"
 
 
 def line_blocks(file: BinaryIO, options: Options) -> Iterator[list[str]]:
     """Lists of lines. They keep the CR of a CRLF, which may belong to a quoted cell."""
-    blocks = iter(lambda: file.read(4 * MAX_LINE), b"")
+    if re.match(_BINARY, start := file.read(4 * MAX_LINE)):
+        advice = "Unpack it, or read it with pandas and pass its columns to TensorInitializer."
+        raise options.error(1, f"the file is compressed, a workbook, Parquet or Arrow. {advice}")
+    blocks = itertools.chain([start], iter(lambda: file.read(4 * MAX_LINE), b""))
     count, rest, ending = 0, "", ""
     try:
         for text in codecs.iterdecode(blocks, options.encoding or "latin-1"):
@@ -34,11 +40,8 @@ def line_blocks(file: BinaryIO, options: Options) -> Iterator[list[str]]:
         if isinstance(error, UnicodeDecodeError):
             before = error.object[: error.start].decode(error.encoding, "ignore")
             count += before.count(ending or _ending_in(before))
-        raise options.error(
-            count + 1,
-            f"it is not {options.encoding}. Name the file's own, as in encoding='cp1252' or "
-            "'utf-16', or pass None to keep raw bytes. Save a workbook as text first.",
-        ) from error
+        advice = "Name the file's own, as in encoding='cp1252' or 'utf-16', or None for raw bytes."
+        raise options.error(count + 1, f"it is not {options.encoding}. {advice}") from error
     yield [rest]
 
 

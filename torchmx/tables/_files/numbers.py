@@ -13,6 +13,7 @@ from torchmx._native.decimals import parse_rows
 
 # What R, spreadsheets and databases write for an empty cell.
 MISSING = frozenset(["", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "\\N"])
+is_number = re.compile(r" ?[-+]?\.?[0-9][0-9.eE+-]*").fullmatch
 # Python and NumPy would also take underscores, control characters and other scripts' digits.
 _NOT_PLAIN = re.compile(r"[^\t -^`-~]")
 # A float's text will do for an integer, unless it may be in thousands, as 1.000 is.
@@ -24,6 +25,8 @@ _ADVICE = {  # By the form of a cell that cannot be read. The first that matches
     _SEPARATED: "If it separates thousands or has a decimal comma, read the file with "
     "pandas.read_csv and its thousands= or decimal=, and pass the columns to TensorInitializer.",
     r"[+-]?[\d.]+[eE]\+\d+": "A spreadsheet may have rounded it. Export the column as text.",
+    r"\D+": "Check {part}_index and {part}_dtype. Among entries, a row of totals is left out by "
+    "skip_missing=True if its other cell is empty, or else by vocab_size.",
     r"(?s).*": "Check {part}_index, or pass a {part}_dtype that holds it.",
 }
 

@@ -6,6 +6,7 @@ from typing import Any
 WHOLE_LINE = -2
 LINE_NUMBER = -1
 DELIMITERS = ("\t", "::", ",", ";", "|", " ")  # The common ones, for advice.
+Rows = dict[int, list[str]]  # The cells of lines, by their number.
 
 
 class Options(SimpleNamespace):

@@ -13,11 +13,11 @@ from torchmx._native.decimals import parse_rows
 from torchmx.strings import Strings
 from torchmx.tables._files.header import read_header
 from torchmx.tables._files.lines import cells_of, line_blocks
-from torchmx.tables._files.misreads import probable_misreads
+from torchmx.tables._files.misreads import FROM_THE_END, probable_misreads
 from torchmx.tables._files.numbers import MISSING, parse
-from torchmx.tables._files.options import WHOLE_LINE, Options, width_of
+from torchmx.tables._files.options import WHOLE_LINE, Options, Rows, width_of
 
-_FROM_THE_END = "key_index=slice(0, -{0}) and value_index=slice(-{0}, None)"
+_UNEVEN = "If line {0} is a header, pass skip_rows={0}. If strings hold the delimiter, try {1}."
 
 
 class Reader:
@@ -28,13 +28,14 @@ class Reader:
         self.source = itertools.islice(lines, options.skip_rows, None)
         if any(isinstance(index, str) for index, _ in options.parts.values()):
             options = read_header(self.source, options)
-        self.options, self.limit, self.has_delimiter = options, limit, False
+        self.options, self.limit = options, limit
         self.width = (width_of(options.value_index) or 0) if options.has_vectors else 0
         # For each part that is read from the text, its strings or the bytes of its numbers.
         self.data: Any = {n: [] if x[1] is str else bytearray() for n, x in options.parts.items()}
         # Each entry's line, counted from 1 as in an editor, and its number. `count` is the next.
         self.lines, self.numbers, self.count = array.array("q"), array.array("q"), 0
         self.empty: list[int] = []  # The empty lines since the last entry.
+        self.first_rows: Rows = {}
         while batch := list(itertools.islice(self.source, max(0, min(1024, limit - self.count)))):
             if columns := self._plain_columns([line.removesuffix("\r") for _, line in batch]):
                 steps = np.arange(len(batch), dtype=np.int64)
@@ -58,9 +59,9 @@ class Reader:
             return []
         elif options.has_columns:
             rows = [line.split(options.delimiter) for line in lines]
-            cells = list(zip(*rows, strict=False))  # As many as the shortest row has.
-            if max(indices) >= len(cells) or 0 < len(options.header) < max(map(len, rows)):
+            if {*map(len, rows)} != {len(self.first_rows[self.lines[0]])}:
                 return []
+            cells = list(zip(*rows, strict=True))
         is_quoted = options.quotechar and any(options.quotechar in line for line in lines)
         has_header = options.header and options.header[0] in cells[0]
         if is_quoted or has_header or not all(map(str.strip, cells[0])):
@@ -92,21 +93,26 @@ class Reader:
                 continue
             if self.empty and options.is_numbered and options.empty_lines == "error":
                 choice = "empty_lines='keep' if it has an id, as in a pretrained model, or 'skip'"
-                raise options.error(self.empty[0], f"it is empty. Pass {choice}.")
+                raise options.error(self.empty[0], f"it is empty, or its cells are. Pass {choice}.")
             self.count += len(self.empty) * (options.is_numbered and options.empty_lines == "keep")
             self.empty.clear()
             if self.count >= self.limit:
                 return
+            is_indented = line[0] == options.delimiter == " " and options.has_columns
+            if is_indented and options.strip is None and not options.has_vectors:
+                raise options.error(number, "it starts with a space. Pass strip=True, or False.")
             may_be_cut = options.may_be_quoted and '"' in line
             if None in texts and (may_be_cut or not (options.skip_missing and self.lines)):
                 skip = "Pass skip_missing=True to leave out such lines."
                 advice = skip if self.lines and not may_be_cut else options.other_delimiter(line)
                 problem = f"{line[:80]!r} has too few columns when split at {options.delimiter!r}."
                 raise self._error(number, f"{problem} {advice}", may_be_cut)
-            self.has_delimiter |= len(cells) > 1
+            if len(self.first_rows) < 100 or not self.lines:
+                self.first_rows[number] = cells
             if options.skip_missing and any(map(_is_missing, texts, options.parts.values())):
                 self.count += options.is_numbered
                 continue
+            self._check_width(number, line, cells, texts)
             self.lines.append(number)
             self.numbers.append(self.count)
             self.count += 1
@@ -127,9 +133,26 @@ class Reader:
         while spaced and len(cells) > 1 and not cells[-1]:
             cells.pop()
         if width and "".join(cells[width:]).strip():
-            problem = f"it has {len(cells)} cells, but the header has {width}. Quote those that"
-            raise self._error(number, f"{problem} hold {options.delimiter!r}.", '"' in line)
+            problem = f"it has {len(cells)} cells, but the header has {width}."
+            title = f" If line {options.top} is a title, pass skip_rows={options.top}."
+            advice = f"Quote those that hold {options.delimiter!r}.{title * (width == 1)}"
+            raise self._error(number, f"{problem} {advice}", '"' in line)
         return options, cells[:width] if width else cells
+
+    def _check_width(self, number: int, line: str, cells: list[str], texts: list[Any]) -> None:
+        """An entry must be as wide as the first, or a delimiter within a string has shifted it."""
+        options, top = self.options, self.lines[0] if self.lines else number
+        count = min(len(first := self.first_rows[top]), len(cells))
+        width = self.width = self.width or (len(texts[-1]) if options.has_vectors else 0)
+        if options.has_vectors and (len(texts[-1]) != width or not width):
+            advice = _UNEVEN.format(top, FROM_THE_END.format(width))
+            raise options.error(number, f"it has {len(texts[-1])} numbers, not {width}. {advice}")
+        if options.wants_even_rows and "".join(first[count:] + cells[count:]).strip():
+            key = f"key_index=slice(0, {1 - count or None})"
+            ends = key if options.is_numbered else FROM_THE_END.format(count - 1)
+            problem = f"it has {len(cells)} cells, not {len(first)}. {_UNEVEN.format(top, ends)}"
+            insist = "To ignore the extra cells, use a slice, as in key_index=slice(0, 1)."
+            raise self._error(number, f"{problem} {insist}", '"' in line)
 
     def _text(self, line: str, cells: list[str], index: Any, dtype: Any) -> Any:
         """None if the line ends too soon."""
@@ -152,16 +175,7 @@ class Reader:
             self.data[part] += texts
             return
         if isinstance(texts[0], list):
-            width = self.width = self.width or len(texts[0])
-            for line, cells in zip(lines, texts, strict=True):
-                if len(cells) != width or not cells:
-                    first, ends = self.lines[0], _FROM_THE_END.format(width)
-                    raise self.options.error(
-                        line,
-                        f"its vector has {len(cells)} numbers, not {width}. If line {first} is a "
-                        f"header, pass skip_rows={first}. If keys hold the delimiter, pass {ends}.",
-                    )
-            texts = list(itertools.chain.from_iterable(texts))
+            width, texts = self.width, list(itertools.chain.from_iterable(texts))
         if not isinstance(texts, np.ndarray):
             texts = parse(texts, dtype, part, lambda i, text: self._error(lines[i // width], text))
         self.data[part] += torch.from_numpy(texts).to(dtype).view(torch.uint8).numpy().data
@@ -178,9 +192,9 @@ class Reader:
         options, data, dtype = self.options, self.data[part], self.options.parts[part][1]
         if dtype is str:
             if self.width and (options.key_index, options.delimiter) == (0, " ") and "" in data:
-                problem = f"its key may be a space. Pass {_FROM_THE_END.format(self.width)}."
+                problem = f"its key may be a space. Pass {FROM_THE_END.format(self.width)}."
                 raise options.error(self.lines[data.index("")], problem)
-            for row, problem in probable_misreads(data, part, self.has_delimiter, options):
+            for row, problem in probable_misreads(data, part, self.first_rows, options):
                 raise options.error(self.lines[row], f"the {part} {data[row][:40]!r} {problem}")
             return Strings(data if options.encoding else [x.encode("latin-1") for x in data])
         numbers = torch.frombuffer(data, dtype=dtype)

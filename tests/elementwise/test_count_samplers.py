@@ -190,6 +190,18 @@ def test_counts_are_those_of_the_documented_tree(categories, device):
         assert counts[row, draw].tolist() == expected[:categories]
 
 
+# The CPU makes every node's random bits at once from a total of 13, and before that one by one.
+@pytest.mark.parametrize("total", [1, 3, 12, 13, 200])
+@pytest.mark.parametrize("rows", [1, 3])
+def test_a_few_counts_in_long_rows_are_those_of_the_documented_tree(rows, total, device):
+    weights, keys = torch.randint(9, (rows, 1000)), split(key(8), rows)
+    counts = sample_counts(total, weights.to(device), key=keys.to(device))
+    for row in range(rows):
+        u = oracles.uniforms(keys[row], COUNTS, 1000)
+        expected = split_by_the_rule(total, weights[row].tolist(), u, 0, 1024)
+        assert counts[row].tolist() == expected[:1000]
+
+
 @pytest.mark.parametrize("shape", [(1, 300001), (9001, 5), (40, 2000)], ids=str)
 def test_threads_strides_and_neighbours_change_no_count(shape, set_threads):
     weights, keys = torch.rand(shape), split(key(9), shape[0])

@@ -160,6 +160,11 @@ def tables() -> dict[str, dict[str, Table]]:
         log2 = interpolant(lambda m: mpmath.log(1 + m, 2) / m, 1 / root - 1, root - 1, 8)
         exp2 = interpolant(lambda f: 2**f, -0.5, 0.5, 6)
         level = interpolant(lambda f: (2**f - 1) / f, -0.5, 0.5, 6)
+        half = mpmath.log(2) / 2
+        gaps = {
+            f"exp_slope, {dtype}": interpolant(lambda r: mpmath.hyp1f1(1, 2, r), -half, half, *size)
+            for dtype, *size in [("float32", 5, 9), ("float64", 11, 17)]
+        }
         normal = interpolant(normal_slope, -5, 9, 13)
         gamma_function = {
             f"{function.__name__}, {dtype}": interpolant(function, 0, 1, terms, digits)
@@ -194,6 +199,7 @@ def tables() -> dict[str, dict[str, Table]]:
             **dict(list(poisson.items())[:4]),
         },
         "logits/categorical_rule.h": {"power_at_level": level},
+        "logits/softmax_rule.h": gaps,
         "logits/race_rule.h": {"exponential": [Fraction(1, k) for k in range(1, 5)]},
         "logits/race_shortcut.h": {"finish_of": atanh_series(4)},
     }

@@ -31,7 +31,7 @@ struct ScoredBatch : LogitBatch {
   const int64_t* samples;  // `draws` for each row.
   int64_t draws;
   bool every_category;  // Whether each category has a log-probability. Then there are no samples.
-  Summary* summaries;
+  Summary* summaries;   // On the CPU it may be null, if no gradient will follow.
 
   // NaN if the temperature is bad. At 0 the cut keeps one category, so any divisor will do.
   TMX_INLINE double divisor(int64_t row) const {
@@ -48,7 +48,7 @@ struct ScoredBatch : LogitBatch {
 struct SoftmaxJob : ScoredBatch {
   bool pads;        // Whether PADDING is a valid sample.
   void* log_probs;  // A T for each sample or category.
-  void* entropy;    // A T for each row.
+  void* entropy;    // A T for each row. On the CPU it may be null, and means and variances are 0.
 };
 
 struct GradientJob : ScoredBatch {
@@ -62,11 +62,12 @@ template <class T>
 struct Cooling {
   T first, second;
   double last_opened = 0;  // Most rows share their temperature, and dividing is slow.
+  bool is_neutral = false;
 
   // `second` is NaN if the temperature is.
   TMX_INLINE void open(double temperature) {
     if (temperature == last_opened) return;
-    last_opened = temperature;
+    last_opened = temperature, is_neutral = temperature == 1;
     const double inverse = least(DBL_MAX, 1 / temperature);
     if (!(IS_FLOAT32<T> && (inverse < 0x1p-100 || inverse > 0x1p100))) {
       first = 1, second = T(inverse);
@@ -78,6 +79,7 @@ struct Cooling {
 
   template <class Real>
   TMX_INLINE Real operator()(Real x) const {
+    if (sizeof(Real) > sizeof(double) && is_neutral) return x;  // Only vectors repay the branch.
     return IS_FLOAT32<T> ? x * first * second : x * second;
   }
 };
@@ -91,16 +93,40 @@ TMX_INLINE Real limited_gap(Real gap) {
   return greatest(gap, splat<Real>(FAR_GAP<Real>));
 }
 
-// For a limited gap. It is exactly 1 at 0, so that a certain category has log-probability 0.
+// (e^r - 1) / r for |r| <= log(2) / 2, such that e^r is right to 2e-7 in float32. It is from
+// scripts/coefficients.py.
+template <class Real>
+TMX_INLINE Real exp_slope(Real r) {
+  if constexpr (IS_FLOAT32<Real>) {
+    return horner(r, 1.0f, 0.499993721f, 0.16666577f, 0.0418756445f, 0.00836317307f);
+  } else {
+    return horner(r, 1.0, 0.50000000000000056, 0.16666666666666671, 0.041666666666573143,
+                  0.0083333333333261409, 0.0013888888932488598, 0.00019841269874800492,
+                  0.000024801504346997687, 0.0000027557255425746434, 2.7626357241447223e-7,
+                  2.5105206373957011e-8);
+  }
+}
+
+// exp(gap) = e^r 2^n, for a limited gap. It is exactly 1 at 0, so that a certain category has
+// log-probability 0. `natural_exp` fuses no operations, and so takes twice as long.
+template <class Real>
+struct GapExp {
+  Real power, scale;
+
+  TMX_INLINE explicit GapExp(Real gap) {
+    // This sum has no bits left for a fraction, so its low bits are n as a biased exponent.
+    constexpr Lane<Real> LARGE = (IS_FLOAT32<Real> ? 0x1.8p23 : 0x1.8p52) + Layout<Real>::BIAS;
+    const Real shifted = mul_add(gap, splat<Real>(1.4426950408889634), splat<Real>(LARGE));
+    const Real r = mul_add(shifted - LARGE, splat<Real>(-0.6931471805599453), gap);
+    power = mul_add(r, exp_slope(r), splat<Real>(1));
+    scale = bit_cast<Real>(raw_bits(shifted) << Layout<Real>::FRACTION_BITS);
+  }
+};
+
 template <class Real>
 TMX_INLINE Real weight_at_gap(Real gap) {
-  Real weight;
-  if constexpr (IS_FLOAT32<Real>) {
-    weight = least(approximate_exp2(gap * 1.44269504f), splat<Real>(1));
-  } else {
-    weight = natural_exp(gap);
-  }
-  return gap > FAR_GAP<Real> ? weight : Real{};
+  const GapExp<Real> parts(gap);
+  return parts.power * (gap > FAR_GAP<Real> ? parts.scale : Real{});
 }
 
 // Sums of weight, weight * gap and weight * gap^2.
@@ -111,12 +137,13 @@ struct Moments {
   TMX_INLINE void add_gap(Real gap) {
     gap = limited_gap(gap);
     const Real weight = weight_at_gap(gap), product = weight * gap;
-    total += weight, first += product;
-    if constexpr (IS_FLOAT32<Real>) {
-      second = mul_add(product, gap, second);
-    } else {
-      second += product * gap;
-    }
+    total += weight, first += product, second = mul_add(product, gap, second);
+  }
+
+  // To `total` alone. That comes to 1 or more, so the weight of a far gap is lost in it.
+  TMX_INLINE void add_weight(Real gap) {
+    const GapExp<Real> parts(limited_gap(gap));
+    total = mul_add(parts.power, parts.scale, total);
   }
 
   TMX_INLINE Moments operator+(const Moments& other) const {
@@ -172,8 +199,7 @@ struct LogSoftmax {
   template <class Real>
   TMX_INLINE Real operator()(Real logit) const {
     constexpr T LOWEST = T(IS_FLOAT32<T> ? -FLT_MAX : -DBL_MAX);
-    const Real result = cool(logit - largest) - log_total;
-    return (result < LOWEST) & (logit >= LOWEST) ? splat<Real>(LOWEST) : result;
+    return greatest(least(logit, splat<Real>(LOWEST)), cool(logit - largest) - log_total);
   }
 };
 
@@ -207,23 +233,25 @@ TMX_INLINE bool is_pulled(const GradientJob& job, int64_t row, int64_t draw,
 template <class T>
 struct Slope {
   Cooling<T> cool;
-  T largest, mean, inverse_total, all_pulls, by_entropy;
-  bool is_good;  // A bad row's gradient is 0, and this does not give it.
+  T largest, mean, all_pulls, by_entropy;  // The last two are over the total weight.
+  bool is_good;                            // A bad row's gradient is 0, and this does not give it.
 
   TMX_INLINE void open(const GradientJob& job, int64_t row, double pulls) {
     const Summary& summary = job.summaries[row];
     cool.open(job.divisor(row));
     is_good = summary.is_good();
-    largest = T(summary.largest), mean = T(summary.mean), all_pulls = T(pulls);
-    inverse_total = T(summary.inverse_total);
+    largest = T(summary.largest), mean = T(summary.mean);
+    all_pulls = T(pulls * summary.inverse_total);
     by_entropy = job.by_entropy ? static_cast<const T*>(job.by_entropy)[row] : 0;
+    by_entropy *= T(summary.inverse_total);
   }
 
   // `logit` is -inf outside the kept set.
   template <class Real>
   TMX_INLINE Real operator()(Real logit, Real pull) const {
     const Real gap = limited_gap(cool(logit - largest));
-    const Real share = weight_at_gap(gap) * inverse_total * (all_pulls + by_entropy * (gap - mean));
+    const Real share =
+        weight_at_gap(gap) * mul_add(splat<Real>(by_entropy), gap - mean, splat<Real>(all_pulls));
     return cool((logit > -T(INFINITY) ? pull : Real{}) - share);
   }
 };

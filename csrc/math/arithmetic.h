@@ -13,6 +13,7 @@ namespace tmx {
 
 // The scalar forms of the operations in cpu/lanes.h.
 TMX_INLINE float mul_add(float a, float b, float c) { return fmaf(a, b, c); }
+TMX_INLINE double mul_add(double a, double b, double c) { return fma(a, b, c); }
 TMX_INLINE float square_root(float x) { return sqrtf(x); }
 TMX_INLINE double square_root(double x) { return sqrt(x); }
 TMX_INLINE float round_down(float x) { return floorf(x); }

@@ -1,5 +1,6 @@
 # The bodies of the ops on logits. `filters` is the settings, and then the bitmask.
 from torchmx._native.constants import PENALTY_PLACES, SETTING_PLACES
+from torchmx._native.direct import is_recorded
 
 from base.common cimport MULTINOMIAL, RACE
 from logits.jobs cimport (LISTED_LOG2, PENALTIES, SETTINGS, TOP_K, BitmaskJob,
@@ -227,20 +228,44 @@ cdef Call open_scoring(ScoredBatch* job, logits, tuple filters, cuts, samples):
     return call
 
 
-def softmax(caller, logits, temperature, bitmask, cuts, samples, bint pads, bint check):
+cpdef tuple softmax(
+    caller, logits, temperature, bitmask, cuts, samples, bint pads, bint check,
+    bint get_entropy=True, bint get_summaries=True,
+):
+    """Without `get_summaries`, a result that is not wanted may be None."""
     cdef SoftmaxJob job
     filters = temperature, None, None, None, bitmask
     cdef Call call = open_scoring(&job, logits, filters, cuts, samples)
+    cdef bint needs_all = not call.runs_on_host()
     dtype = float64 if job.logits.dtype == F64 else float32
-    log_probs, entropy = call.new_result(dtype), call.new_for_rows(dtype)
-    summaries = call.new_for_rows(float64, SUMMARY_SIZE)
+    log_probs = call.new_result(dtype)
+    entropy = call.new_for_rows(dtype) if get_entropy or needs_all else None
+    summaries = call.new_for_rows(float64, SUMMARY_SIZE) if get_summaries or needs_all else None
     if job.rows:
         job.log_probs, job.entropy = output(log_probs, call.held), output(entropy, call.held)
         job.summaries, job.pads = <Summary*>output(summaries, call.held), pads
         bad = call.launch("softmax", &job, check)
         if bad is not None:
             raise caller.explain(call.name, logits, filters, samples, pads, bad)
+    if get_summaries and not get_entropy:
+        entropy = call.new_for_rows(dtype, 0)
     return log_probs, entropy, summaries
+
+
+def log_prob(tuple bound, *given):
+    """The public op. `bound` is a caller, and a function for calls with a cut or a gradient."""
+    logits, samples, get_entropy, t, k, p, m, bitmask, check = given
+    if not (
+        k is p is m is None and (t is None or (type(t) is float and t != 0)) and logits.is_cpu
+        and (samples is None or samples.dtype is int64)
+    ) or is_recorded((logits,)):
+        return bound[1](*given)
+    results = softmax(bound[0], logits, t, bitmask, None, samples, True, check, get_entropy, False)
+    return [results[0], results[1]] if get_entropy else [results[0]]
+
+
+def log_softmax(tuple bound, logits, *rest):
+    return log_prob(bound, logits, None, False, *rest)[0]
 
 
 def softmax_gradient(
@@ -284,7 +309,7 @@ def softmax_gradient(
     return gradient
 
 
-def penalized(caller, logits, history, repetition, frequency, presence, bint check):
+cpdef tuple penalized(caller, logits, history, repetition, frequency, presence, bint check):
     cdef Call call = open_call(caller.call)
     cdef PenaltyJob job
     cdef View view
@@ -308,3 +333,17 @@ def penalized(caller, logits, history, repetition, frequency, presence, bint che
         if bad is not None:
             raise caller.explain(logits, history, penalties, bad)
     return places, values
+
+
+def penalize(tuple bound, logits, history, repetition, frequency, presence, bint check):
+    """The public op. `bound` is a caller, and a function for the less usual calls."""
+    penalties = (
+        1.0 if repetition is None else repetition, 0.0 if frequency is None else frequency,
+        0.0 if presence is None else presence,
+    )
+    if is_recorded(penalties + (logits,)) or not logits.is_cpu:
+        return bound[1](logits, history, *penalties, check)
+    places, values = penalized(
+        bound[0], logits, history, penalties[0], penalties[1], penalties[2], check
+    )
+    logits.scatter_(-1, places, values if values.dtype is logits.dtype else values.to(logits.dtype))

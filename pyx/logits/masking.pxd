@@ -27,6 +27,7 @@ cdef extern from "cpu/logit_lanes.h" namespace "tmx" nogil:
     Vector[T] load_chosen[T](const T* source, uint32_t bits)
     Vector[T] load_first[T](const T* source, int n)
     Vector[T] load_above[T](const T* source, T edge, bint ties)
+    void load_columns(...)  # As in base/lanes.pxd, for either dtype.
     void store_vector "tmx::store"[T](T* target, Vector[T] x)
 
 

@@ -28,7 +28,8 @@ cdef struct Run:
 
 
 cdef struct Counter:
-    # A hash table with linear probing, at most a quarter full. An empty slot has count 0.
+    # A hash table with linear probing, at most an eighth full. An empty slot has count 0.
+    # If it has a slot for each category, a token is its own slot.
     uint32_t* tokens
     uint32_t* counts
     int64_t slots
@@ -39,7 +40,7 @@ cdef inline void place_counter(
     Counter* counter, const PenaltyJob* job, Arena* arena
 ) noexcept nogil:
     counter.slots = 4
-    while counter.slots < 4 * min(job.length, job.categories):
+    while counter.slots < min(8 * job.length, job.categories):
         counter.slots *= 2
     counter.tokens = arena.take[uint32_t](counter.slots)
     counter.counts = arena.take[uint32_t](counter.slots)
@@ -53,26 +54,37 @@ cdef inline int64_t slot_of(const Counter* counter, uint32_t token) noexcept nog
     return slot
 
 
-cdef inline void count_places(Counter* counter, const int64_t* places, int64_t n) noexcept nogil:
+cdef inline void count_places(
+    Counter counter, const int64_t* places, int64_t n, int64_t categories
+) noexcept nogil:
     """`by_entry` comes with 1 for a token and 0 for padding."""
     cdef int64_t i, slot
     memset(counter.counts, 0, counter.slots * sizeof(uint32_t))
+    if categories <= counter.slots:
+        for i in range(n):
+            counter.counts[places[i]] += counter.by_entry[i]
+        for i in range(n):
+            counter.by_entry[i] = counter.counts[places[i]]
+        return
     for i in range(n):
-        slot = slot_of(counter, places[i])
+        slot = slot_of(&counter, places[i])
         counter.tokens[slot] = places[i]
         counter.counts[slot] += counter.by_entry[i]
     for i in range(n):
-        counter.by_entry[i] = counter.counts[slot_of(counter, places[i])]
+        counter.by_entry[i] = counter.counts[slot_of(&counter, places[i])]
 
 
 cdef inline bint penalize_row(
     const PenaltyJob* shared, int64_t row, Counter* counter, real* values
 ) noexcept nogil:
     """False if the row is bad."""
-    cdef PenaltyJob job = shared[0]  # A copy, which no store can change, lets the loops vectorize.
+    # Copies of these, which no store can change, let the loops vectorize.
+    cdef PenaltyJob job
+    job.categories, job.length = shared.categories, shared.length
+    job.history.dtype = shared.history.dtype
     cdef Penalties[real] penalties
     cdef int64_t i, token, largest = -1, has_zero = 0, n = job.length
-    cdef int64_t* places = job.places + row * n
+    cdef int64_t* places = shared.places + row * n
     cdef uint32_t* counts = counter.by_entry
     values += row * n
     read_into[int64_t](&shared.history, row * n, n, places)
@@ -85,7 +97,7 @@ cdef inline bint penalize_row(
             values[i] = NAN
         return False
     if penalties.frequency != 0:
-        count_places(counter, places, n)
+        count_places(counter[0], places, n, job.categories)
     else:  # All that matters is whether a place occurs.
         for i in range(n):
             counts[i] |= has_zero

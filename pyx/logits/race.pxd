@@ -202,9 +202,13 @@ cdef inline bint run_race(LogitRow* row) noexcept nogil:
         return False
     cdef int64_t bounded = count_at_least(shortlist.values, found, -FLT_MAX)
     if found > MOST_TO_SORT_BY_BOUNDS or 2 * bounded < draws:
+        # The bounds are of no more use, and their memory has been touched already.
         for end in range(found):
-            shortlist.order[end] = end
-        order_by_rule(row, &race, shortlist.order, shortlist.spare, found, draws, out)
+            shortlist.ordinals[end] = end
+        order_by_rule(
+            row, &race, <uint32_t*>shortlist.ordinals, <uint32_t*>shortlist.values, found, draws,
+            out,
+        )
         return True
     cdef uint32_t* order = sorted_order(shortlist.ordinals, found, shortlist.order, shortlist.spare)
     cdef uint32_t* spare = shortlist.spare if order == shortlist.order else shortlist.order

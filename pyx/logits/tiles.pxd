@@ -2,7 +2,7 @@
 from libc.stdint cimport int64_t
 
 from base.common cimport ceil_div
-from base.lanes cimport LANES, assert_when_compiled, prefetch
+from base.lanes cimport LANES, assert_when_compiled, prefetch_floats
 from base.runtime cimport read_tile
 from logits.jobs cimport WORD_BITS, LogitBatch
 from logits.masking cimport (Vector, copy_allowed, copy_inside_cut, lanes_of, load_first,
@@ -12,7 +12,7 @@ from logits.masking cimport (Vector, copy_allowed, copy_inside_cut, lanes_of, lo
 cdef extern from "cpu/logit_lanes.h" namespace "tmx" nogil:
     cppclass PeakLanes[T]:
         void open()
-        void add(Vector[T] logits)
+        void add(Vector[T] some, Vector[T] others)
         T close()
 
 
@@ -21,7 +21,8 @@ cdef enum:
     TILE = 1024
     PADDED_LOGITS = TILE + LANES
     # Rows up to this long fill a tile in whole multiples of LANES.
-    SHORT_ROW = 48
+    SHORT_ROW = 64
+    MOST_ROWS = 256
     # Logits, below which another thread costs more than it saves.
     GRAIN = 32768
 
@@ -31,7 +32,7 @@ cdef struct Tile:
 
 
 cdef inline int64_t rows_in_a_tile(const LogitBatch* batch) noexcept nogil:
-    cdef int64_t rows = max(1, TILE // batch.categories)
+    cdef int64_t rows = max(1, min(TILE // batch.categories, MOST_ROWS))
     assert_when_compiled(SHORT_ROW * LANES <= TILE)
     return rows - rows % LANES if batch.categories <= SHORT_ROW else rows
 
@@ -49,13 +50,13 @@ cdef inline int64_t start_of(const LogitBatch* batch, Tile tile) noexcept nogil:
 cdef inline const real* read_kept(const LogitBatch* batch, Tile tile, real* buffer) noexcept nogil:
     """Its rows end to end, with -inf outside the kept set.
 
-    A row's last vector may be read whole, and so may the last LANES of short rows.
+    A row's last vector may be read whole, and so may the last LANES of short rows, by fours.
     """
     cdef int64_t start = start_of(batch, tile), wanted = tile.rows * tile.width, r, at
     if batch.categories <= SHORT_ROW:
         wanted = ceil_div(tile.rows, LANES) * LANES * tile.width
-    if tile.width % lanes_of(buffer):
-        wanted += lanes_of(buffer)
+    if tile.width % max(lanes_of(buffer), 4):
+        wanted += max(lanes_of(buffer), 4)
     cdef const real* values = read_tile(
         &batch.logits, start, min(wanted, batch.logits.count - start), wanted, buffer
     )
@@ -80,11 +81,17 @@ cdef inline const real* read_kept(const LogitBatch* batch, Tile tile, real* buff
 cdef inline real largest_of(const real* logits, int64_t n) noexcept nogil:
     """Of one row of a tile. It is +inf if any is NaN."""
     cdef int64_t i, lanes = lanes_of(logits), whole = n - n % lanes
+    cdef int64_t fours = n - n % (4 * lanes)
     cdef PeakLanes[real] peak
+    cdef Vector[real] last
     peak.open()
-    for i from 0 <= i < whole by lanes:
-        prefetch(logits + i + TILE)
-        peak.add(load_vector(logits + i))
+    for i from 0 <= i < fours by 4 * lanes:
+        prefetch_floats(<const float*>(logits + i + TILE), 4 * LANES)
+        peak.add(load_vector(logits + i), load_vector(logits + i + lanes))
+        peak.add(load_vector(logits + i + 2 * lanes), load_vector(logits + i + 3 * lanes))
+    for i from fours <= i < whole by lanes:
+        peak.add(load_vector(logits + i), load_vector(logits + i))
     if whole < n:
-        peak.add(load_first(logits + whole, n - whole))
+        last = load_first(logits + whole, n - whole)
+        peak.add(last, last)
     return peak.close()

@@ -24,7 +24,7 @@ from torchmx.random import key
 
 INF = math.inf
 # On both sides of a row in each lane, of a tile and of a bitmask's word.
-WIDTHS = st.sampled_from([1, 2, 31, 32, 33, 48, 49, 1023, 1024, 1025, 2100]) | st.integers(1, 300)
+WIDTHS = st.sampled_from([1, 2, 31, 32, 33, 64, 65, 1023, 1024, 1025, 2100]) | st.integers(1, 300)
 
 
 @given(
@@ -115,6 +115,60 @@ def test_strides_and_the_dtype_of_samples_change_nothing(width, device):
             assert_same(categorical_log_prob(variant, own.to(dtype), get_entropy=True), expected)
     shifted = categorical_log_prob(logits[:, :-1], samples[:, :-1, 0, 0])
     assert_same(shifted, expected[0][:, :-1, 0, 0])
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64], ids=str)
+# On both sides of each vector's length, of the most rows in a tile, and of a ragged last tile.
+@pytest.mark.parametrize("width", [1, 2, 3, 4, 7, 8, 15, 16, 17, 64, 65, 1025, 1040])
+def test_with_no_filter_log_softmax_and_its_gradient_are_torchs(width, dtype, device):
+    logits = (3 * torch.randn(257 if width < 20 else 17, width)).to(dtype)
+    ours, theirs = logits.to(device).requires_grad_(), logits.double().requires_grad_()
+    found, expected = categorical_log_softmax(ours), theirs.log_softmax(-1)
+    tolerance = 1e-14 if dtype is torch.float64 else 2e-6
+    assert_close(found.cpu().double(), expected, rtol=tolerance, atol=tolerance)
+    assert_same(categorical_log_softmax(ours.detach()), found.detach())
+    # The kernel reads contiguous gradients in place, and others from its own result.
+    for pull in layouts_of(torch.randn(logits.shape).to(found)):
+        (slope,) = torch.autograd.grad(found, ours, pull, retain_graph=True)
+        (right,) = torch.autograd.grad(expected, theirs, pull.cpu().double(), retain_graph=True)
+        rtol = max(tolerance, torch.finfo(dtype).eps)
+        assert_close(slope.cpu().double(), right, rtol=rtol, atol=30 * tolerance)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64], ids=str)
+# Rows are copied if there are 16 and they are longer than 64, and at most 64 at a time.
+@pytest.mark.parametrize(
+    "shape", [(15, 70), (16, 64), (16, 65), (67, 96), (3, 21, 1030), (16, 40_000)], ids=str
+)
+def test_transposed_rows_give_the_bits_of_contiguous_ones(shape, dtype, real_device):
+    logits = torch.randn(shape, device=real_device).to(dtype)
+    samples = torch.randint(shape[-1], shape[:-1], device=real_device)
+    heat = torch.rand(shape[:-1], device=real_device) + 0.5
+    logits[..., 9, 5] = math.nan
+
+    def results(x):
+        x, options = x.detach().requires_grad_(), {"temperature": heat, "check": False}
+        scores = [
+            categorical_log_softmax(x, **options),
+            *categorical_log_prob(x, samples, get_entropy=True, **options),
+        ]
+        slopes = [torch.autograd.grad(y.sum(), x, retain_graph=True)[0] for y in scores]
+        return [*(y.detach() for y in scores), *slopes, categorical_bitmask(x, top_k=9, **options)]
+
+    expected, transposed = results(logits), logits.mT.contiguous().mT
+    assert_same(results(transposed), expected)
+    assert_same(results(torch.stack([logits.mT] * 2, -1)[..., 0].mT), expected)
+    with pytest.raises(ValueError, match=r"9, 5\] is nan"):
+        categorical_log_softmax(transposed)
+
+
+@pytest.mark.parametrize("place", range(0, 150, 7))
+def test_a_nan_is_found_at_any_place_in_a_row(place, device):
+    logits = torch.zeros(2, 150, device=device)
+    logits[1, place] = math.nan
+    for x in (logits, logits.double()):
+        assert categorical_log_softmax(x, check=False).isnan().sum(-1).tolist() == [0, 150]
+        assert sample_categorical(x, temperature=0, check=False).tolist() == [0, -1]
 
 
 @pytest.mark.parametrize("width", [4, 2000])

@@ -38,7 +38,10 @@ sample_categorical: Callable[..., Any]
 find_cuts: Callable[..., Any]
 kept_bitmask: Callable[..., Any]
 softmax: Callable[..., Any]
+log_prob: Callable[..., Any]
+log_softmax: Callable[..., Any]
 softmax_gradient: Callable[..., Any]
+penalize: Callable[..., Any]
 penalized: Callable[..., Any]
 
 # The bodies of the ops of tables, strings and sets. docs/reference/ops.md describes them.

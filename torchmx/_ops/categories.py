@@ -24,6 +24,8 @@ def may_mark(data: Tensor, check: bool) -> bool:
 
 def by_row(samples: Tensor, batch_dims: int) -> Tensor:
     """With each row's draws along one last dimension."""
+    if samples.dim() == batch_dims + 1:
+        return samples
     return samples.flatten(batch_dims) if samples.dim() > batch_dims else samples.unsqueeze(-1)
 
 

@@ -6,6 +6,7 @@ constexpr int LANES = 8;
 #include "cpu/simd/vectors.h"
 
 TMX_INLINE vfloat mul_add(vfloat a, vfloat b, vfloat c) { return _mm256_fmadd_ps(a, b, c); }
+TMX_INLINE vdouble mul_add(vdouble a, vdouble b, vdouble c) { return _mm256_fmadd_pd(a, b, c); }
 TMX_INLINE vfloat square_root(vfloat x) { return _mm256_sqrt_ps(x); }
 TMX_INLINE vfloat round_down(vfloat x) { return _mm256_floor_ps(x); }
 TMX_INLINE vfloat least(vfloat a, vfloat b) { return _mm256_min_ps(a, b); }

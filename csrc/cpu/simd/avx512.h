@@ -30,6 +30,7 @@ TMX_INLINE Half high_half(Vector x) {
 }
 
 TMX_INLINE vfloat mul_add(vfloat a, vfloat b, vfloat c) { return _mm512_fmadd_ps(a, b, c); }
+TMX_INLINE vdouble mul_add(vdouble a, vdouble b, vdouble c) { return _mm512_fmadd_pd(a, b, c); }
 TMX_INLINE vfloat square_root(vfloat x) { return _mm512_sqrt_ps(x); }
 TMX_INLINE vdouble square_root(vdouble x) { return _mm512_sqrt_pd(x); }
 TMX_INLINE vfloat least(vfloat a, vfloat b) { return _mm512_min_ps(a, b); }

@@ -7,6 +7,7 @@ constexpr int LANES = 4;
 #include "cpu/simd/vectors.h"
 
 TMX_INLINE vfloat mul_add(vfloat a, vfloat b, vfloat c) { return vfmaq_f32(c, a, b); }
+TMX_INLINE vdouble mul_add(vdouble a, vdouble b, vdouble c) { return vfmaq_f64(c, a, b); }
 TMX_INLINE vfloat square_root(vfloat x) { return vsqrtq_f32(x); }
 TMX_INLINE vdouble square_root(vdouble x) { return vsqrtq_f64(x); }
 TMX_INLINE vfloat round_down(vfloat x) { return vrndmq_f32(x); }

@@ -6,6 +6,7 @@ constexpr int LANES = 4;
 #include "cpu/simd/vectors.h"
 
 TMX_INLINE vfloat mul_add(vfloat a, vfloat b, vfloat c) { return a * b + c; }
+TMX_INLINE vdouble mul_add(vdouble a, vdouble b, vdouble c) { return a * b + c; }
 
 TMX_INLINE vfloat square_root(vfloat x) {
   return vfloat{sqrtf(x[0]), sqrtf(x[1]), sqrtf(x[2]), sqrtf(x[3])};

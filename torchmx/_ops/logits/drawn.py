@@ -7,13 +7,17 @@ from torchmx._native.constants import WORD_BITS
 from torchmx._ops.categories import by_row
 from torchmx._ops.logits.composed import cooled
 from torchmx._ops.logits.filters import Filters, words_for
-from torchmx._ops.logits.softmax import softmax
+from torchmx._ops.logits.softmax import Temperature, needs_entropy, softmax
 from torchmx._ops.schema import as_tensor
 from torchmx._torch.modes import is_differentiated, is_eager
 
 # Where a gradient is wanted, a batch of up to this many logits is copied, as torch's own ops would.
 # Then it may be changed before the backward pass, as by a loop that masks each draw in place.
 COPIED_LOGITS = 2**20
+
+
+def _scores(logits: Tensor, temperature: Temperature, *kept: Tensor | None) -> Tensor:
+    return softmax(logits, temperature, *kept, False, False, needs_entropy(temperature))[0]
 
 
 def _without(
@@ -40,7 +44,7 @@ def _conditional(logits: Tensor, samples: Tensor, filters: Filters, cuts: Tensor
     marked, indices = flat < 0, flat.clamp(min=0)
     temperature = as_tensor(filters[0], logits.device)
     left, allowed = _without(indices[..., :-1], logits, filters[-1])
-    last = softmax(left, temperature, allowed, cuts, flat[..., -1:], False, False)[0]
+    last = _scores(left, temperature, allowed, cuts, flat[..., -1:])
     drawn = logits.gather(-1, indices).double().masked_fill(marked, 0)
     # A very low logit would absorb what is added to it, so the gaps between them are narrowed.
     ordered, order = drawn.flip(-1).sort(descending=True)
@@ -62,4 +66,4 @@ def drawn_log_probs(
         logits = logits.clone()
     if not replacement:
         return _conditional(logits, samples, filters, cuts)
-    return softmax(logits, filters[0], filters[-1], cuts, samples, False, False)[0]
+    return _scores(logits, filters[0], filters[-1], cuts, samples)

@@ -52,6 +52,8 @@ def _bad_setting(
 
 def as_setting(call: str, name: str, value: Any, limits: Range) -> Tensor | float:
     """A tensor, or a number that is in range."""
+    if type(value) is float and name != "top_k" and limits[0] <= value <= limits[1]:
+        return value
     if type(value) is not float and isinstance(value, Tensor):
         return value
     if name == "top_k":

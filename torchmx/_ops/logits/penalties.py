@@ -4,6 +4,7 @@ So nothing is changed if the kernel refuses a row, and compilers see an ordinary
 """
 
 from collections.abc import Sequence
+from types import MethodType
 from typing import Any
 
 import torch
@@ -74,11 +75,12 @@ def _refuse_gradients(*tensors: Tensor | float) -> None:
             )
 
 
+_CALLER = Caller(CALL, "logits", _explain)
 _kernel = KernelOp(
     "_penalized(Tensor logits, Tensor history, Tensor repetition, Tensor frequency, "
     "Tensor presence, bool check) -> (Tensor, Tensor)",
     kernels.penalized,
-    Caller(CALL, "logits", _explain),
+    _CALLER,
     _fake,
     _vmap,
 ).call
@@ -113,4 +115,5 @@ penalize = PublicOp(
     "Tensor? frequency=None, Tensor? presence=None, bool check=True) -> ()",
     _penalize,
     _penalize_shards,
+    MethodType(kernels.penalize, (_CALLER, _penalize)),
 ).call

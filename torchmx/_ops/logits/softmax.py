@@ -30,10 +30,11 @@ def _result_dtype(logits: Tensor) -> torch.dtype:
 
 
 def _fake(logits: Tensor, *rest: Any) -> Results:
+    """An entropy that is not wanted has no element."""
     batch, dtype, samples = logits.shape[:-1], _result_dtype(logits), rest[3]
     return (
         logits.new_empty((logits if samples is None else samples).shape, dtype=dtype),
-        logits.new_empty(batch, dtype=dtype),
+        logits.new_empty(batch if rest[6] else (*batch, 0), dtype=dtype),
         logits.new_empty((*batch, SUMMARY_SIZE), dtype=torch.float64),
     )
 
@@ -69,7 +70,8 @@ def _save(ctx: Any, inputs: Sequence[Any], output: Results) -> None:
     logits, temperature, bitmask, cuts, samples = inputs[:5]
     log_probs, entropy, summaries = output
     ctx.set_materialize_grads(False)
-    ctx.mark_non_differentiable(summaries)
+    has_entropy = entropy.dim() < logits.dim()
+    ctx.mark_non_differentiable(*((summaries,) if has_entropy else (entropy, summaries)))
     # Copies, since a grammar fills the same bitmask at each step, and a caller may change results.
     bitmask = None if bitmask is None else bitmask.clone()
     centered = log_probs.detach() if ctx.needs_input_grad[1] else None
@@ -124,7 +126,7 @@ def _composed_gradients(ctx: Any, pulls: Sequence[Tensor | None]) -> list[Tensor
 def _backward(
     ctx: Any, by_log_probs: Tensor | None, by_entropy: Tensor | None, _: Tensor | None
 ) -> tuple[Tensor | None, ...]:
-    gradients: list[Tensor | None] = [None] * 7
+    gradients: list[Tensor | None] = [None] * len(ctx.needs_input_grad)
     if by_log_probs is None and by_entropy is None:
         return tuple(gradients)
     if torch.is_grad_enabled() or is_transformed():
@@ -144,11 +146,11 @@ def _backward(
 
 
 _KEPT = "Tensor logits, Tensor? temperature, Tensor? bitmask, Tensor? cuts, Tensor? samples"
-_CALLER = Caller("categorical_log_prob", "logits", _explain)
+CALLER = Caller("categorical_log_prob", "logits", _explain)
 _kernel = KernelOp(
-    f"_softmax({_KEPT}, bool pads, bool check) -> (Tensor, Tensor, Tensor)",
+    f"_softmax({_KEPT}, bool pads, bool check, bool get_entropy=True) -> (Tensor, Tensor, Tensor)",
     kernels.softmax,
-    _CALLER,
+    CALLER,
     _fake,
     _vmap,
     (_save, _backward),
@@ -157,10 +159,15 @@ _gradient_op = KernelOp(
     f"_softmax_gradient({_KEPT}, Tensor summaries, Tensor by_log_probs, Tensor? by_entropy) "
     "-> Tensor",
     kernels.softmax_gradient,
-    _CALLER,
+    CALLER,
     lambda logits, *rest: logits.new_empty(logits.shape),
     None,
 ).op
+
+
+def needs_entropy(temperature: Temperature) -> bool:
+    """Whether the temperature may get a gradient, which is computed from the entropy."""
+    return is_tensor(temperature)
 
 
 def may_differentiate(logits: Tensor, temperature: Temperature) -> bool:
@@ -172,11 +179,12 @@ def _observed(logits: Tensor, temperature: Temperature, *rest: Any) -> tuple[Ten
         results: Results = _kernel.call(logits, temperature, *rest)
         return results
     tensor = as_tensor(temperature, logits.device)
-    values = _kernel.call(logits.detach(), None if tensor is None else tensor.detach(), *rest)[:2]
+    fixed = None if tensor is None else tensor.detach()
+    values = _kernel.call(logits.detach(), fixed, *rest[:5])[:2]  # The entropy marks bad rows.
     smooth = composed_softmax(logits, tensor, rest[0], rest[1], rest[2], values[1].isnan())
     return tuple(value + (x - x.detach()) for value, x in zip(values, smooth, strict=True))
 
 
 # These take the op's arguments. Their first two results are the log-probabilities and entropies.
-eager_softmax: Callable[..., tuple[Tensor, ...]] = _kernel.eager(_CALLER)
+eager_softmax: Callable[..., tuple[Tensor, ...]] = _kernel.eager(CALLER)
 softmax = route(eager_softmax, _observed)

@@ -15,9 +15,8 @@ def chosen_log_probs(probs: Tensor, samples: Tensor, marked: bool) -> Tensor:
     flat = by_row(indices.long(), probs.dim() - 1)
     if not is_differentiated(probs):
         chosen = probs.gather(-1, flat.clamp(min=0) if marked else flat)
-        return (
-            (chosen.masked_fill(flat < 0, torch.nan) if marked else chosen).log().view_as(samples)
-        )
+        log_probs = (chosen.masked_fill(flat < 0, torch.nan) if marked else chosen).log()
+        return log_probs if samples.dim() == probs.dim() else log_probs.view_as(samples)
     # Many draws add into one gradient, and in half precision that sum would stop growing. One draw
     # a row needs no copy of the batch.
     table = widened(probs) if samples.dim() >= probs.dim() else probs
@@ -25,4 +24,5 @@ def chosen_log_probs(probs: Tensor, samples: Tensor, marked: bool) -> Tensor:
     chosen = chosen.masked_fill(flat < 0, torch.nan) if marked else chosen
     # Inside an op, torch.func cannot call the Function that caps a slope.
     log_probs = chosen.log() if is_transformed() else log(chosen, probs.dtype)
-    return log_probs.to(probs.dtype).view_as(samples)
+    log_probs = log_probs.to(probs.dtype)
+    return log_probs if samples.dim() == probs.dim() else log_probs.view_as(samples)

@@ -14,14 +14,27 @@ from torchmx._arguments.errors import as_torchs
 from torchmx._ops.elementwise.log_probs import category_divergence
 from torchmx._ops.logarithm import log
 from torchmx._ops.logits import categorical
+from torchmx._ops.logits.composed import FAR
 from torchmx._ops.logits.softmax import softmax
 from torchmx._ops.weights import multinomial
+from torchmx._torch.modes import is_cheap_to_read, is_differentiated
 from torchmx.distributions._divergences import divergence_of
 from torchmx.distributions._drawing import blank, flat, samples_first
-from torchmx.distributions._probs_or_logits import ProbsOrLogits, as_logits
+from torchmx.distributions._probs_or_logits import ProbsOrLogits, as_logits, as_probs
 
 _FROM_LOGITS = categorical.sampler("Categorical")
 _FROM_PROBS = multinomial.sampler("Categorical", "probs")
+
+
+def entropy_of(table: Tensor, is_logits: bool) -> Tensor:
+    """For normalized rows. A category of probability 0 adds nothing, and has no gradient."""
+    if is_logits:
+        return -(as_probs(table, True) * table.clamp(min=-FAR)).sum(-1)
+    if not is_differentiated(table):
+        return -(table * table.clamp(min=torch.finfo(table.dtype).tiny).log()).sum(-1)
+    if is_cheap_to_read(table) and table.detach().amin().item() > 0:
+        return -(table * log(table)).sum(-1)
+    return -(table * log(table + (table == 0))).sum(-1)
 
 
 class Categorical(ProbsOrLogits):
@@ -72,9 +85,10 @@ class Categorical(ProbsOrLogits):
         code gives torch's error or result."""
         check = logits.is_cpu or self._validate_args
         try:
-            return softmax(logits, None, None, None, samples, False, check)[get_entropy]
+            results = softmax(logits, None, None, None, samples, False, check, get_entropy)
         except (ValueError, TypeError):
             return None
+        return results[get_entropy]
 
     def _raw_log_prob(self, value: Tensor) -> Tensor | None:
         logits, batch = self._raw_logits(value), self._batch_shape
@@ -116,9 +130,7 @@ class Categorical(ProbsOrLogits):
             no_samples = raw.new_empty(size=(*self._batch_shape, 0), dtype=torch.int64)
             if (entropy := self._score_raw(raw, no_samples, True)) is not None:
                 return entropy
-        table, is_logits = self._current()
-        probs = table.exp() if is_logits else table
-        return -(probs * as_logits(table, is_logits).masked_fill(probs == 0, 0)).sum(-1)
+        return entropy_of(*self._current())
 
     def entropy(self) -> Tensor:
         return self._entropy().to(self._param.dtype)

@@ -12,18 +12,37 @@ from torchmx._arguments.errors import BadValueError
 from torchmx._native.constants import FROM_LOGITS
 from torchmx._ops.categories import sum_of_others
 from torchmx._ops.elementwise import log_probs
+from torchmx._ops.shards import replicated_beside
 from torchmx._ops.weights.counts import COUNTS
 from torchmx._torch import compat
 from torchmx._torch.modes import is_cheap_to_read
 from torchmx.distributions._arguments import as_real
 from torchmx.distributions._binomials import expectation, weighted_counts
-from torchmx.distributions._categorical import Categorical
+from torchmx.distributions._categorical import Categorical, entropy_of
 from torchmx.distributions._drawing import Drawn, blank
 from torchmx.distributions._members import WideMembers
-from torchmx.distributions._probs_or_logits import chosen_parameter, normalized
+from torchmx.distributions._probs_or_logits import as_probs, chosen_parameter, normalized
 
 CALL = "Multinomial"
 _SAMPLER = COUNTS.called(CALL, "total_count", "probs")
+_SMALL_TOTAL = 256  # Up to this, an entropy sums over every count.
+
+
+def _log_orders(total: int, probs: Tensor) -> Tensor:
+    """The mean logarithm of the number of orders in which a draw's counts could have come.
+
+    That is the sum over categories of the mean of k / n log(n!) - log(k!), where k is binomial. It
+    is 0 at k = 0 and k = n, so each other term has the factor p (1 - p), and none cancels.
+    """
+    counts, whole = range(1, total), math.lgamma(total + 1)
+    factors = [math.comb(total, k) * (k / total * whole - math.lgamma(k + 1)) for k in counts]
+    table = torch.tensor([factors, [k - 1 for k in counts]], dtype=probs.dtype, device=probs.device)
+    factor, power = replicated_beside(table.view(2, -1, *[1] * probs.dim()), probs)
+    rest = 1 - probs
+    log_p, log_q = probs.clamp(min=1e-150).log(), rest.clamp(min=1e-150).log()
+    # The logarithm of p^(k - 1) q^(n - k - 1). Lower ones add nothing, and are slow.
+    exponents = torch.addcmul((total - 2) * log_q, power, log_p - log_q).clamp(min=-300)
+    return (probs * rest * (factor * exponents.exp()).sum(0)).sum(-1)
 
 
 class _WithinTotal(constraints.multinomial):
@@ -99,18 +118,21 @@ class Multinomial(Drawn, WideMembers, distributions.Multinomial):
 
     def _in_float64(self) -> tuple[Tensor, bool]:
         """The categories, normalized again from the values as given, and if they are logits."""
-        x, is_logits = self._categorical._current()
+        categorical = self._categorical
+        if categorical._is_raw and not categorical._param.requires_grad:
+            is_logits = categorical._from_logits
+            return normalized(categorical._param.double(), is_logits), is_logits
+        x, is_logits = categorical._current()
         if x.dtype is torch.float64:
             return x, is_logits
-        weights, from_logits = self._categorical._weights(may_wait=False)
+        weights, from_logits = categorical._weights(may_wait=False)
         exact = normalized(weights.detach().double(), from_logits)
         if from_logits != is_logits:
             exact = exact.log() if is_logits else exact.exp()
         return exact + (x - x.detach()).nan_to_num(0).double(), is_logits
 
     def _probs(self) -> Tensor:
-        x, is_logits = self._in_float64()
-        return x.exp() if is_logits else x
+        return as_probs(*self._in_float64())
 
     @property
     def mean(self) -> Tensor:
@@ -169,6 +191,11 @@ class Multinomial(Drawn, WideMembers, distributions.Multinomial):
         return (scores if is_possible is None else scores.where(is_possible, -math.inf)).to(dtype)
 
     def _entropy(self) -> Tensor:
+        if type(self.total_count) is int and 0 < self.total_count <= _SMALL_TOTAL:
+            # That of the draws in their order, less that of the order.
+            (x, is_logits), n = self._in_float64(), self.total_count
+            ordered = n * entropy_of(x, is_logits)
+            return ordered if n == 1 else ordered - _log_orders(n, as_probs(x, is_logits))
         probs, total = self._probs(), self._total().double()
         totals = total.unsqueeze(-1)
         counts, _, weights = weighted_counts(totals, probs, False)  # Each count is binomial.

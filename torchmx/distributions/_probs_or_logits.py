@@ -4,15 +4,15 @@ A distribution is built from `probs` or from `logits`. That one is its *paramete
 *derived* from it when it is first read. Either can then be changed behind our back, which
 _snapshots.py notices. A distribution whose tensors nobody has read pays nothing for this.
 
-Logits that eager code passes in are only copied. They stay *raw*, not normalized, until someone
-reads them, and until then the kernels work on that one copy.
+Values that eager code passes in are only copied. They stay *raw*, not normalized, until a member
+needs that, and until then the kernels work on that one copy.
 
 Eager code looks at the outcome of a comparison, and takes the short way if nothing has changed.
 Compiled code cannot branch on values, so it selects the changed rows with `torch.where`.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -24,7 +24,7 @@ from torchmx._arguments.errors import BadTypeError, BadValueError, require_param
 from torchmx._ops.logarithm import log
 from torchmx._ops.logits.drawn import COPIED_LOGITS
 from torchmx._torch import compat
-from torchmx._torch.modes import can_look, is_differentiated, is_eager, is_transformed
+from torchmx._torch.modes import can_look, is_differentiated, is_eager
 from torchmx.distributions._arguments import validate_parameter
 from torchmx.distributions._snapshots import (
     Followed,
@@ -38,6 +38,7 @@ from torchmx.distributions._snapshots import (
 )
 
 CALL = "Categorical"
+_TORCH_LANES = 16 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 8
 
 
 def _where_changed(x: Tensor, then: Tensor, changed: Tensor, unchanged: Tensor) -> Tensor:
@@ -47,10 +48,22 @@ def _where_changed(x: Tensor, then: Tensor, changed: Tensor, unchanged: Tensor) 
     return unchanged.where(same_values(x, then).all(-1, keepdim=True), changed)
 
 
+def _along_rows(softmax: Callable[[Tensor, int], Tensor], x: Tensor) -> Tensor:
+    """torch is several times slower on rows shorter than a vector than on as many columns."""
+    if is_eager(x) and x.is_cpu and x.shape[-1] < _TORCH_LANES and x.numel() > 1000:
+        return softmax(x.movedim(-1, 0), 0).movedim(0, -1).contiguous()
+    return softmax(x, -1)
+
+
+def as_probs(x: Tensor, is_logits: bool) -> Tensor:
+    """For normalized rows. `exp` would be many times slower where it underflows."""
+    return _along_rows(torch.softmax, x) if is_logits else x
+
+
 def normalized(x: Tensor, is_logits: bool) -> Tensor:
     """In float32 at least."""
     wide = widened(x)
-    return wide.log_softmax(-1) if is_logits else wide / wide.sum(-1, keepdim=True)
+    return _along_rows(torch.log_softmax, wide) if is_logits else wide / wide.sum(-1, keepdim=True)
 
 
 def _is_narrow(x: Tensor) -> bool:
@@ -58,19 +71,26 @@ def _is_narrow(x: Tensor) -> bool:
     return x.dtype is torch.float16
 
 
-def _may_stay_raw(logits: Tensor) -> bool:
+def _may_stay_raw(given: Tensor, is_logits: bool) -> bool:
     """A result from raw logits has no gradient with respect to the normalized ones. That is given
     up only where the memory matters."""
-    if not is_eager(logits) or is_transformed():
+    if not is_eager(given):
         return False
-    return logits.numel() > COPIED_LOGITS or not is_differentiated(logits)
+    if not given.requires_grad:
+        return True
+    return is_logits and (given.numel() > COPIED_LOGITS or not torch.is_grad_enabled())
 
 
-def _are_surely_valid(logits: Tensor) -> bool:
-    """A quick test that each row has a finite largest logit. The second allows for masks."""
-    return logits.numel() > 0 and (
-        math.isfinite(logits.sum().item()) or math.isfinite(widened(logits.amax(-1)).sum().item())
-    )
+def _are_surely_valid(given: Tensor, is_logits: bool) -> bool:
+    """A quick test that each row can be normalized."""
+    if not given.numel():
+        return False
+    if is_logits:  # The second test allows for masks.
+        return math.isfinite(given.sum().item()) or math.isfinite(
+            widened(given.amax(-1)).sum().item()
+        )
+    least, most = widened(given).sum(-1).aminmax()
+    return given.amin().item() >= 0 and least.item() > 0 and math.isfinite(most.item())
 
 
 def as_logits(x: Tensor, is_logits: bool) -> Tensor:
@@ -111,7 +131,7 @@ class ProbsOrLogits(distributions.Categorical):
     ) -> None:
         name, given = chosen_parameter(CALL, probs, logits)
         self._from_logits = probs is None
-        self._is_raw = probs is None and _may_stay_raw(given)
+        self._is_raw = _may_stay_raw(given, probs is None)
         if self._is_raw:
             self._param, self._wide = given.clone(), None
             self._given = self._param.detach() if given.requires_grad else self._param
@@ -127,7 +147,9 @@ class ProbsOrLogits(distributions.Categorical):
         self._unlist()
         distributions.Distribution.__init__(self, given.shape[:-1], validate_args=validate_args)
         self._list()
-        if self._validate_args and not (self._is_raw and _are_surely_valid(self._given)):
+        if self._validate_args and not (
+            self._is_raw and _are_surely_valid(self._given, self._from_logits)
+        ):
             # Probabilities that were rounded to half precision would fail this.
             validate_parameter(self, name, self._own_normalized(False) if self._is_raw else wide)
 
@@ -151,13 +173,17 @@ class ProbsOrLogits(distributions.Categorical):
             with torch.enable_grad():
                 self._set_normalized(self._param)
             return
-        with compat.without_modes(), torch.inference_mode(False), torch.enable_grad():
-            self._set_normalized(self._param)
+        param = self._param
+        if is_eager(param) and torch.is_grad_enabled() and not torch.is_inference_mode_enabled():
+            self._set_normalized(param)  # Entering those contexts would take longer than this does.
+        else:
+            with compat.without_modes(), torch.inference_mode(False), torch.enable_grad():
+                self._set_normalized(param)
         self._list()
 
     def _raw_logits(self, *others: Tensor) -> Tensor | None:
         """None unless the kernels may be called directly on them, and on these."""
-        usable = self._is_raw and is_eager(self._param, *others) and not is_transformed()
+        usable = self._is_raw and self._from_logits and is_eager(self._param, *others)
         return self._param if usable else None
 
     def _unlist(self) -> None:
@@ -232,8 +258,8 @@ class ProbsOrLogits(distributions.Categorical):
         return True
 
     def _own_normalized(self, looked: bool) -> Tensor:
-        if self._is_raw and self._raw_logits() is None:  # A traced result must not be kept.
-            return normalized(self._param, True)
+        if self._is_raw and not is_eager(self._param):  # A traced result must not be kept.
+            return normalized(self._param, self._from_logits)
         self._normalize_raw()
         param, seen = self._param, self._param_seen
         # Old pickles have `_wide` in any dtype.
@@ -298,8 +324,9 @@ class ProbsOrLogits(distributions.Categorical):
         # It is kept for later calls, which may want a gradient even if this one does not.
         with torch.enable_grad():
             own = self._own_normalized(looked)
-            wide = log(own) if is_logits else own.exp().clone()
-            derived = wide.to(param.dtype)
+            wide = log(own) if is_logits else as_probs(own, True)
+            # The gradient of softmax needs its result unchanged.
+            derived = wide.to(param.dtype, copy=not is_logits and is_differentiated(wide))
             values, mark = snapshot(derived)
             if not looked and old is not None and seen is not None:
                 # Rows that were changed must stay so, and must go on looking changed.

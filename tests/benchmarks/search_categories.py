@@ -157,7 +157,7 @@ def scored_draws_from_weights(chooser: random.Random, rows: Rows) -> Work:
     def calls(weights: Tensor) -> Calls:
         x = LAYOUTS[rows.layout]((weights / weights.double().sum(-1, True)).to(weights.dtype))
         both = {
-            "torchmx": lambda: torchmx.sample_multinomial(x, draws, True, check=False),
+            "torchmx": lambda: torchmx.sample_multinomial(x, draws, True),
             "torch": lambda: x.gather(-1, torch.multinomial(x, draws, True)).log(),
         }
         return with_backward(both, x) if backward else both
@@ -340,7 +340,7 @@ ABSENT = {
 def member(chooser: random.Random, rows: Rows) -> Work:
     """A distribution is made anew for each call, as it is in a training step."""
     # torch's validation refuses sums that were rounded, and its Multinomial always validates.
-    can_validate = rows.is_logits or (rows.dtype.itemsize > 2 and rows.width < 100)
+    can_validate = rows.dtype.itemsize > 2 and (rows.is_logits or rows.width < 100)
     kind = chooser.choice(list(ABSENT)) if can_validate else "Categorical"
     name = chooser.choice([name for name in MEMBERS if name not in ABSENT[kind]])
     backward = name in DIFFERENTIABLE and chooser.random() < 0.5

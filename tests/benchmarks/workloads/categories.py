@@ -16,7 +16,10 @@ def on_cpu(tensor, rivals):
 def compiled(function):
     """Anew, so that no row meets the shapes of another."""
     torch.compiler.reset()
-    return torch.compile(function, dynamic=False)
+    result = torch.compile(function, dynamic=False)
+    # The compiler turns off the validation of torch's distributions, which other rows time.
+    torch.distributions.Distribution.set_default_validate_args(True)
+    return result
 
 
 def multinomial(rows, categories, draws, scaled=True):

@@ -18,8 +18,17 @@ def test_a_tensor_whose_storage_was_freed_is_refused(device):
 def test_a_row_number_out_of_range_is_refused():
     keys = torch.arange(5)
     slots = ops.hash_table_build(keys, None, 1)
-    with pytest.raises(ValueError, match=r"damaged.*position 3"):
-        ops.hash_table_lookup(slots, keys, torch.zeros(2), torch.zeros(3, 2))
+    with pytest.raises(ValueError, match="position 0 has row 4, but rows has 3"):
+        ops.hash_table_lookup(slots, keys.flip(0), torch.zeros(2), torch.zeros(3, 2))
+    slots[1:] = 99
+    with pytest.raises(ValueError, match="damaged"):
+        ops.hash_table_lookup(slots, keys + 1000, torch.zeros(2), torch.zeros(3, 2))
+
+
+def test_a_wrong_default_is_compared_with_one_row():
+    keys = torch.arange(5)
+    with pytest.raises(ValueError, match=r"one row, torch.float32 of shape \(2,\), but .* \(3,\)"):
+        ops.hash_table_lookup(ops.hash_table_build(keys), keys, torch.zeros(3), torch.zeros(5, 2))
 
 
 def test_a_table_with_no_empty_slot_or_no_header_is_refused():

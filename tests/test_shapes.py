@@ -113,7 +113,7 @@ def test_reshape_like_gives_a_contiguous_copy(device):
         ({"rhs_begin": -4}, ValueError, r"rhs_begin=-4 .* the 3 dimensions"),
         ({"lhs_end": 1.0}, TypeError, "lhs_end must be an integer, but is 1.0"),
         ({"lhs_end": torch.tensor([1, 2])}, TypeError, "lhs_end must be an integer"),
-        ({"rhs": (5, 6)}, TypeError, "rhs must be a tensor, but is a tuple"),
+        ({"rhs": (5, 6)}, TypeError, "rhs must be a tensor, but has type tuple"),
     ],
 )
 def test_reshape_like_names_what_is_wrong(arguments, error, message):

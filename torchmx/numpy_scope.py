@@ -47,7 +47,7 @@ def _as_flag(call: str, name: str, value: object) -> bool:
 
 def _require_function(call: str, body: object) -> None:
     if not callable(body):
-        raise TypeError(f"{call}: body must be a function, but is a {type(body).__name__}.")
+        raise TypeError(f"{call}: body must be a function, but has type {type(body).__name__}.")
 
 
 class NumpyScope:

@@ -177,8 +177,8 @@ cdef object probe(str name, slots, keys, default, rows, offsets, stored, stored_
         and starts_with(call.view.sizes + 1, value_dims, call.sizes.data() + batch_dims, value_dims)
     ):
         raise ValueError(
-            f"{name}: default must be like one of the rows, which are {described(rows)}, but is "
-            f"{dtype} of shape {tuple(call.sizes)[batch_dims:]}."
+            f"{name}: default must be like one row, {rows.dtype} of shape {tuple(rows.shape[1:])}, "
+            f"but is {dtype} of shape {tuple(call.sizes)[batch_dims:]}."
         )
     if job.answer != PRESENCE and call.device_type == DLPACK_CPU:
         check_payloads(job.table.header.crowded, dtype if rows is None else int64, rows)
@@ -191,6 +191,12 @@ cdef object probe(str name, slots, keys, default, rows, offsets, stored, stored_
         else:
             is_brief = whole.strings.size + call.count() < BRIEF
             at = launch("look_up_strings", &whole, call.held, IF_FREE, (), is_brief)
+        if at is not None and job.answer == ROW:  # A damaged table raises in this second probe.
+            row = probe(name, slots, keys, -1, None, offsets, stored, stored_offsets).flatten()[at]
+            raise ValueError(
+                f"{name}: the key at position {at} has row {int(row)}, but rows has {len(rows)}. "
+                "Pass a row for each key that the table was built from."
+            )
         if at is not None and stored is not None:
             raise damaged_string(name, at, keys, offsets)
         if at is not None:

@@ -16,6 +16,7 @@ from tests.pipelines.support import (
 )
 from tests.support import assert_same
 from torchmx import (
+    AliasSampler,
     HashTable,
     TensorInitializer,
     random,
@@ -155,6 +156,24 @@ def test_a_compiled_draw_takes_its_whole_key_from_torchs_generator(real_device):
     compiled = torch.compile(lambda x: sample_poisson(x), fullgraph=True)(lam)
     torch.manual_seed(3)
     assert_same(compiled, sample_poisson(lam))
+
+
+@pytest.mark.parametrize("sampler", ["poisson", "alias"])
+def test_a_generator_breaks_the_graph_with_a_hint_and_gives_eagers_draws(sampler):
+    lam, generator = torch.full((50,), 100.0), torch.Generator()
+    alias = AliasSampler(lam)
+
+    def draw(x):
+        if sampler == "alias":
+            return alias.sample((50,), generator=generator) + x
+        return sample_poisson(x + 1, generator=generator) * 2
+
+    with pytest.raises(RuntimeError, match="Pass key="):
+        torch.compile(draw, fullgraph=True, backend="aot_eager")(lam)
+    generator.manual_seed(3)
+    compiled = torch.compile(draw, backend="aot_eager")(lam)
+    generator.manual_seed(3)
+    assert_same(compiled, draw(lam))
 
 
 def test_bad_input_is_reported_from_a_compiled_graph(real_device):

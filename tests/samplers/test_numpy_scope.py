@@ -91,7 +91,7 @@ def test_bad_arguments_are_refused_and_change_nothing():
         NumpyScope.setNumpyShape("no")
     with pytest.raises(TypeError, match="isCompatible must be True or False, but is None"):
         NumpyScope(None)
-    with pytest.raises(TypeError, match="body must be a function, but is a Tensor"):
+    with pytest.raises(TypeError, match="body must be a function, but has type Tensor"):
         NumpyScope(False).withScope(torch.ones(1))
     assert is_numpy() is True
 

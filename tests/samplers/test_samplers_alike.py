@@ -111,7 +111,7 @@ def test_out_of_any_strides_is_filled_and_returned(sample, device):
         ({"dtype": "float33"}, TypeError, "dtype must be .* 'float33'"),
         ({"dtype": torch.bool}, TypeError, "dtype must be .*torch.bool"),
         ({"dtype": torch.uint8, "check": False}, ValueError, "torch.uint8 cannot hold"),
-        ({"key": 7}, TypeError, "key must be a tensor, but is a int"),
+        ({"key": 7}, TypeError, "key must be a tensor, but has type int"),
         ({"key": torch.zeros(2)}, TypeError, "key must be int64"),
         ({"key": torch.arange(3)}, ValueError, r"key must have shape \(\.\.\., 2\), not \(3,\)"),
         ({"key": split(key(0), 4)}, ValueError, r"key has shape \(4, 2\).*\(3,\)"),
@@ -131,7 +131,7 @@ def test_bad_arguments_are_named(sample, options, error, message, device):
 @pytest.mark.parametrize(
     ("inputs", "message"),
     [
-        ([1.0, 2.0], "must be a tensor.*, but is a list"),
+        ([1.0, 2.0], "must be a tensor.*, but has type list"),
         (torch.ones(2, dtype=torch.bool), "not torch.bool"),
         (torch.ones(2, dtype=torch.complex64), "not torch.complex64"),
         (torch.ones(2).to_sparse(), "must be a dense tensor"),

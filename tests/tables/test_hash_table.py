@@ -186,7 +186,7 @@ def test_results_carry_no_gradient(device):
         (lambda: TensorInitializer([-1, 2**63], [1, 2]), TypeError, "keys must be .* one dtype"),
         (lambda: TensorInitializer([2**64], [1]), TypeError, "keys must be"),
         (lambda: TensorInitializer([1, 2], [[1], [2, 3]]), TypeError, "equal lengths"),
-        (lambda: HashTable({1: 2}, 0), TypeError, "initializer must be .* but is a dict"),
+        (lambda: HashTable({1: 2}, 0), TypeError, "initializer must be .* but has type dict"),
         (lambda: table_of([1], [1], 1.5), ValueError, "cannot hold default_value 1.5"),
         (lambda: table_of([1], [1], math.nan), ValueError, "cannot hold default_value nan"),
         (lambda: table_of([1], [1], None), TypeError, "default_value is null"),

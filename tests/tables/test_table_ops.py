@@ -67,6 +67,24 @@ def test_the_ops_of_a_handle_keep_their_order_when_compiled(fresh_compiler):
     assert [x.tolist() for x in results] == [[0, 0, 0], [2, 1, 2], 2]
 
 
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize("is_input", [False, True])
+@pytest.mark.parametrize("op", ["lookup", "insert", "size"])
+def test_the_ops_of_a_handle_refuse_to_be_exported(op, is_input, strict, fresh_compiler):
+    table, ids = mx.MutableHashTable(torch.int64, torch.int64, 0), torch.tensor([7, 8])
+    own, zero = table.handle, table.default_value
+
+    class Model(torch.nn.Module):
+        def forward(self, ids, handle=own):
+            arguments = {"lookup": (ids, zero), "insert": (ids, ids), "size": ()}[op]
+            return ids + 1, getattr(ops, f"mutable_table_{op}")(handle, *arguments)
+
+    # Strict export wraps the error in its own.
+    with pytest.raises((ValueError, RuntimeError), match=rf"{op}: an exported program.*freeze"):
+        torch.export.export(Model(), (ids, own) if is_input else (ids,), strict=strict)
+    assert len(table) == 0
+
+
 class Watching(TorchDispatchMode):
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         return function(*args, **kwargs or {})

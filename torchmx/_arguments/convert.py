@@ -29,7 +29,7 @@ def require_tensor(call: str, name: str, value: object) -> None:
     if type(value) is not Tensor and not isinstance(value, Tensor):
         advice = " Use torchmx.random.key(seed) or keys(seeds)." if name == "key" else ""
         raise TypeError(
-            f"{call}: {name} must be a tensor, but is a {type(value).__name__}.{advice}"
+            f"{call}: {name} must be a tensor, but has type {type(value).__name__}.{advice}"
         )
 
 
@@ -122,7 +122,7 @@ def as_parameter(call: str, name: str, value: Any) -> Tensor | float:
         return value  # type: ignore[return-value]
     if isinstance(value, bool) or not isinstance(value, (float, int, numbers.Real)):
         raise TypeError(
-            f"{call}: {name} must be a tensor or a number, but is a {type(value).__name__}."
+            f"{call}: {name} must be a tensor or a number, but has type {type(value).__name__}."
         )
     return as_int(call, name, value) if isinstance(value, int) else float(value)
 

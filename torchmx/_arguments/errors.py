@@ -30,4 +30,6 @@ def as_torchs(error: Exception) -> Exception:
 
 def require_parameter(call: str, name: str, value: object) -> None:
     if type(value) is not Tensor and not isinstance(value, Tensor):  # isinstance is slow.
-        raise NotATensorError(f"{call}: {name} must be a tensor, but is a {type(value).__name__}.")
+        raise NotATensorError(
+            f"{call}: {name} must be a tensor, but has type {type(value).__name__}."
+        )

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from torchmx._arguments.checks import check_dense
 from torchmx._arguments.convert import INT64_MAX, INT64_MIN
@@ -51,6 +52,11 @@ def key_for(
         return key
     if generator is not None and not isinstance(generator, torch.Generator):
         raise TypeError(f"{call}: generator must be a torch.Generator, but is {generator!r}.")
+    if generator is not None and is_dynamo_compiling():
+        from torchmx._torch.trace_time import call_with_generator
+
+        drawn: Tensor = call_with_generator(key_for, call, device, key, generator)
+        return drawn
     if key is None:
         # Passing `generator`, even as None, stops inductor from using its own 32-bit seed.
         source = device if generator is None else generator.device

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from torchmx._arguments.checks import check_same_device
 from torchmx._arguments.dtypes import dtype_name
@@ -155,6 +156,10 @@ class PublicOp:
     def _call_op(self, *arguments: Any) -> Any:
         count, names = self._schema.positional, self._schema.names
         keywords = dict(zip(names[count:], arguments[count:], strict=True))
+        if keywords.get("generator") is not None and is_dynamo_compiling():
+            from torchmx._torch.trace_time import call_with_generator
+
+            return call_with_generator(self._call_op, *arguments)
         return self._op(*arguments[:count], **keywords)
 
     def _unless_sharded(self, plain: Callable[..., Any], *arguments: Any) -> Any:

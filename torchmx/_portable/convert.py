@@ -40,7 +40,7 @@ def portable(module: _Module) -> _Module:
         tensor([ 1, -1])
     """
     if not isinstance(module, nn.Module):
-        raise TypeError(f"portable: module must be an nn.Module, not a {type(module).__name__}.")
+        raise TypeError(f"portable: module must be an nn.Module, not {type(module).__name__}.")
     modules = list(modules_in(module))
     if obstacles := obstacles_in(modules):
         raise ValueError("\n- ".join(["portable: these cannot be converted:", *obstacles]))

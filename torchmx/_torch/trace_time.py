@@ -1,6 +1,7 @@
-"""Only code that dynamo is tracing imports this module, as its decorator imports dynamo."""
+"""Only code that dynamo is tracing imports this module, as its decorators import dynamo."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 
@@ -9,3 +10,9 @@ import torch
 def call(function: Callable[[int], None], argument: int) -> bool:
     function(argument)
     return True
+
+
+# Dynamo cannot pass a generator to any op. Under fullgraph, its error quotes this reason.
+@torch.compiler.disable(reason="generator= breaks the graph. Pass key= from torchmx.random.")
+def call_with_generator(function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(*arguments)

@@ -187,5 +187,5 @@ def _check_initializer(name: str, initializer: object) -> None:
     if not isinstance(initializer, Initializer):
         raise TypeError(
             f"{name}: initializer must be a TensorInitializer or a TextFileInitializer, "
-            f"but is a {type(initializer).__name__}."
+            f"but has type {type(initializer).__name__}."
         )

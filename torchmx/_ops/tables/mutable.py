@@ -1,7 +1,7 @@
 """The ops of mutable tables, whose first argument is a table's handle.
 
 Every op declares that it mutates the handle, lookups too: compilers would otherwise move a lookup
-past an insert. strings.py says how they take keys of any kind. No stored program can run them,
+past an insert. strings.py says how they take keys of any kind. Export refuses them,
 since a handle means nothing in another process.
 
 Their bodies work on a table's storage, so torchmx/tables/_storage/kernels.py supplies them.
@@ -18,7 +18,7 @@ from torchmx._ops.registration import define_kernel
 from torchmx._ops.tables.handles import store_of
 from torchmx._ops.tables.slots import batch_shape
 from torchmx._ops.tables.strings import fake_strings
-from torchmx._torch.compat import Function
+from torchmx._torch.compat import Function, is_exporting
 
 # By the op's name: a function of a name for messages, a store, and the op's other arguments.
 KERNELS: dict[str, Callable[..., Any]] = {}
@@ -43,14 +43,16 @@ def _define(name: str, arguments: str = "", results: str = "()", fake: Any = Non
         store = store_of(name, handle)
         return store.run(KERNELS[name], name, store, *rest)
 
+    def run_fake(handle: Tensor, *rest: Any) -> Any:
+        if is_exporting():
+            raise ValueError(
+                f"{name}: an exported program cannot hold a mutable table, only its handle. Use "
+                "the table's freeze(), or the hash_table_ ops."
+            )
+        return fake and fake(*rest)
+
     schema = ", ".join(filter(None, ["Tensor(a!) handle", arguments]))
-    define_kernel(
-        f"{name}({schema}) -> {results}",
-        run,
-        lambda handle, *rest: fake and fake(*rest),
-        _refuse_vmap,
-        _TAGS,
-    )
+    define_kernel(f"{name}({schema}) -> {results}", run, run_fake, _refuse_vmap, _TAGS)
 
 
 def _refuse_vmap(*arguments: Any) -> None:

@@ -17,8 +17,8 @@ struct Totals {
   uint64_t shared;  // The ids that those gave a shared row.
 };
 
-// The kernel reports the first id that counts and has no row of its own. If the caller asked for
-// that report, so as to admit such ids first, then nothing is recorded.
+// The kernel reports ALL_GOOD, less 1 for each id that counts and has no row of its own. If there
+// is one, and the caller asked for that report so as to admit such ids, then nothing is recorded.
 struct RowsJob {
   Table table;
   KeyBatch ids;

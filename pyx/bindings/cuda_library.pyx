@@ -28,6 +28,7 @@ cdef class Cuda:
     cdef object library, enter_device, current_device, is_capturing, raw_stream, empty
     cdef dict kernels
     cdef Entry reset_first_bad
+    is_host = False
 
     def __init__(self, path, runtime):
         try:

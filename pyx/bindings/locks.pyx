@@ -20,14 +20,28 @@ cdef class Lock:
     exception can fall between a call's end and the release.
     """
 
-    cdef object lock
+    cdef object acquire, release
     cdef long forks
 
     def __cinit__(self):
-        self.lock, self.forks = threading.RLock(), forks
+        self.renew()
 
-    def run(self, call, *arguments):
+    cdef int renew(self) except -1:
+        lock = threading.RLock()
+        self.acquire, self.release, self.forks = lock.acquire, lock.release, forks
+        return 0
+
+    def prepare(self):
+        """For a subclass. It runs before each call, under the lock."""
+
+    def locked(self, call, *arguments):
+        """Make a call that no other thread's can overlap."""
         if self.forks != forks:
-            self.lock, self.forks = threading.RLock(), forks
-        with self.lock:
+            self.renew()
+        release = self.release
+        self.acquire()
+        try:
+            self.prepare()
             return call(*arguments)
+        finally:
+            release()

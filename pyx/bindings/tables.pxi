@@ -5,9 +5,9 @@ import zlib
 from torchmx._arguments.dtypes import as_signed
 from torchmx._native.constants import CROWDED, IMPOSTOR, SIZE
 
-from tables.jobs cimport (BUILD, MOST_NUMBERED, PAYLOAD, PRESENCE, ROW, BucketJob, ChangeJob,
-                          CopyJob, DistinctJob, IdentifyJob, LookupJob, RowsJob, Span,
-                          StringLookupJob, SumJob, Totals, Usage, scrambled)
+from tables.jobs cimport (BUILD, MOST_NUMBERED, PAYLOAD, PRESENCE, REHASH, ROW, BucketJob,
+                          ChangeJob, CopyJob, DistinctJob, IdentifyJob, LookupJob, RowsJob,
+                          Span, StringLookupJob, SumJob, Totals, Usage, scrambled)
 
 include "table_arguments.pxi"
 
@@ -43,7 +43,16 @@ def change_table(int change, slots, keys, values, int64_t seed):
     call.table(&job.table, slots)
     call.integers(&job.keys, "keys", keys)
     call.values(&job.values, "values", values, -1)
-    launch("change_table", &job, call.held, NEVER)
+    cdef bint is_brief = job.keys.count < BRIEF and change != REHASH
+    launch("change_table", &job, call.held, NEVER, (), is_brief)
+
+
+def size_of_table(slots):
+    """It waits for the device."""
+    cdef TableCall call = TableCall.named("hash table")
+    cdef Table table
+    call.table(&table, slots)
+    return table.header.size if call.runs_on_host() else int(slots[0, SIZE])
 
 
 cdef object build(str name, keys, values, int64_t seed):
@@ -334,6 +343,7 @@ def take_strings(data, offsets, rows, default):
 
 
 def distinct(keys, offsets, bint tuples, bint with_counts, int64_t ranks, bint with_inverse=True):
+    """The last result is the size for each rank, in a tensor if reading it would mean a wait."""
     cdef TableCall call = TableCall.named("unique")
     cdef DistinctJob job
     cdef int64_t size
@@ -359,13 +369,14 @@ def distinct(keys, offsets, bint tuples, bint with_counts, int64_t ranks, bint w
     while True:  # Until no two keys have one hash.
         job.seed = hidden_seed() if is_brief else <uint64_t><int64_t>new_seed()
         if launch("distinct", &job, call.held, IF_FREE, (), is_brief) is None:
-            return inverse, firsts, counts, [size] if sizes is None else sizes.tolist()
+            return inverse, firsts, counts, [size] if sizes is None else sizes
 
 
 def unique(keys, offsets, bint tuples, bint with_counts, bint with_inverse=True):
     if offsets is not None:
         check_strings("unique", keys, offsets, True)
-    inverse, firsts, counts, (size,) = distinct(keys, offsets, tuples, with_counts, 1, with_inverse)
+    inverse, firsts, counts, sizes = distinct(keys, offsets, tuples, with_counts, 1, with_inverse)
+    size = int(sizes[0])
     return (
         inverse if with_inverse else shortened(inverse, 0),
         shortened(firsts, size),
@@ -462,6 +473,8 @@ def find_rows(
             raise ValueError(f"embedding: usage needs {own_rows} rows, but has {call.count()}.")
     job.times = <int64_t*>call.contiguous("times", times)
     if not job.ids.count:
-        return out, False
+        return out, 0
     cdef Report report = ALWAYS if stops_at_unknown else NEVER
-    return out, launch("find_rows", &job, call.held, report, (slots, rows)) is not None
+    cdef bint is_brief = job.ids.count < BRIEF and offsets is None
+    found = launch("find_rows", &job, call.held, report, (slots, rows), is_brief)
+    return out, 0 if found is None else ALL_GOOD - <int64_t>found

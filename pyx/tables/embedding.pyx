@@ -2,9 +2,13 @@
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 
 from base.common cimport ALL_GOOD, Launch
-from base.runtime cimport deliver, exported, parallel_for, read_tile, report
+from base.runtime cimport deliver, exported, parallel_for, read_tile
 from tables.jobs cimport MOST_USES, NO_ROW, RowsJob, Usage
 from tables.probe cimport TILE, probe_tile
+
+
+cdef extern from * nogil:
+    int64_t atomic_add "__sync_fetch_and_add"(int64_t* total, int64_t amount)
 
 
 cdef enum:
@@ -13,7 +17,7 @@ cdef enum:
 
 cdef struct Run:
     const RowsJob* job
-    int64_t first_unknown
+    int64_t unknown
 
 
 cdef void find_range(int64_t start, int64_t end, void* context) noexcept nogil:
@@ -23,7 +27,7 @@ cdef void find_range(int64_t start, int64_t end, void* context) noexcept nogil:
     cdef int64_t buffer[TILE]
     cdef uint64_t payloads[TILE]
     cdef const int64_t* identities
-    cdef int64_t n, i, row, first_unknown = ALL_GOOD
+    cdef int64_t n, i, row, unknown = 0
     cdef uint64_t own_rows = job.own_rows, beyond
     while start < end:
         n = min(TILE, end - start)
@@ -35,10 +39,9 @@ cdef void find_range(int64_t start, int64_t end, void* context) noexcept nogil:
             beyond |= payloads[i] | (own_rows - 1 - payloads[i])
         for i in range(n if job.rows.width or beyond >> 63 else 0):
             out[start + i] = row = job.row_of(start + i, payloads[i])
-            if row >= job.own_rows and job.times_of(start + i):
-                first_unknown = min(first_unknown, start + i)
+            unknown += row >= job.own_rows and job.times_of(start + i) != 0
         start += n
-    report(&run.first_unknown, first_unknown)
+    atomic_add(&run.unknown, unknown)
 
 
 cdef void record(const RowsJob* job) noexcept nogil:
@@ -58,11 +61,11 @@ cdef void record(const RowsJob* job) noexcept nogil:
 
 
 cdef const char* find_rows(const void* job, const Launch* launch) noexcept nogil:
-    cdef Run run = Run(<RowsJob*>job, ALL_GOOD)
+    cdef Run run = Run(<RowsJob*>job, 0)
     parallel_for(run.job.ids.count, GRAIN, find_range, &run)
-    if run.job.totals and (run.first_unknown == ALL_GOOD or not launch.first_bad):
+    if run.job.totals and not (run.unknown and launch.first_bad):
         record(run.job)
-    return deliver(run.first_unknown, launch)
+    return deliver(ALL_GOOD - run.unknown, launch)
 
 
 ENTRIES = {"find_rows": exported(find_rows)}

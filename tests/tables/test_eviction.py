@@ -210,14 +210,14 @@ def test_the_work_of_eviction_does_not_grow_with_the_layer_nor_its_memory_past_2
     policy, monkeypatch
 ):
     """Work is counted as the rows that a queue handles, and walks through the whole table."""
-    handled, distinct = [], queue.columns.distinct
-    counting = lambda keys, **more: handled.append(len(keys)) or distinct(keys, **more)  # noqa: E731
+    handled, repeats = [], queue.columns.repeats
+    counting = lambda keys, **more: handled.append(len(keys)) or repeats(keys, **more)  # noqa: E731
     layer = HashEmbedding(200_000, 1)
     layer.auto_evict(optimizer := optim.SGD(layer.parameters(), 0), policy=policy)
     layer(torch.arange(200_000)), optimizer.step()
     for step in range(60):
         if step == 10:
-            monkeypatch.setattr(queue.columns, "distinct", counting)
+            monkeypatch.setattr(queue.columns, "repeats", counting)
             monkeypatch.delattr(allocator.Entries, "ids")
         layer(torch.cat([torch.randint(200_000, (50,)), torch.arange(20) - 20 * step - 20]))
         layer.evict(torch.randint(200_000, (2,)))

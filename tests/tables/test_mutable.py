@@ -261,7 +261,7 @@ def test_only_lack_of_memory_is_passed_over_after_a_change(change, fail, is_rais
     table = MutableHashTable(torch.int64, torch.int64, 0)
     table.insert([1, 2], 5)
     with monkeypatch.context() as patch:
-        patch.setattr(_store, "_recounted", lambda entries: fail())
+        patch.setattr(_store, "_recounted", lambda *_: fail())
         with pytest.raises(RuntimeError, match="CUDA") if is_raised else contextlib.nullcontext():
             table.insert([3], 5) if change == "insert" else table.remove([2])
     assert len(table) == (3 if change == "insert" else 1)

@@ -4,6 +4,7 @@ After each action every id has its own vector, or the action has raised and chan
 """
 
 import copy
+import itertools
 import pickle
 import random
 import statistics
@@ -13,6 +14,7 @@ import torch
 from torch.optim.swa_utils import AveragedModel
 from torch.utils.checkpoint import checkpoint
 
+from tests.cuda.ptx.device import on_ptx
 from tests.tables.embedding_model import LEARNING_RATE, MOMENTUM, EmbeddingModel
 from tests.tables.marks import slow_except
 from tests.tables.test_eviction import KINDS, owners, through_a_file
@@ -194,8 +196,18 @@ SETTINGS = [("lru", 1, 0), ("lru", 3, 0.1), ("lfu", 1, 0.1), ("lfu", 2, 0)]
 def test_random_programs_equal_the_model(
     kind, policy, min_count, free, seed, real_device, monkeypatch
 ):
+    run(Program(kind, policy, min_count, free, seed, real_device), monkeypatch)
+
+
+@pytest.mark.ptx
+@pytest.mark.parametrize(("kind", "settings"), list(zip(itertools.cycle(KINDS), SETTINGS)))
+def test_random_programs_equal_the_model_on_the_ptx_runner(kind, settings, monkeypatch):
+    with on_ptx():
+        run(Program(kind, *settings, 0, "cpu"), monkeypatch)
+
+
+def run(program, monkeypatch):
     monkeypatch.setattr(queue, "SMALL", 2)  # So that this layer's queues have many buckets.
-    program = Program(kind, policy, min_count, free, seed, real_device)
     for action in program.choice.choices(list(ACTIONS), list(ACTIONS.values()), k=300):
         program.time += 1
         getattr(program, action)()

@@ -27,6 +27,8 @@ if SIMD not in AVAILABLE:
 class Cpu:
     """The kernels of one SIMD path."""
 
+    is_host = True  # Whether results can be read with no wait.
+
     def __init__(self, simd: str) -> None:
         package = importlib.import_module(f"torchmx._native.{simd}")
         # The address of each kernel's Entry (csrc/base/launch.h).

@@ -153,7 +153,7 @@ class Channel:
         what: str,
         columns: Sequence[Column],
         counts: Sequence[int] | None,
-        note: int = 0,
+        note: Tensor | int = 0,
         reply_bytes: int = 0,
     ) -> Delivery:
         """Send `counts[r]` rows in turn to each rank `r`, or with None, every row to every rank.
@@ -227,7 +227,7 @@ class Channel:
         self.awaited = True
 
     def _handshake(
-        self, what: str, device: torch.device, numbers: list[list[int]]
+        self, what: str, device: torch.device, numbers: Sequence[Sequence[Any]]
     ) -> list[list[int]]:
         # Until it has a name, a table is known by its place among those that do. A plain count
         # would be upset by a table that one rank made and never used.
@@ -251,7 +251,7 @@ class Channel:
         )
 
     def _exchange_headers(
-        self, text: str, kind: int, device: torch.device, numbers: list[list[int]]
+        self, text: str, kind: int, device: torch.device, numbers: Sequence[Sequence[Any]]
     ) -> tuple[list[list[int]], list[str]]:
         """Every rank's header and, only if something is wrong, its text."""
         if os.getpid() != self._process:
@@ -260,7 +260,7 @@ class Channel:
         data = text.encode(errors="backslashreplace")
         start = [kind, zlib.crc32(data), len(data), self._name or secrets.randbits(32) + 1]
         rows = [[*start, *row, *[0] * (NUMBERS - len(row))] for row in numbers]
-        ours = torch.tensor(rows, device=device)
+        ours = _uploaded(rows, device)
         theirs = torch.empty_like(ours)
         self._all_to_all(theirs, ours)
         headers = theirs.tolist()
@@ -272,6 +272,16 @@ class Channel:
         self._all_to_all(texts, own.repeat(self.size), lengths, [len(own)] * self.size)
         self.awaited = False
         return headers, [bytes(piece.tolist()).decode() for piece in texts.split(lengths)]
+
+
+def _uploaded(rows: list[list[Any]], device: torch.device) -> Tensor:
+    """With no wait for the device. A column may be one scalar tensor there, in every row."""
+    known = [[0 if isinstance(x, Tensor) else x for x in row] for row in rows]
+    matrix = torch.tensor(known, device="cpu").to(device, non_blocking=True)
+    for column, x in enumerate(rows[0]):
+        if isinstance(x, Tensor):
+            matrix[:, column].copy_(x)
+    return matrix
 
 
 def _sizes_of(

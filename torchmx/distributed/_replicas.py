@@ -10,15 +10,19 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch import Tensor
 
 from torchmx.tables._keys.kind import Column
 
 
-def _fingerprint(numbering: Any) -> int:
+def _fingerprint(numbering: Any) -> Tensor | int:
     """The number of ids times 2^32, plus a hash of what replicas share. 0 if no id was seen."""
-    (count, checksum), history = numbering.summary(), numbering.history
-    shared = checksum, history.steps, len(history.waiting or ()), numbering.policy
-    return int(count << 32 | zlib.crc32(repr(shared).encode())) if count or history.waiting else 0
+    count, history = numbering.size(), numbering.history
+    if not (count or history.waiting):
+        return 0
+    shared = history.steps, len(history.waiting or ()), numbering.policy
+    checksum: Tensor = numbering.checksum() >> 32 & 0xFFFFFFFF  # Reading it would mean a wait.
+    return checksum.bitwise_xor(count << 32 | zlib.crc32(repr(shared).encode()))
 
 
 def of_all_ranks(numbering: Any, what: str, own: Sequence[Column]) -> list[Any]:

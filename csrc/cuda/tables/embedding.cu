@@ -5,22 +5,20 @@
 
 namespace tmx {
 
-__global__ void TMX_BOUNDS(THREADS, 80)
-    find_own_rows(TMX_ARGUMENT RowsJob job, int64_t* first_unknown) {
+__global__ void TMX_BOUNDS(THREADS, 80) find_own_rows(TMX_ARGUMENT RowsJob job, int64_t* report) {
   const uint64_t seed = job.table.header->seed;
-  int64_t unknown = ALL_GOOD;
+  int64_t unknown = 0;
   for (int64_t i = thread_index(); i < job.ids.count; i += thread_total()) {
     const uint64_t* payload = find(job.table, job.identities.plain_integer_at(i) ^ seed);
     const int64_t row = job.out[i] = job.row_of(i, payload ? *payload : NO_ROW);
-    if (row >= job.own_rows && job.times_of(i)) unknown = least(unknown, i);
+    unknown += row >= job.own_rows && job.times_of(i);
   }
-  unknown = across_lanes(unknown, [](int64_t a, int64_t b) { return least(a, b); });
-  if (Warp::rank() == 0 && unknown != ALL_GOOD) report_bad(first_unknown, unknown);
+  unknown = across_lanes(unknown, Add());
+  if (Warp::rank() == 0 && unknown && report) atomicAdd(atomic(report), -unknown);
 }
 
-__global__ void __launch_bounds__(THREADS)
-    record_uses(TMX_ARGUMENT RowsJob job, const int64_t* first_unknown) {
-  if (first_unknown && *first_unknown != ALL_GOOD) return;
+record_uses(TMX_ARGUMENT RowsJob job, const int64_t* report) {
+  if (report && *report != ALL_GOOD) return;
   int64_t shared = 0;
   for_whole_warps(job.ids.count, [&](int64_t i, bool is_inside) {
     int64_t times = is_inside ? job.times_of(i) : 0;

@@ -30,8 +30,25 @@ def distinct(
 ) -> Distinct:
     """It waits for the device. `firsts` and `counts` hold memory enough for every key."""
     inverse, firsts, counts, sizes = kernels.distinct(keys, offsets, tuples, with_counts, ranks)
+    sizes = sizes if isinstance(sizes, list) else sizes.tolist()
     size = sum(sizes)
     return Distinct(inverse, firsts[:size], counts[:size] if with_counts else counts, sizes)
+
+
+class Repeats(NamedTuple):
+    """For each key of a flat batch."""
+
+    firsts: Tensor  # Where the first key equal to it is.
+    counts: Tensor  # How many are equal to it, if that was asked for.
+
+
+def repeats(
+    keys: Tensor, offsets: Tensor | None, tuples: bool, with_counts: bool = False
+) -> Repeats:
+    """Unlike `distinct`, it does not wait for the device."""
+    inverse, firsts, counts, _ = kernels.distinct(keys, offsets, tuples, with_counts, 1)
+    counts = counts.index_select(0, inverse) if with_counts else counts
+    return Repeats(firsts.index_select(0, inverse), counts)
 
 
 def unique_integers(

@@ -12,6 +12,7 @@ ids.py        converts the ids that users pass
 pairing.py    keeps a weight with its ids when it is assigned, swapped or loaded
 history.py    the use of each row, the counts of waiting ids and the policy, and their stored form
 allocator.py  finds the lowest free rows and the least used ones, with the queue of queue.py
+masks.py      picks out ids and rows with few waits for the device
 weights.py    resets and adds rows in the weights, their gradients and their optimizers' state
 passes.py     the forward passes whose backward passes are still to come
 hooks.py      learns of optimizer steps and of DDP, through torch's global hooks

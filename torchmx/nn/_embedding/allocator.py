@@ -10,54 +10,74 @@ import torch
 from torch import Tensor
 
 from torchmx._ops.tables.sets import isin
-from torchmx.nn._embedding.history import History
+from torchmx.nn._embedding.history import ABANDONED, History
 from torchmx.nn._embedding.queue import RowQueue
 from torchmx.tables._keys.kind import Column
 from torchmx.tables._storage.entries import Entries
 
 
 class RowAllocator:
-    def __init__(self, history: History, own_rows: int) -> None:
+    def __init__(self, history: History, own_rows: int, pending: Tensor) -> None:
         self._own_rows, self._history = own_rows, history
         # Free rows are sought in order from `_cursor` on. Those freed behind it wait in `_gaps`.
         self._cursor, self._gap_count = 0, 0
         self._gaps = RowQueue(
             history.usage[:0], own_rows, lambda rows: rows.where(history.usage[rows] < 0, -1)
         )
+        # Whether a free row may have a gradient to come, or its last owner's vector.
+        self._may_be_stale = bool(
+            len(self._free_among(pending)) or (history.usage == ABANDONED).any()
+        )
         # From the first eviction: the rows in use, and for each row what the slots know its id by.
         self._owned: RowQueue | None = None
         self._identities = history.usage.new_empty(0)
         self._queued_for, self._left_behind = ("", 0), 0
 
-    def take_free_rows(self, count: int, pending: Callable[[], Tensor]) -> Tensor:
-        """Up to `count` of the lowest, but none that is `pending`."""
+    def take_free_rows(
+        self, count: int, owned: int, pending: Callable[[], Tensor]
+    ) -> tuple[Tensor, Tensor]:
+        """Up to `count` of the lowest, but none that is `pending`; and the abandoned among them.
+
+        `owned` is how many rows have an owner.
+        """
         usage = self._history.usage
-        spared = pending() if count else usage[:0]
+        if not (count and self._may_be_stale):
+            return self._lowest_free_rows(count, owned), usage[:0]
+        spared = self._free_among(pending())
+        rows = self._lowest_free_rows(count + len(spared), owned)
         if len(spared):
-            spared = spared[(spared >= 0) & (spared < len(usage))]
-            spared = spared[usage[spared] < 0].unique()
-        rows = self._lowest_free_rows(count + len(spared))
-        if not len(spared):
+            is_left = isin(rows, spared)
+            is_left |= (~is_left).cumsum(0) > count
+            self._return_free_rows(rows[is_left])
+            rows = rows[~is_left]
+        return rows, rows[usage[rows] == ABANDONED]
+
+    def _free_among(self, rows: Tensor) -> Tensor:
+        """Each once. `rows` may have shared ones and padding."""
+        if not len(rows):
             return rows
-        is_left = isin(rows, spared)
-        is_left |= (~is_left).cumsum(0) > count
-        self._return_free_rows(rows[is_left])
-        return rows[~is_left]
+        usage = self._history.usage
+        rows = rows[(rows >= 0) & (rows < len(usage))]
+        free: Tensor = rows[usage[rows] < 0].unique()
+        return free
 
     def _return_free_rows(self, rows: Tensor) -> None:
-        gaps = rows[rows < self._cursor]
+        gaps = rows if self._cursor == len(self._history.usage) else rows[rows < self._cursor]
         self._gaps.push(gaps)
         self._gap_count += len(gaps)
 
-    def _lowest_free_rows(self, count: int) -> Tensor:
+    def _lowest_free_rows(self, count: int, owned: int) -> Tensor:
         usage = self._history.usage
+        # `_gap_count` is never too low, so this shows that no row from the cursor on has an owner.
+        is_rest_free = self._cursor - self._gap_count == owned
         pieces = [self._gaps.take(count) if count and self._gap_count else usage[:0]]
         count -= len(pieces[0])
         self._gap_count = 0 if count else self._gap_count - len(pieces[0])
         window = count
         while count and self._cursor < self._own_rows:
             end = min(self._cursor + window, self._own_rows)
-            rows = (usage[self._cursor : end] < 0).nonzero().flatten()[:count] + self._cursor
+            rows = torch.arange(self._cursor, end, device=usage.device)
+            rows = rows if is_rest_free else rows[usage[self._cursor : end] < 0][:count]
             pieces.append(rows)
             is_cut = len(rows) == count < end - self._cursor
             self._cursor = int(rows[-1]) + 1 if is_cut else end
@@ -72,24 +92,7 @@ class RowAllocator:
         if (policy, entries.seed) != self._queued_for or 2 * self._left_behind > self._own_rows:
             self._queue_all(entries, policy)
         assert self._owned is not None
-        chosen: list[Tensor] = []
-        kept, asked = [], count
-        while count:
-            rows = self._owned.take(asked)
-            is_exhausted = len(rows) < asked
-            if chosen:  # A row that left the queue and came back is in it twice.
-                rows = rows[~isin(rows, torch.cat(chosen))]
-            stays = self._history.were_used_in_step(rows) | isin(rows, busy)
-            free_to_go = rows[~stays]
-            if len(free_to_go) > count:
-                free_to_go = free_to_go[
-                    self._history.scores(free_to_go, policy).argsort(stable=True)
-                ]
-            chosen.append(free_to_go[:count])
-            kept += [rows[stays], free_to_go[count:]]
-            count, asked = 0 if is_exhausted else count - len(chosen[-1]), 2 * asked
-        self._owned.push(torch.cat(kept))
-        rows = torch.cat(chosen).sort().values
+        rows = self._owned.take(count, lambda x: self._history.were_used_in_step(x) | isin(x, busy))
         self._left_behind -= len(rows)  # `note_freed` adds them.
         return entries.keys_of(self._identities[rows]), rows
 
@@ -103,10 +106,11 @@ class RowAllocator:
 
     def note_taken(self, entries: Entries, ids: Column, rows: Tensor) -> None:
         if self._owned is not None:
-            self._identities[rows] = entries.identify(ids)
+            self._identities.index_copy_(0, rows, entries.identify(ids))
             self._owned.push(rows)
 
-    def note_freed(self, rows: Tensor, are_taken_again: bool) -> None:
+    def note_freed(self, rows: Tensor, usage: int, are_taken_again: bool) -> None:
         self._left_behind += len(rows)
         if len(rows) and not are_taken_again:
+            self._may_be_stale |= usage == ABANDONED
             self._return_free_rows(rows)

@@ -13,6 +13,7 @@ from torchmx._arguments.convert import as_choice
 from torchmx._arguments.dtypes import dtype_name
 from torchmx._native.constants import MOST_USES
 from torchmx._state.packed_state import on_device
+from torchmx.nn._embedding.masks import are_first, picked_first, places_in, sizes_of
 from torchmx.tables._keys import columns
 from torchmx.tables._keys.columns import Pair, Schema
 from torchmx.tables._keys.kind import Column
@@ -38,6 +39,16 @@ class Policy(NamedTuple):
     policy: str
     free: float
     std: float
+
+
+class Unknown(NamedTuple):
+    """The distinct ids of a call that have no row."""
+
+    ids: Any
+    ready: Any  # Those that have been seen often enough to get one.
+    # If ids wait for rows: how often each has now been seen, and how many were not waiting yet.
+    counts: Tensor | None
+    unseen: int
 
 
 def as_policy(call: str, policy: Any, free: Any, std: Any) -> Policy:
@@ -77,17 +88,19 @@ class Waiting:
         return columns.take(ids, order), values % 2**COUNT_BITS
 
     def counts_of(self, ids: Column) -> Tensor:
-        none = torch.zeros((), dtype=torch.int64, device=ids.device)
-        counts: Tensor = self._store.locked(self._store.look_up, ids, none) % 2**COUNT_BITS
-        return counts
+        """-1 for an id that is not waiting."""
+        values: Tensor = self._store.locked(self._store.look_up, ids, -1)
+        return values.fmod_(2**COUNT_BITS)
 
-    def update(self, ids: Column, counts: Tensor, serial: int, admitted: Column) -> None:
+    def note(self, ids: Column, counts: Tensor, serial: int, added: int | None) -> None:
         """Repeating it with the same `serial`, which was `next_serial`, changes nothing more."""
         self.next_serial = serial + len(counts)
         serials = torch.arange(serial, self.next_serial, device=counts.device)
-        self._store.locked(self._store.insert, ids, serials << COUNT_BITS | counts)
-        if len(admitted):
-            self._store.locked(self._store.remove, admitted)
+        self._store.locked(self._store.insert_counted, ids, serials << COUNT_BITS | counts, added)
+
+    def forget(self, ids: Column, removed: int | None) -> None:
+        if len(ids):
+            self._store.locked(self._store.remove_counted, ids, removed)
 
     def pruned(self, own_rows: int) -> "Waiting":
         """Past `most_waiting`, the half that was seen longest ago is forgotten."""
@@ -143,30 +156,39 @@ class History:
         vector = self.usage.new_empty(0, dtype=dtype) if vector is None else vector
         return _lengthened(vector, len(self.usage), fill)
 
-    def count(self, ids: Column, chosen: Tensor, times: Any, min_count: int) -> tuple[Any, Tensor]:
-        """The distinct ids among those `chosen`, and how often each has now been seen."""
-        chosen = (chosen if times is None else chosen & (times > 0)).flatten()
-        ids = columns.take(columns.flat(ids), chosen.nonzero().flatten())
+    def count(
+        self, ids: Column, is_unknown: Tensor, size: int | None, times: Any, min_count: int
+    ) -> Unknown:
+        """`size` is how many are unknown, if that has been read. It waits for the device once."""
+        places = picked_first(is_unknown) if size is None else places_in(is_unknown, size)
+        ids = columns.take(columns.flat(ids), places)
         ids = columns.kind_of(ids).widened(ids)
-        found = columns.distinct(ids, with_counts=min_count > 1)
-        ids, seen = columns.take(ids, found.firsts), found.counts
+        firsts, seen = columns.repeats(ids, with_counts=times is None and min_count > 1)
+        is_first = are_first(firsts) if size is not None else are_first(firsts) & is_unknown[places]
         if min_count == 1:
-            return ids, torch.ones_like(found.firsts)
+            ids = columns.take(ids, is_first.nonzero().flatten())
+            return Unknown(ids, ids, None, 0)
         if times is not None:
-            seen = torch.zeros_like(seen).index_add_(0, found.inverse, times.flatten()[chosen])
+            seen = torch.zeros_like(firsts).index_add_(0, firsts, times.flatten()[places])
         if self.waiting is None:
             self.waiting = Waiting(*self._no_entries())
-        return ids, (seen + self.waiting.counts_of(ids)).clamp_(max=min_count)
+        before = self.waiting.counts_of(ids)
+        counts = (seen + before.clamp(min=0)).clamp_(max=min_count)
+        is_ready = is_first & (counts == min_count)
+        size, ready, unseen = sizes_of(is_first, is_ready, is_first & (before < 0))
+        places = places_in(is_first, size)
+        ready_ids = columns.take(ids, places_in(is_ready, ready))
+        return Unknown(columns.take(ids, places), ready_ids, counts[places], unseen)
 
     def scores(self, rows: Tensor, policy: str) -> Tensor:
         """The lowest is evicted first, and a row with no owner has a negative one."""
-        usage = self.usage[rows]
+        usage = self.usage.index_select(0, rows)
         if policy == "lfu":
             return usage
         return ((usage & LAST_STEP) << 31 | usage >> 32).masked_fill_(usage < 0, FREE)
 
     def were_used_in_step(self, rows: Tensor) -> Tensor:
-        usage = self.usage[rows]
+        usage = self.usage.index_select(0, rows)
         return (usage > 0) & (usage & LAST_STEP >= self.steps)
 
     def to(self, device: torch.device) -> "History":

@@ -65,6 +65,8 @@ class Numbering(Store):
     _is_torn = False
     # Whether the user knows that the rows have run out.
     has_warned = False
+    # Whether `commit` is finishing a change that was interrupted, and so may be partly made.
+    _is_repeating = False
 
     def __init__(self, entries: Entries) -> None:
         super().__init__(entries)
@@ -111,8 +113,8 @@ class Numbering(Store):
     def _find(self, ids: Column) -> Tensor:
         return self._launch(ids, None, None, None, False)[0]
 
-    def _record(self, ids: Column, times: Any, learns: bool, stops: bool) -> tuple[Tensor, bool]:
-        """Also count each id so many `times`, or once. It says if it `stops` at an unknown id."""
+    def _record(self, ids: Column, times: Any, learns: bool, stops: bool) -> tuple[Tensor, int]:
+        """Also count each id so many `times`, or once. If it `stops`, unknown ids prevent that."""
         history = self.history
         if not learns:  # The ids that own a row are not being trained, so their use does not count.
             times = (self._find(ids) >= self.own_rows).long() * (1 if times is None else times)
@@ -123,7 +125,8 @@ class Numbering(Store):
 
     def _launch(
         self, ids: Any, totals: Any, usage: Any, times: Any, stops: bool
-    ) -> tuple[Tensor, bool]:
+    ) -> tuple[Tensor, int]:
+        """The rows, and if it `stops`, how many of the ids that count are unknown."""
         entries: Any = self.entries
         data, offsets, tuples, identities = ids, None, False, ids
         if entries.stored is not None:
@@ -142,62 +145,76 @@ class Numbering(Store):
                 f"{self.call}: a CUDA graph cannot admit ids. Capture it in eval mode."
             )
         is_full = self.has_warned and self.entries.count >= self.own_rows and self.policy is None
-        rows, met_unknown = self._record(ids, times, learns, not is_full or min_count > 1)
-        if not met_unknown:
+        rows, unknown = self._record(ids, times, learns, not is_full or min_count > 1)
+        if not unknown:
             return rows
         check_alone(self.call)
-        return self._admit(ids, min_count, times, rows, learns)
+        return self._admit(ids, min_count, times, rows, unknown, learns)
 
     def _train_with_replicas(self, ids: Column, min_count: int, times: Any, learns: bool) -> Tensor:
         """Every replica admits and records the ids of all."""
 
         def train() -> None:
             own = kind_of(ids).widened(columns.flat(ids))
-            if times is not None:
-                own = columns.take(own, times.flatten().nonzero().flatten())
-            found = columns.distinct(own, with_counts=True)
+            counts = None if times is None else times.flatten()
+            # Dropping repeats saves work where nothing is waited for to learn how many are left.
+            is_on_host = backend_of(self.entries.slots).is_host
+            if is_on_host:
+                own = own if counts is None else columns.take(own, counts.nonzero().flatten())
+                found = columns.distinct(own, with_counts=True)
+                own, counts = columns.take(own, found.firsts), found.counts
+            elif counts is None:
+                counts = self.entries.slots.new_ones(len(own))
             what = f"training with {self.own_rows} rows and min_count={min_count}, for "
             what += str(self.entries.schema) + ", under no_grad" * (not learns)
-            joined, counts = of_all_ranks(
-                self, what, [columns.take(own, found.firsts), found.counts]
-            )
-            self._admit(joined, min_count, counts, self._find(joined), learns)
+            joined, counts = of_all_ranks(self, what, [own, counts])
+            rows, size = self._launch(joined, None, None, None, is_on_host)
+            self._admit(joined, min_count, counts, rows, size if is_on_host else None, learns)
 
         self._together(train)
         return self._find(ids)
 
-    def _admit(self, ids: Column, min_count: int, times: Any, rows: Tensor, learns: bool) -> Tensor:
-        """Given the rows of the ids before, record the call and return their rows after."""
+    def _admit(
+        self, ids: Column, min_count: int, times: Any, rows: Tensor, size: int | None, learns: bool
+    ) -> Tensor:
+        """Given the rows of the ids before, record the call and return their rows after.
+
+        `size` is how many of the ids that count are unknown, if the kernel has said.
+        """
         history, room = self.history, self.own_rows - self.entries.count
         is_unknown = rows >= self.own_rows
-        unknown, counts = history.count(ids, is_unknown, times, min_count)
-        ready = (counts == min_count).nonzero().flatten()
-        if len(unknown) and (min_count > 1 or self.policy or room > 0):
-            self.check_process(f"admitting the new id {columns.item(unknown, 0)!r}")
-        allocator = self._take_allocator()
-        free = allocator.take_free_rows(max(min(len(ready), room), 0), self._pending_rows)
-        lacking = len(ready) - len(free) if learns else 0
-        gone, freed = self._least_used(allocator, lacking, rows.flatten())
-        taken = torch.cat([free, freed])
-        admitted = ready[: len(taken)]
-        new = columns.take(unknown, admitted)
-        reset = self._reset(torch.cat([free[history.usage[free] == ABANDONED], freed]))
-        calls, waiting = history.calls, history.waiting
+        is_unknown = is_unknown if times is None else is_unknown & (times > 0)
+        unknown = history.count(ids, is_unknown.flatten(), size, times, min_count)
+        is_change = len(unknown.ids) and (min_count > 1 or self.policy or room > 0)
+        if is_change and self.is_in_another_worker():  # Naming an id waits for the device.
+            self.check_process(f"admitting the new id {columns.item(unknown.ids, 0)!r}")
+        allocator, ready = self._take_allocator(), len(unknown.ready)
+        free, stale = allocator.take_free_rows(
+            max(min(ready, room), 0), self.entries.count, self._pending_rows
+        )
+        gone, freed = self._least_used(
+            allocator, ready - len(free) if learns else 0, rows.flatten()
+        )
+        taken, new = torch.cat([free, freed]), unknown.ready
+        if len(taken) < ready:
+            new = columns.take(new, torch.arange(len(taken), device=taken.device))
+        reset = self._reset(torch.cat([stale, freed]))
+        totals, waiting = history.totals.clone(), history.waiting
         serial = 0 if waiting is None else waiting.next_serial
 
         def record() -> None:
             nonlocal rows
             if waiting is not None:
-                waits = torch.full_like(counts, min_count > 1, dtype=torch.bool)
-                others = waits.index_fill_(0, admitted, False).nonzero().flatten()
-                waiting.update(columns.take(unknown, others), counts[others], serial, new)
+                if unknown.counts is not None:
+                    waiting.note(unknown.ids, unknown.counts, serial, self._if_sure(unknown.unseen))
+                waiting.forget(new, self._if_sure(len(taken)) if min_count > 1 else None)
                 history.waiting = waiting.pruned(self.own_rows)
-            if history.calls == calls:  # Otherwise this is a repeat, after an interruption.
+            if not self._is_repeating or history.totals.equal(totals):
                 rows = self._record(ids, times, learns, stops=False)[0]
             history.is_in_step |= learns
 
         self.commit(Change(gone, freed, new, taken), allocator, reset, record)
-        if len(ready) > len(taken) and (learns or self.policy is None):
+        if ready > len(taken) and (learns or self.policy is None):
             self._warn_once()
         return rows
 
@@ -347,41 +364,48 @@ class Numbering(Store):
         """All of it happens or none. The stages do no harm if they are repeated."""
         gone, freed, new, taken, vacant, usage, moves = change
         history, allocator = self.history, allocator or self._take_allocator()
-        admitted = history.admitted + len(taken) - len(freed) * moves
+        added = len(taken) - len(freed) * moves
+        admitted = history.admitted + added
         if self.channel is not None:
             self._refuse_pending(gone, freed)
         averages = self._before_change(bool(len(freed))) if len(freed) + len(taken) else []
 
         def free() -> None:
             if not moves:
-                self.locked(Store.remove, self, gone)
-            history.usage[freed] = vacant
+                self.locked(self.remove_counted, gone, self._if_sure(len(freed)))
+            history.usage.index_fill_(0, freed, vacant)
 
         def take() -> None:
-            self.locked(Store.insert, self, new, taken)
-            history.usage[taken], history.admitted = usage, admitted
+            self.locked(self.insert_counted, new, taken, self._if_sure(added))
+            history.usage.index_fill_(0, taken, usage)
+            history.admitted = admitted
 
         # Only `take` needs more memory. If that fails, what it follows must be sound by itself.
         taking = [take] if len(taken) else []
         stages = [*([free, reset, *taking] if len(freed) else [*taking, reset]), afterwards]
         if not len(taken):
             self._before_commit()
-        revision, done, self._is_torn = self.revision, 0, True
+        revision, done, self._is_torn, self._is_repeating = self.revision, 0, True, False
         try:
             while done < len(stages):
                 stages[done]()
                 done += 1
         except (KeyboardInterrupt, MemoryError):
             if self.revision is not revision or not len(taken) or len(freed):
+                self._is_repeating = True
                 for stage in stages[done:]:
                     stage()
             raise
-        allocator.note_freed(freed, are_taken_again=bool(len(taken)) and not moves)
+        allocator.note_freed(freed, vacant, are_taken_again=bool(len(taken)) and not moves)
         allocator.note_taken(self.entries, new, taken)
         self._allocator, self._is_torn = allocator, False
         for average in averages:
             average.mirror(change)
         self.table()._digest.write_if_replaced(self.table())
+
+    def _if_sure(self, count: int) -> int | None:
+        """How many entries a stage adds or removes, unless it may have run before."""
+        return None if self._is_repeating else count
 
     def _before_change(self, frees_rows: bool) -> list[CopyLink]:
         """Returns the averages that must make it too."""
@@ -427,7 +451,7 @@ class Numbering(Store):
     def _take_allocator(self) -> RowAllocator:
         self._mend_usage()
         held, self._allocator = self._allocator, None
-        return held or RowAllocator(self.history, self.own_rows)
+        return held or RowAllocator(self.history, self.own_rows, self._pending_rows())
 
     def _mend_usage(self) -> None:
         if self._is_torn:

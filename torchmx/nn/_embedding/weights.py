@@ -117,7 +117,8 @@ class Weights:
 
 def fresh_vectors(rows: Tensor, steps: int, width: int, std: float) -> Tensor:
     """In float32. Each depends on its row's number and on `steps` alone."""
-    keys = fold_in(fold_in(key(_SEED, rows.device), steps), rows)
+    of_step = fold_in(key(_SEED, "cpu"), steps).to(rows.device, non_blocking=True)
+    keys = fold_in(of_step, rows)
     vectors: Tensor = sample_normal(0.0, std, (width,), key=keys, check=False)
     return vectors
 
@@ -158,8 +159,10 @@ def set_rows(call: str, tensor: Tensor, rows: Tensor, values: Tensor | float) ->
     rows = rows.to(tensor.device)
     if tensor.is_sparse:
         indices, stored = coo_parts(tensor)
-        own, own_rows = stored, isin(indices[0], rows).nonzero().flatten()
-    elif is_sharded(tensor):
+        chosen = isin(indices[0], rows).view(-1, *[1] * (stored.dim() - 1))
+        fill: Any = stored.data.masked_fill_
+        return functools.partial(fill, chosen, values)
+    if is_sharded(tensor):
         own, starts = _local_part(call, tensor)
         chosen = (rows >= starts[0]) & (rows < starts[0] + len(own))
         own_rows = rows[chosen] - starts[0]
@@ -167,7 +170,7 @@ def set_rows(call: str, tensor: Tensor, rows: Tensor, values: Tensor | float) ->
             values = values[chosen].narrow(1, starts[1], own.shape[1])
     else:
         own, own_rows = tensor, rows
-    fill: Any = own.data.index_copy_ if isinstance(values, Tensor) else own.data.index_fill_
+    fill = own.data.index_copy_ if isinstance(values, Tensor) else own.data.index_fill_
     return functools.partial(fill, 0, own_rows, values)
 
 

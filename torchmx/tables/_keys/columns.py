@@ -178,6 +178,10 @@ def distinct(keys: Column, with_counts: bool = False, ranks: int = 1) -> sets.Di
     return sets.distinct(*operands_of(keys), with_counts, ranks)
 
 
+def repeats(keys: Column, with_counts: bool = False) -> sets.Repeats:
+    return sets.repeats(*operands_of(keys), with_counts)
+
+
 def for_users(pair: Pair) -> tuple[Any, Any]:
     return kind_of(pair[0]).for_users(pair[0]), pair[1]
 

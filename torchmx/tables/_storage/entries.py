@@ -232,8 +232,7 @@ def index_keys(keys: Column, payloads: Column | None = None) -> tuple[Tensor, Te
 
 def first_positions(keys: Column) -> Tensor:
     """For each of some flat keys, where the first one equal to it is."""
-    found = columns.distinct(keys)
-    return found.firsts[found.inverse]
+    return columns.repeats(keys).firsts
 
 
 def checked_kept_of(

@@ -38,7 +38,7 @@ class SharedEntries:
                 graphs.keep_captured(self, self.entries.tensors)
             self.entries, self.revision = _with_dynamic_sizes(entries), object()
 
-        self.lock.run(replace)
+        self.lock.locked(replace)
 
     def fill(self, entries: Entries) -> Entries:
         """Take these entries unless there are some already. Returns those that it then has."""
@@ -48,7 +48,7 @@ class SharedEntries:
                 self.entries, self.revision = _with_dynamic_sizes(entries), object()
             return self.entries
 
-        held: Entries = self.lock.run(fill)
+        held: Entries = self.lock.locked(fill)
         return held
 
 
@@ -87,7 +87,7 @@ def attach(
         shared.users += 1
         return shared
 
-    shared: SharedEntries = _lock.run(join)
+    shared: SharedEntries = _lock.locked(join)
     return shared
 
 
@@ -101,7 +101,7 @@ def abandon(shared: SharedEntries) -> None:
         ]:
             del _by_name[place]
 
-    _lock.run(leave)
+    _lock.locked(leave)
 
 
 def reset_container(container: str = "") -> None:
@@ -116,4 +116,4 @@ def reset_container(container: str = "") -> None:
             _by_name[place].replace(None)
             del _by_name[place]
 
-    _lock.run(reset)
+    _lock.locked(reset)

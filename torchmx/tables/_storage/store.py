@@ -12,7 +12,6 @@ A change happens whole or not at all, at whichever line an exception or a fork f
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
@@ -56,14 +55,13 @@ class Counts(NamedTuple):
     text: int  # The bytes of the strings that are still keys or values.
 
 
-class Store:
+class Store(Lock):
     """Callers go through `run`, and pass keys and values that suit the schema."""
 
     number: int  # What its handle holds.
     call = "MutableHashTable"  # Its name in messages.
 
     def __init__(self, entries: Entries) -> None:
-        self.lock = Lock()
         self.entries = entries
         # With None, `entries.count` is stale too.
         self._counts: Counts | None = _counts_of(entries)
@@ -72,27 +70,22 @@ class Store:
         # Whether a recorded program holds the slots. The next change is then made in a copy.
         self.copies_on_write = False
         self.was_recorded = False  # Whether one holds these slots or earlier ones.
-        # Once `summary` is asked for, changes keep the checksum up to date, until they have cost
+        # Once the checksum is asked for, changes keep it up to date, until they have cost
         # as many keys' work as a new one would.
         self._checksum: Tensor | None = None
         self._checksum_budget = 0
         # The DataLoader worker that made it. One that a worker inherits or unpickles has None.
         self._worker = get_worker_info()
 
-    def locked(self, call: Callable[..., Any], *arguments: Any) -> Any:
-        """Make a call that no other thread's can overlap."""
-        return self.lock.run(self._prepared, call, arguments)
+    run = Lock.locked
 
-    run = locked
-
-    def _prepared(self, call: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+    def prepare(self) -> None:
         if self.entries.slots.is_cuda:
             # Another stream's insert may free these while this one's kernels still read them.
             for tensor in self.entries.tensors():
                 tensor.record_stream(torch.cuda.current_stream(tensor.device))
         if self._counts is None:
             self._known_counts()
-        return call(*arguments)
 
     def look_up(self, keys: Column, default: Tensor) -> Any:
         return self.entries.look_up(keys, default)
@@ -111,10 +104,13 @@ class Store:
 
     def summary(self) -> tuple[int, int]:
         """The number of entries, and their checksum."""
+        return self.entries.count, int(self.checksum())
+
+    def checksum(self) -> Tensor:
         if self._checksum is None:
             self._checksum = checksum_of(*self.entries.unordered())
         self._checksum_budget = self.entries.count
-        return self.entries.count, int(self._checksum)
+        return self._checksum
 
     def load(self, entries: Entries) -> None:
         self._before_commit()
@@ -131,9 +127,12 @@ class Store:
         self._counts, self._checksum, self.revision = None, None, object()
         self.entries = entries
 
+    def is_in_another_worker(self) -> bool:
+        """Whether this is a DataLoader worker, and the table was not made there."""
+        return get_worker_info() is not self._worker
+
     def check_process(self, change: str) -> None:
-        """Raise in a DataLoader worker, unless the table was made there."""
-        if get_worker_info() is not self._worker:
+        if self.is_in_another_worker():
             raise ValueError(
                 f"{self.call}: {change} in a DataLoader worker would change the worker's copy "
                 "alone, and be lost. Return the keys from the dataset, and make the change in the "
@@ -158,6 +157,10 @@ class Store:
 
     def insert(self, keys: Column, values: Column) -> None:
         """For flat keys."""
+        self.insert_counted(keys, values, None)
+
+    def insert_counted(self, keys: Column, values: Column, added: int | None) -> None:
+        """A caller who knows how many entries that adds spares the waits for counting them."""
         if not keys.shape[0]:
             return self._before_commit()
         entries, (removed, text) = self.entries, self._known_counts()
@@ -166,14 +169,15 @@ class Store:
             entries, removed = self._compacted(entries), 0
             ids = entries.identify(keys)
 
-        needed, room = entries.count + ids.shape[0], _capacity(entries) - removed
-        if needed > room and entries.count:
+        needed = entries.count + (ids.shape[0] if added is None else added)
+        room = _capacity(entries) - removed
+        if needed > room and entries.count and added is None:
             needed -= int(table_ops.contains(entries.slots, ids).count_nonzero())
         if needed > room:
             capacity = max(needed, GROWTH * entries.count, self.reserved)
             entries, removed = _rehashed(entries, capacity), 0
         entries, payloads = _with_rows(entries, keys, values)
-        self._commit(entries, Counts(removed, text), INSERT, ids, payloads)
+        self._commit(entries, Counts(removed, text), INSERT, ids, payloads, added)
 
     def add(self, keys: Column, values: Tensor, default: Tensor) -> None:
         """For flat keys."""
@@ -184,21 +188,30 @@ class Store:
         Store.insert(self, keys, totals)  # These keys are this store's, even if it is a share.
 
     def remove(self, keys: Column) -> None:
-        self._remove_identities(self.entries.identify(keys))
+        self.remove_counted(keys, None)
 
-    def _remove_identities(self, ids: Tensor) -> None:
-        self._commit(self.entries, self._known_counts(), REMOVE, ids, None)
+    def remove_counted(self, keys: Column, removed: int | None) -> None:
+        """As `insert_counted`."""
+        ids, growth = self.entries.identify(keys), None if removed is None else -removed
+        self._commit(self.entries, self._known_counts(), REMOVE, ids, None, growth)
 
     def _commit(
-        self, entries: Entries, counts: Counts, change: int, ids: Tensor, payloads: Tensor | None
+        self,
+        entries: Entries,
+        counts: Counts,
+        change: int,
+        ids: Tensor,
+        payloads: Tensor | None,
+        growth: int | None,
     ) -> None:
         """Change the slots of `entries`, which are the table's own or will replace them."""
         if self.copies_on_write and entries.slots is self.entries.slots:
             entries = replace(entries, slots=entries.slots.clone())
         self._checksum_budget -= 2 * ids.numel() + CALL_COST
         others = self._checksum if self._checksum_budget > 0 else None
-        if others is not None:
-            others = others - _checksum_of(entries, ids)
+        are_all_new, are_all_stored = growth == ids.numel(), growth == -ids.numel()
+        if others is not None and not are_all_new:
+            others = others - _checksum_of(entries, ids, are_all_stored)
         slots, text = entries.slots, counts.text - _text_of(entries, ids)
         self._before_commit()
         if slots is self.entries.slots:
@@ -207,7 +220,7 @@ class Store:
         self._replace(entries)
         self.copies_on_write = False
         with _IfMemoryAllows():
-            after = _recounted(entries)
+            after = _recounted(entries, growth)
             if change == REMOVE:
                 counts = Counts(counts.removed + entries.count - after.count, text)
             elif after.count == entries.count + ids.shape[0]:  # No row was left behind.
@@ -215,8 +228,10 @@ class Store:
             else:
                 counts = Counts(counts.removed, text + _text_of(after, ids))
             if others is not None and change != REMOVE:
-                others = others + _checksum_of(after, ids)
-            self.install(after, counts)
+                others = others + _checksum_of(after, ids, are_all_new)
+            if after is not entries:
+                self._replace(after)
+            self._counts = counts
             self._compact_if_wasteful()
             self._checksum = others
 
@@ -233,7 +248,7 @@ class Store:
 
     def _compact_if_wasteful(self) -> None:
         entries = self.entries
-        held = sum(tensor.untyped_storage().nbytes() for tensor in entries.tensors())
+        held = sum([tensor.untyped_storage().nbytes() for tensor in entries.tensors()])
         needed = entries.count * _bytes_per_entry(entries) + self._known_counts().text
         # Compacting walks the reserved slots too, so the waste must be in proportion to them.
         if held > MOST_ROOM * needed + 1.25 * self.reserved * SLOT_BYTES_PER_KEY + SLACK:
@@ -263,8 +278,8 @@ class _IfMemoryAllows:
         return is_of_the_cpu or isinstance(error, (MemoryError, torch.OutOfMemoryError))
 
 
-def _recounted(entries: Entries) -> Entries:
-    count = entries.slots[0].tolist()[SIZE]
+def _recounted(entries: Entries, growth: int | None = None) -> Entries:
+    count = kernels.size_of_table(entries.slots) if growth is None else entries.count + growth
     return entries if count == entries.count else replace(entries, count=count)
 
 
@@ -275,11 +290,12 @@ def _counts_of(entries: Entries) -> Counts:
     return Counts(removed, _text_of(entries, entries.ids()) if _texts_in(entries) else 0)
 
 
-def _checksum_of(entries: Entries, ids: Tensor) -> Tensor:
-    """The share of the entries with these identities."""
+def _checksum_of(entries: Entries, ids: Tensor, are_entries: bool) -> Tensor:
+    """The share of the entries with these identities, which may each be known to have its own."""
     ids = ids.flatten().long()
-    ids = ids[table_ops.contains(entries.slots, ids)]
-    ids = ids[columns.distinct(ids).firsts]
+    if not are_entries:
+        ids = ids[table_ops.contains(entries.slots, ids)]
+        ids = ids[columns.distinct(ids).firsts]
     return checksum_of(entries._narrowed(entries.keys_of(ids)), entries.values_of(ids))
 
 
@@ -289,7 +305,7 @@ def _texts_in(entries: Entries) -> list[Column]:
 
 def _text_of(entries: Entries, ids: Tensor) -> int:
     """The bytes of the strings in the rows of these keys, each counted once."""
-    texts = _texts_in(entries)
+    texts = None if entries.rows is None else _texts_in(entries)
     if not texts:
         return 0
     rows = entries.rows_of(ids)

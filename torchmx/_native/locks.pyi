@@ -1,0 +1,6 @@
+from collections.abc import Callable
+from typing import Any
+
+class Lock:
+    def prepare(self) -> None: ...
+    def locked(self, call: Callable[..., Any], *arguments: Any) -> Any: ...

@@ -9,7 +9,7 @@ import re
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
@@ -59,7 +59,8 @@ def public(module: Any) -> Iterator[tuple[str, Any]]:
 def signature(name: str, value: Any) -> str:
     """Without annotations, as in torch's manual."""
     whole = inspect.signature(value)
-    kept = [x.replace(annotation=x.empty) for x in whole.parameters.values() if x.name != "self"]
+    usable = [x for x in whole.parameters.values() if x.annotation is not NoReturn]
+    kept = [x.replace(annotation=x.empty) for x in usable if x.name != "self"]
     text = name + str(whole.replace(parameters=kept, return_annotation=whole.empty))
     return re.sub(r"<class '(\w+)'>", r"\1", text)
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, NoReturn, cast
 
 import torch
 import torch.distributed as dist
@@ -58,6 +58,7 @@ class HashEmbeddingBag(HashLayer, nn.EmbeddingBag):
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
         mode: str = "mean",
+        **refused: NoReturn,
     ) -> None:
         call = type(self).__name__
         if as_choice(call, "mode", mode, ("mean", "sum", "max")) == "max" and sparse:
@@ -74,6 +75,7 @@ class HashEmbeddingBag(HashLayer, nn.EmbeddingBag):
             padding_id=padding_id,
             device=device,
             dtype=dtype,
+            **refused,
         )
         self.mode = mode
         self._own_table()

@@ -28,17 +28,30 @@ def needs_no_reading(ids: Any, table: Any) -> bool:
 def read_ids(call: str, ids: Any, dtype: ColumnDtype, device: torch.device) -> Queries:
     """Only lists and arrays go to `device`."""
     kind = kind_for(dtype)
-    if dtype is str or isinstance(ids, Strings):
-        return read_queries(call, ids, dtype, device, "ids")
+    if isinstance(ids, (Tensor, Strings)):
+        _check_kind(call, isinstance(ids, Strings), dtype)
     if isinstance(ids, Tensor):
         return Queries(kind.checked_queries(call, _as_int64(call, ids), dtype))
+    if isinstance(ids, Strings):
+        return read_queries(call, ids, dtype, device, "ids")
     found = _data.read(call, "ids", ids, as_keys=True)
     if isinstance(found.items, _data.Text):
-        raise TypeError(f"{call}: ids must be integers. For strings, make it with key_dtype=str.")
+        _check_kind(call, True, dtype)
+    elif dtype is str and len(found.items):
+        _check_kind(call, False, dtype, f", but {found.describe('ids', 0)}")
     found, keys = kind.whole_keys_in(call, "ids", found, dtype)
-    return queries_of(
-        found, kind.checked_queries(call, _as_int64(call, parts_of(keys)[0]), dtype), device
-    )
+    keys = keys if dtype is str else _as_int64(call, parts_of(keys)[0])
+    return queries_of(found, kind.checked_queries(call, keys, dtype), device)
+
+
+def _check_kind(call: str, are_strings: bool, dtype: ColumnDtype, given: str = "") -> None:
+    if are_strings and dtype is not str:
+        raise TypeError(f"{call}: ids must be integers. For strings, make it with key_dtype=str.")
+    if dtype is str and not are_strings:
+        raise TypeError(
+            f"{call}: with key_dtype=str, ids must be strings{given}. For integers, leave "
+            "key_dtype out."
+        )
 
 
 def _as_int64(call: str, ids: Tensor) -> Tensor:

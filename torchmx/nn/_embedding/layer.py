@@ -72,8 +72,16 @@ class HashLayer(TableLayer):
         padding_id: Any = None,
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
+        **refused: NoReturn,
     ) -> None:
         call = type(self).__name__
+        if "padding_idx" in refused:
+            raise TypeError(
+                f"{call}: it takes no padding_idx, since it chooses the rows itself. Pass the raw "
+                "id that marks padding as padding_id."
+            )
+        if refused:
+            raise TypeError(f"{call}: it takes no argument {min(refused)}.")
         own = as_count(call, "num_embeddings", num_embeddings, 0)
         width = as_count(call, "embedding_dim", embedding_dim, 0)
         shared = as_count(call, "num_oov_buckets", num_oov_buckets, 1)

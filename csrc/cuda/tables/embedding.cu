@@ -17,7 +17,8 @@ __global__ void TMX_BOUNDS(THREADS, 80) find_own_rows(TMX_ARGUMENT RowsJob job, 
   if (Warp::rank() == 0 && unknown && report) atomicAdd(atomic(report), -unknown);
 }
 
-record_uses(TMX_ARGUMENT RowsJob job, const int64_t* report) {
+__global__ void __launch_bounds__(THREADS)
+    record_uses(TMX_ARGUMENT RowsJob job, const int64_t* report) {
   if (report && *report != ALL_GOOD) return;
   int64_t shared = 0;
   for_whole_warps(job.ids.count, [&](int64_t i, bool is_inside) {

@@ -112,7 +112,9 @@ class Reader:
             if options.skip_missing and any(map(_is_missing, texts, options.parts.values())):
                 self.count += options.is_numbered
                 continue
-            self._check_width(number, line, cells, texts)
+            top = self.lines[0] if self.lines else number
+            if options.has_vectors or len(cells) != len(self.first_rows[top]):
+                self._check_width(top, number, line, cells, texts)
             self.lines.append(number)
             self.numbers.append(self.count)
             self.count += 1
@@ -139,10 +141,9 @@ class Reader:
             raise self._error(number, f"{problem} {advice}", '"' in line)
         return options, cells[:width] if width else cells
 
-    def _check_width(self, number: int, line: str, cells: list[str], texts: list[Any]) -> None:
-        """An entry must be as wide as the first, or a delimiter within a string has shifted it."""
-        options, top = self.options, self.lines[0] if self.lines else number
-        count = min(len(first := self.first_rows[top]), len(cells))
+    def _check_width(self, top: int, number: int, line: str, cells: list[str], texts: Any) -> None:
+        """An entry must be as wide as the first, on line `top`, or its cells may have shifted."""
+        options, count = self.options, min(len(first := self.first_rows[top]), len(cells))
         width = self.width = self.width or (len(texts[-1]) if options.has_vectors else 0)
         if options.has_vectors and (len(texts[-1]) != width or not width):
             advice = _UNEVEN.format(top, FROM_THE_END.format(width))

@@ -40,11 +40,17 @@ def polars_lookups(keys, queries):
     }
 
 
+def arrow():
+    import pyarrow.compute
+
+    return pyarrow
+
+
 def by_hirola(keys, room):
     """It must be told how many distinct keys there may be."""
     import hirola
 
-    table = hirola.HashTable(2 * room, keys.dtype)
+    table = hirola.HashTable(2 * room, (keys.dtype, keys.shape[1:]))
     table.add(keys)
     return table
 
@@ -73,6 +79,9 @@ def lookup(size):
             calls["hirola"] = lambda: rival.get(queries.numpy())
         if keys.is_cpu and installed("polars"):
             calls |= polars_lookups(keys.numpy(), queries.numpy())
+        if keys.is_cpu and installed("pyarrow"):
+            asked, known = (arrow().array(x.numpy()) for x in (queries, keys))
+            calls["Arrow index_in"] = lambda: arrow().compute.index_in(asked, known)
         if keys.is_cpu and installed("tensorflow"):
             calls["TensorFlow"] = tensorflow_lookup(keys.numpy(), queries.numpy())
         calls["limit: copying the queries"] = queries.clone
@@ -148,14 +157,16 @@ def words(packed):
     def prepare(device, scale):
         known, text = zipf_words(2**20)
         table, entries = table_of(known, range(len(known))), {w: i for i, w in enumerate(known)}
+        pyarrow = arrow()
+        array, value_set = pyarrow.array(text), pyarrow.array(known)
         if not packed:
             return len(text), {
                 "torchmx": lambda: table(text),
                 "dict": lambda: torch.tensor([entries.get(word, -1) for word in text]),
+                "Arrow index_in": lambda: pyarrow.compute.index_in(
+                    pyarrow.array(text, pyarrow.string()), value_set
+                ),
             }
-        import pyarrow.compute
-
-        array, value_set = pyarrow.array(text), pyarrow.array(known)
         strings = torchmx.Strings(array)
         calls = {
             "torchmx": lambda: table(strings),
@@ -163,6 +174,9 @@ def words(packed):
         }
         if installed("polars"):
             calls |= polars_lookups(known, text)
+        if installed("hirola"):  # It takes strings padded to one length.
+            padded, rival = np.array(text, "S12"), by_hirola(np.array(known, "S12"), len(known))
+            calls["hirola"] = lambda: rival.get(padded)
         if installed("tensorflow"):
             calls["TensorFlow"] = tensorflow_lookup(known, text)
         return len(text), calls
@@ -179,6 +193,8 @@ def inserts(device, scale):
         ),
         "pandas.factorize": lambda: pd.factorize(keys.numpy()),
     }
+    if installed("pyarrow"):
+        calls["Arrow dictionary_encode"] = arrow().array(keys.numpy()).dictionary_encode
     if installed("hirola"):
         calls["hirola"] = lambda: by_hirola(keys.numpy(), len(distinct))
     return QUERIES, calls
@@ -198,9 +214,7 @@ def distinct_values(device, scale):
         "NumPy's sort": lambda: by_sorting(array),
     }
     if installed("pyarrow"):
-        import pyarrow
-
-        calls["Arrow"] = pyarrow.array(array).unique
+        calls["Arrow"] = arrow().array(array).unique
     if installed("polars"):
         calls["polars"] = polars_on_one_thread().Series(array).unique
     if installed("hirola"):
@@ -223,6 +237,11 @@ def distinct_ids(device, scale):
     }
     if ids.is_cpu:
         calls["pandas.factorize"] = lambda: pd.factorize(ids.numpy())
+        calls["NumPy"] = lambda: np.unique(ids.numpy(), **options)
+    if ids.is_cpu and installed("pyarrow"):  # It gives no counts, and nor does hirola.
+        calls["Arrow dictionary_encode"] = arrow().array(ids.numpy()).dictionary_encode
+    if ids.is_cpu and installed("hirola"):
+        calls["hirola"] = lambda: by_hirola(ids.numpy(), 10**6)
     if ids.is_cpu and installed("polars"):  # It gives no inverse.
         calls["polars value_counts"] = polars_on_one_thread().Series(ids.numpy()).value_counts
     return len(ids), calls
@@ -236,6 +255,8 @@ def distinct_rows(device, scale):
     }
     if rows.is_cpu and installed("polars"):  # It gives no inverse.
         calls["polars unique"] = polars_on_one_thread().DataFrame(rows.numpy()).unique
+    if rows.is_cpu and installed("hirola"):
+        calls["hirola"] = lambda: by_hirola(rows.numpy(), len(rows))
     return len(rows), calls
 
 
@@ -253,6 +274,11 @@ def membership(device, scale):
     if ids.is_cpu and installed("polars"):
         column, among = (polars_on_one_thread().Series(x.numpy()) for x in (ids, tests))
         calls["polars"] = lambda: column.is_in(among.implode())
+    if ids.is_cpu and installed("pyarrow"):
+        asked, known = (arrow().array(x.numpy()) for x in (ids, tests))
+        calls["Arrow"] = lambda: arrow().compute.is_in(asked, known)
+    if ids.is_cpu and installed("hirola"):
+        calls["hirola"] = lambda: by_hirola(tests.numpy(), len(tests)).contains(ids.numpy())
     return len(ids), calls
 
 
@@ -313,7 +339,15 @@ def adapting(device, scale):
             counts.update(batch.tolist())
         return counts.most_common()
 
-    return 1, {"torchmx": lambda: torchmx.nn.IntegerLookup().adapt(batches), "Counter": by_counter}
+    def by_numpy():
+        tokens, counts = np.unique(torch.cat(batches).numpy(), return_counts=True)
+        return tokens[counts.argsort()]
+
+    return 1, {
+        "torchmx": lambda: torchmx.nn.IntegerLookup().adapt(batches),
+        "Counter": by_counter,
+        "NumPy's unique": by_numpy,
+    }
 
 
 def adapting_to_words(device, scale):
@@ -329,19 +363,26 @@ def adapting_to_words(device, scale):
         calls["polars value_counts"] = lambda: pl.Series(
             list(itertools.chain.from_iterable(lists))
         ).value_counts(sort=True)
+    if installed("pyarrow"):
+        pa = arrow()
+        calls["Arrow value_counts"] = lambda: (
+            pa.array(lists, pa.list_(pa.string())).flatten().value_counts().sort(by="counts")
+        )
     return sum(map(len, lists)), calls
 
 
 def string_state(device, scale):
-    import pyarrow.compute
-
+    pyarrow = arrow()
     letters = np.random.default_rng(0).integers(97, 123, (1_001_000, 12), dtype=np.uint8)
     words = list(dict.fromkeys(bytes(row[: 6 + i % 7]) for i, row in enumerate(letters)))[: 10**6]
     table, array = table_of(words, range(len(words))), pyarrow.array(words)
-    return len(words), {
+    calls = {
         "torchmx": table.state_dict,
         "Arrow's sort": lambda: array.take(pyarrow.compute.sort_indices(array)),
     }
+    if installed("polars"):
+        calls["polars sort"] = polars_on_one_thread().Series(words).sort
+    return len(words), calls
 
 
 ROWS = [

@@ -2,24 +2,31 @@
 
 Whatever is bad or in doubt is left to the code for single rows.
 """
-from libc.math cimport INFINITY, nextafterf
+from libc.float cimport DBL_MAX
+from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t
 
 from base.common cimport fits_float
-from base.lanes cimport (LANES, WIDE_LANES, at_least, below, choose, count_where, floats, greatest,
-                         ints, load_columns, load_floats, load_ints, load_wide, load_widened,
-                         low_words, only, store, vdouble, vfloat, vint)
+from base.lanes cimport (LANES, WIDE_LANES, at_least, below, choose, count_where, doubles, floats,
+                         greatest, ints, load_floats, load_ints, load_wide, load_widened, low_words,
+                         only, store, to_float, vdouble, vfloat, vint)
 from base.runtime cimport read_tile
 from logits.jobs cimport MIN_P, SETTINGS, TOP_K, TOP_P, CategoricalJob, Cut
-from logits.masking cimport copy_allowed, real
-from logits.rule cimport (Settings, level_of, min_p_floor, nucleus_share, rounded_level,
-                          settings_of, weight_at_level)
+from logits.masking cimport copy_allowed, load_columns, real
+from logits.ordering cimport bits_of_float, float_of_bits
+from logits.rule cimport (Settings, min_p_floor, nucleus_share, rounded_level, settings_of,
+                          weight_at_level)
 from weights.short_rows cimport SHORT_CATEGORIES, float_margin
 
 
+cdef extern from "cpu/lanes.h" nogil:
+    vdouble as_doubles "tmx::bit_cast<tmx::vdouble>"(vint bits)
+
+
 cdef enum:
-    # Filters compare every pair of categories.
+    # Filters compare every pair of categories, and in float64 so does ranking them.
     FILTERED_CATEGORIES = 96
+    RANKED_CATEGORIES = 48
 
 
 cdef struct ShortRows:
@@ -28,19 +35,24 @@ cdef struct ShortRows:
     vint valid
     Settings settings[LANES]
     double scales[LANES]
+    double reaches[LANES]  # From the largest logit to the lowest that min-p keeps.
     double largest[LANES]
     # The rows, end to end, in one of two types.
     const float* narrow
     const double* wide
     double buffer[LANES * SHORT_CATEGORIES + 4]
-    # A category in each vector. Filters mask the values that they drop.
+    vdouble pairs[2 * SHORT_CATEGORIES]  # Of float64 rows, a category in each two vectors.
+    # A category in each vector. Filters mask the values that they drop. Float64 logits have their
+    # ranks here, which float32 holds in the same order and with the same ties.
     vfloat values[SHORT_CATEGORIES]
     vfloat weights[SHORT_CATEGORIES]
     vint good
 
 
 cdef inline bint suits_filters(const CategoricalJob* job) noexcept nogil:
-    return job.categories <= FILTERED_CATEGORIES and fits_float(job.logits.dtype)
+    if fits_float(job.logits.dtype):
+        return job.categories <= FILTERED_CATEGORIES
+    return job.categories <= RANKED_CATEGORIES
 
 
 cdef inline bint can_filter_in_lanes(const CategoricalJob* job) noexcept nogil:
@@ -61,6 +73,7 @@ cdef inline void read_settings(ShortRows* rows, int64_t first) noexcept nogil:
         rows.scales[lane], has_top_p = rows.settings[lane].scale, rows.settings[lane].top_p < 1
         valid[lane] = -(rows.settings[lane].valid and (filters or not has_top_p))
         rows.any_top_p |= filters and has_top_p
+        rows.reaches[lane] = min_p_floor(rows.settings[lane], 0)
     rows.valid = load_ints(valid)
 
 
@@ -94,7 +107,7 @@ cdef inline void weigh_narrow(ShortRows* rows) noexcept nogil:
     cdef vint good = ints(-1)
     cdef float largest[LANES]
     for column in range(0, width, 4):
-        load_columns(rows.narrow + column, width, values + column)
+        load_columns(rows.narrow + column, width, &values[column])
     for column in range(width):
         peak, good = greatest(peak, values[column]), good & at_least(values[column], masked)
     rows.good = good & below(masked, peak) & below(peak, floats(INFINITY))
@@ -117,27 +130,64 @@ cdef inline void weigh_narrow(ShortRows* rows) noexcept nogil:
         rows.weights[column] = weight_at_level(load_ints(<int32_t*>(rows.weights + column)))
 
 
+cdef inline vint are_at_least(const vdouble* a, const vdouble* b) noexcept nogil:
+    """For LANES float64 numbers, which take two vectors."""
+    return low_words(as_doubles(at_least(a[0], b[0])), as_doubles(at_least(a[1], b[1])))
+
+
 cdef inline void weigh_wide(ShortRows* rows) noexcept nogil:
-    cdef int64_t width = rows.job.categories, column, lane
-    cdef double masked = rows.job.masked(), largest, scale
-    cdef const double* row
-    cdef int32_t good[LANES]
-    cdef bint sound
-    for lane in range(LANES):
-        row, largest, sound, scale = rows.wide + lane * width, masked, True, rows.scales[lane]
-        for column in range(width):
-            largest = max(largest, row[column])
-            sound &= row[column] >= masked
-        rows.largest[lane], good[lane] = largest, -(sound and rows.job.is_usable(largest))
+    cdef int64_t width = rows.job.categories, column, half, i
+    cdef vdouble turned[4]
+    cdef vdouble masked[2]
+    cdef vdouble peaks[2]
+    cdef vdouble* pair
+    cdef vint sound = ints(-1)
+    cdef int32_t usable[LANES]
+    for half in range(2):
+        masked[half] = peaks[half] = doubles(rows.job.masked())
+        for column in range(0, width, 4):
+            load_columns(rows.wide + half * WIDE_LANES * width + column, width, &turned[0])
+            for i in range(4):
+                rows.pairs[2 * (column + i) + half] = turned[i]
+    for column in range(width):
+        pair = rows.pairs + 2 * column
+        peaks[0], peaks[1] = greatest(peaks[0], pair[0]), greatest(peaks[1], pair[1])
+        sound = sound & are_at_least(pair, masked)
+    store(rows.largest, peaks[0])
+    store(rows.largest + WIDE_LANES, peaks[1])
+    for i in range(LANES):
+        usable[i] = -rows.job.is_usable(rows.largest[i])
+    rows.good = sound & load_ints(usable)
+    for column in range(width):
+        pair = rows.pairs + 2 * column
         if rows.job.weighted:
-            for column in range(width):
-                (<float*>(rows.weights + column))[lane] = row[column] / largest
+            for i in range(LANES):
+                (<float*>(rows.weights + column))[i] = (<double*>pair)[i] / rows.largest[i]
         else:
-            for column in range(width):
-                (<int32_t*>(rows.weights + column))[lane] = level_of(row[column], largest, scale)
-    rows.good = load_ints(good)
-    for column in range(0 if rows.job.weighted else width):
-        rows.weights[column] = weight_at_level(load_ints(<int32_t*>(rows.weights + column)))
+            rows.weights[column] = weight_at_level(low_words(
+                rounded_level(pair[0], peaks[0], load_wide(rows.scales)),
+                rounded_level(pair[1], peaks[1], load_wide(rows.scales + WIDE_LANES)),
+            ))
+
+
+cdef inline vfloat rank_of(const ShortRows* rows, const vdouble* logits) noexcept nogil:
+    """How many of each float64 row's logits are lower than the one given for it."""
+    cdef vint lower = ints(rows.job.categories)
+    cdef int64_t column
+    for column in range(rows.job.categories):
+        lower = lower + are_at_least(rows.pairs + 2 * column, logits)
+    return to_float(lower)
+
+
+cdef inline void rank_wide(ShortRows* rows) noexcept nogil:
+    cdef vdouble lowest[2]
+    cdef int64_t column
+    lowest[0] = lowest[1] = doubles(-DBL_MAX)
+    for column in range(rows.job.categories):
+        rows.values[column] = choose(
+            are_at_least(rows.pairs + 2 * column, lowest), rank_of(rows, rows.pairs + 2 * column),
+            floats(-INFINITY),
+        )
 
 
 cdef inline void keep(ShortRows* rows, int64_t column, vint kept) noexcept nogil:
@@ -185,15 +235,22 @@ cdef inline void keep_top_p(ShortRows* rows) noexcept nogil:
         keep(rows, column, kept)
 
 
+cdef inline float rounded_up(double x) noexcept nogil:
+    """`nextafterf` would take longer than all else that is done with a short row."""
+    cdef float nearest = <float>x
+    cdef int32_t bits = bits_of_float(nearest)
+    return float_of_bits(bits + (nearest < x) * (bits >> 31 | 1))
+
+
 cdef inline void keep_min_p(ShortRows* rows) noexcept nogil:
+    cdef vdouble exact[2]
     cdef float floors[LANES]
-    cdef double floor
     cdef int64_t i
     for i in range(LANES):
-        floor = min_p_floor(rows.settings[i], rows.largest[i])
-        floors[i] = floor
-        if floors[i] < floor:
-            floors[i] = nextafterf(floors[i], INFINITY)
+        (<double*>exact)[i] = rows.largest[i] + rows.reaches[i]
+        floors[i] = rounded_up((<double*>exact)[i])
+    if not rows.narrow:
+        store(floors, rank_of(rows, exact))
     for i in range(rows.job.categories):
         keep(rows, i, at_least(rows.values[i], load_floats(floors)))
 
@@ -210,7 +267,8 @@ cdef inline void store_cuts(const ShortRows* rows, int64_t first, int64_t count)
         edge, last = choose(lower, rows.values[i], edge), choose(lower, floats(i), last)
     for i in range(count):
         if filtered:
-            cut.logit, cut.last = edge[i], <int64_t>last[i]
+            cut.last = <int64_t>last[i]
+            cut.logit = edge[i] if rows.narrow else rows.wide[i * rows.job.categories + cut.last]
         rows.job.store_cut(first + i, cut)
 
 
@@ -226,6 +284,8 @@ cdef inline void weigh_short_rows(ShortRows* rows, int64_t first) noexcept nogil
     else:
         rows.wide = read_allowed(job, first, &rows.buffer[0])
         weigh_wide(rows)
+        if suits_filters(job) and job.may_cut():
+            rank_wide(rows)
     rows.good = rows.good & rows.valid
     if job.may_apply(TOP_K):
         keep_top_k(rows)

@@ -106,7 +106,7 @@ def test_an_edge_just_outside_the_guessed_band_is_found():
     assert ((before < top_p + 1e-6) & (through > top_p - 1e-6)).all()
 
 
-@pytest.mark.parametrize("width", [1, 5, 64, 96, 200])
+@pytest.mark.parametrize("width", [1, 5, 48, 49, 64, 96, 200])
 @pytest.mark.parametrize("replacement", [True, False])
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64])
 @pytest.mark.parametrize("given", ["temperature", "top_k", "top_p", "min_p", "all"])
@@ -141,6 +141,20 @@ def test_short_rows_are_kept_and_drawn_as_they_are_when_padded(width, replacemen
         log_probs.sum().backward()
     good = (samples >= 0).all(-1)
     torch.testing.assert_close(logits.grad[good], padded.grad[good, :width], atol=1e-3, rtol=2e-2)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize("largest", [-3.0, 0.0, math.log(10), 3.0, 1e6])
+def test_min_p_cuts_short_rows_between_neighbouring_numbers(largest, dtype):
+    top = torch.tensor(largest, dtype=dtype)
+    near = [(top.double() + math.log(0.1)).to(dtype)]
+    for _ in range(4):
+        near = [near[0].nextafter(top - 9), *near, near[-1].nextafter(top)]
+    logits = torch.stack([*near, top])
+    padded = torch.nn.functional.pad(logits, (0, 300), value=-math.inf)
+    kept, expected = (torchmx.categorical_bitmask(x, min_p=0.1)[0] for x in (logits, padded))
+    assert kept == expected
+    assert largest == math.log(10) or 4 < int(kept).bit_count() < 8  # Near 0 they are too close.
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,10 @@ Going down, it lists the nodes of each level that have a count, and visits no ot
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memmove, memset
 
-from base.common cimport ALL_GOOD, Launch, Samples, ceil_div, largest_exact
+from base.common cimport ALL_GOOD, Launch, Samples, Strided, ceil_div, largest_exact
 from base.heads cimport PADDED_TILE, TILE, fetch_heads, fill_heads
-from base.runtime cimport (OUT_OF_MEMORY, Arena, Verdict, deliver, exported, may_stop, open_verdict,
-                           parallel_for, prepare_output, read_into, report, write_at)
+from base.runtime cimport (OUT_OF_MEMORY, Arena, Verdict, Weights, deliver, exported, may_stop,
+                           open_verdict, parallel_for, prepare_output, report, write_at)
 from elementwise.binomial_tile cimport Binomials, draw_binomials
 from elementwise.jobs cimport ElementwiseJob, trials_at
 
@@ -65,6 +65,19 @@ cdef void place_trees(Trees* trees, int64_t rows, Arena* arena) noexcept nogil:
     trees.heads = arena.take[int32_t](leaves + PADDED_TILE)
 
 
+cdef void read_leaves(
+    const Strided* weights, int64_t start, int64_t count, double* leaves
+) noexcept nogil:
+    cdef double buffer[TILE]
+    cdef Weights tile
+    cdef int64_t at, n, i
+    for at from 0 <= at < count by TILE:
+        n = min(TILE, count - at)
+        tile.read(weights, start + at, n, n, buffer)
+        for i in range(n):
+            leaves[at + i] = leaf_of(tile.at(i))
+
+
 cdef void sum_up(Trees* trees) noexcept nogil:
     """Of the last row's padding, each level has only the first node."""
     cdef int64_t categories = trees.job.categories, width = <int64_t>1 << trees.levels, row, i
@@ -72,11 +85,9 @@ cdef void sum_up(Trees* trees) noexcept nogil:
     cdef double* below = trees.sums[0]
     cdef double* above
     cdef int level
-    read_into[double](
+    read_leaves(
         &trees.job.inputs[1].tensor, trees.first * categories, trees.rows * categories, below
     )
-    for i in range(trees.rows * categories):
-        below[i] = leaf_of(below[i])
     for row in reversed(range(1, trees.rows if width > categories else 0)):
         memmove(below + row * width, below + row * categories, 8 * categories)
     for row in range(trees.rows - 1 if width > categories else 0):

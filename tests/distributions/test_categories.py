@@ -47,6 +47,14 @@ def test_short_rows_are_normalized_and_may_then_be_changed_in_place(shape):
     assert_close(slope[..., 0], torch.zeros(shape[:-1]))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_the_logits_of_many_weights_with_zeros_are_their_logarithms(dtype):
+    weights = torch.rand(3, 1000, dtype=dtype)
+    weights[:, ::2], weights[0, 1], weights[1, 3:] = 0, torch.finfo(dtype).tiny, 0
+    distribution = Categorical(weights)
+    assert torch.equal(distribution.logits, distribution.probs.log())
+
+
 def test_weights_are_copied_at_once_though_normalized_later():
     weights = torch.tensor([1.0, 3, 0])
     distribution = Categorical(weights)

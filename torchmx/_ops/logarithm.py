@@ -44,10 +44,17 @@ def _may_cap() -> bool:
     return not (is_compiling() and compat.in_torch_func())
 
 
+def _log_with_zeros(probs: Tensor) -> Tensor:
+    """torch's own is ten times slower at 0, and a mask of bools would cost half of that."""
+    sign = probs.sign()
+    return torch.threshold(probs, 0, 1).log_().addcdiv_(sign - 1, sign)
+
+
 def log(probs: Tensor, dtype: torch.dtype | None = None) -> Tensor:
     """It is -inf at 0, with no gradient. `dtype` is that of the leaf, if it is narrower."""
     if not is_differentiated(probs):
-        return probs.log()
+        is_worth_a_look = is_cheap_to_read(probs) and probs.numel() > 2000
+        return _log_with_zeros(probs) if is_worth_a_look and probs.amin() == 0 else probs.log()
     dtype = dtype or probs.dtype
     if is_cheap_to_read(probs) and probs.detach().amin().item() * torch.finfo(dtype).max >= 1:
         return probs.log()

@@ -31,7 +31,7 @@ def entropy_of(table: Tensor, is_logits: bool) -> Tensor:
     if is_logits:
         return -(as_probs(table, True) * table.clamp(min=-FAR)).sum(-1)
     if not is_differentiated(table):
-        return -(table * table.clamp(min=torch.finfo(table.dtype).tiny).log()).sum(-1)
+        return -table.clamp(min=torch.finfo(table.dtype).tiny).log_().mul_(table).sum(-1)
     if is_cheap_to_read(table) and table.detach().amin().item() > 0:
         return -(table * log(table)).sum(-1)
     return -(table * log(table + (table == 0))).sum(-1)

@@ -229,4 +229,17 @@ inline void write_nearest(const Samples* out, int64_t start, int64_t n,
   });
 }
 
+// The reverse of `gather_into`, for a tensor that may be changed.
+template <class T>
+inline void scatter_nearest(const Strided* tensor, int64_t start, const int64_t* places, int64_t n,
+                            const T* values) {
+  with_float_type(tensor->dtype, [&](auto type) {
+    if constexpr (IS_FLOAT32<T> == (sizeof type < 8)) {
+      auto* row = (decltype(type)*)tensor->data + tensor->offset(start);
+      const int64_t stride = tensor->strides[0];
+      for (int64_t i = 0; i < n; ++i) row[places[i] * stride] = encode_nearest(values[i], type);
+    }
+  });
+}
+
 }  // namespace tmx

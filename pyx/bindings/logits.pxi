@@ -2,7 +2,7 @@
 from torchmx._native.constants import PENALTY_PLACES, SETTING_PLACES
 from torchmx._native.direct import is_recorded
 
-from base.common cimport MULTINOMIAL, RACE
+from base.common cimport MAX_DIMS, MULTINOMIAL, RACE
 from logits.jobs cimport (LISTED_LOG2, PENALTIES, SETTINGS, TOP_K, BitmaskJob,
                           CategoricalJob, GradientJob, LogitBatch, PenaltyJob, ScoredBatch,
                           SoftmaxJob, Summary, neutral_setting)
@@ -309,7 +309,24 @@ def softmax_gradient(
     return gradient
 
 
-cpdef tuple penalized(caller, logits, history, repetition, frequency, presence, bint check):
+def eager_softmax_gradient(tuple bound, *given):
+    """`bound` is a caller, and a function for pulls that only the dispatcher can read.
+
+    Those of `is_grads_batched` look like any tensor from Python, but have no memory of their own.
+    """
+    cdef View view
+    for pull in given[len(given) - 2:]:
+        if pull is not None and not (
+            can_describe(pull, &view) and (view.data or not product(view.sizes, 0, view.dims))
+        ):
+            return bound[1](*given)
+    return softmax_gradient(bound[0], *given)
+
+
+cpdef tuple penalized(
+    caller, logits, history, repetition, frequency, presence, bint check, bint in_place=False
+):
+    """`in_place` is for the CPU, and for logits that `can_change` allows. It then gives Nones."""
     cdef Call call = open_call(caller.call)
     cdef PenaltyJob job
     cdef View view
@@ -325,8 +342,10 @@ cpdef tuple penalized(caller, logits, history, repetition, frequency, presence, 
     penalties = repetition, frequency, presence
     for i in range(PENALTIES):
         read_setting(call, &job.settings[i], &job.constants[i], penalty_names[i], penalties[i])
-    places = call.new_for_rows(int64, job.length)
-    values = call.new_for_rows(float64 if job.logits.dtype == F64 else float32, job.length)
+    places = values = None
+    if not in_place:
+        places = call.new_for_rows(int64, job.length)
+        values = call.new_for_rows(float64 if job.logits.dtype == F64 else float32, job.length)
     if job.rows and job.length:
         job.places, job.values = <int64_t*>output(places, call.held), output(values, call.held)
         bad = call.launch("penalties", &job, check)
@@ -335,15 +354,29 @@ cpdef tuple penalized(caller, logits, history, repetition, frequency, presence, 
     return places, values
 
 
+cdef bint can_change(logits) except -1:
+    """Whether a CPU kernel may write into them. Where torch would refuse that, it is left to."""
+    cdef View view
+    cdef int dim
+    if not (logits.is_cpu and can_describe(logits, &view) and view.dims <= MAX_DIMS):
+        return False
+    for dim in range(view.dims):
+        if view.strides[dim] == 0 and view.sizes[dim] > 1:
+            return False
+    return open_call(None).runs_on_host() and (
+        not logits.is_inference() or torch.is_inference_mode_enabled()
+    )
+
+
 def penalize(tuple bound, logits, history, repetition, frequency, presence, bint check):
     """The public op. `bound` is a caller, and a function for the less usual calls."""
     penalties = (
         1.0 if repetition is None else repetition, 0.0 if frequency is None else frequency,
         0.0 if presence is None else presence,
     )
-    if is_recorded(penalties + (logits,)) or not logits.is_cpu:
+    if is_recorded(penalties + (logits,)) or not can_change(logits):
         return bound[1](logits, history, *penalties, check)
-    places, values = penalized(
-        bound[0], logits, history, penalties[0], penalties[1], penalties[2], check
-    )
-    logits.scatter_(-1, places, values if values.dtype is logits.dtype else values.to(logits.dtype))
+    # A penalty may be a view of the logits, which change while the kernel reads it.
+    own = [x if is_number(x) else x.clone() for x in penalties]
+    penalized(bound[0], logits, history, own[0], own[1], own[2], check, True)
+    increment_version(logits)

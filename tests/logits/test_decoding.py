@@ -69,6 +69,44 @@ def test_unchecked_a_bad_row_is_marked_alone(device):
     assert_same(logits, torch.tensor([[1, 0, 1], [math.nan, math.nan, 1]]))
 
 
+# From twice as many tokens as categories, the CPU kernel visits each category once.
+@pytest.mark.parametrize("length", [9, 10, 1500])
+@pytest.mark.parametrize("frequency", [0.0, 0.1])
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_penalties_stored_by_the_kernel_are_those_that_torch_scatters(dtype, frequency, length):
+    logits, history = torch.randn(700, 5).to(dtype), torch.randint(-2, 4, (700, length))
+    history[1], history[2, -1] = -1, 5
+    options = {"repetition": 1.3, "frequency": frequency, "presence": 0.2, "check": False}
+    with torch.device("cpu"):  # Under a mode, the call goes through the dispatcher.
+        expected = penalize_(logits.clone(), history, **options)
+    assert_same(penalize_(logits, history, **options), expected)
+
+
+def test_a_bad_token_late_in_a_long_history_changes_nothing():
+    logits, history = torch.ones(9, 50), torch.randint(50, (9, 3000))
+    history[7, 2999], history[8, 0] = 50, 51
+    with pytest.raises(ValueError, match=r"history\[7, 2999\] is 50"):
+        penalize_(logits, history, presence=1)
+    assert (logits == 1).all()
+
+
+def test_a_penalty_may_be_a_view_of_the_logits():
+    logits = torch.full((3, 2), 4.0)
+    penalize_(logits, torch.zeros(3, 1).long(), repetition=logits[0, 0])
+    assert logits.tolist() == [[1, 4]] * 3
+
+
+def test_penalties_change_only_what_torch_would_let_them():
+    history = torch.zeros(3, 1).long()
+    with pytest.raises(RuntimeError, match="single memory location"):
+        penalize_(torch.ones(2).expand(3, 2), history, presence=1)
+    with torch.inference_mode():
+        logits = penalize_(torch.ones(3, 2), history, presence=1)
+    assert logits.tolist() == [[0, 1]] * 3
+    with pytest.raises(RuntimeError, match="inference tensor"):
+        penalize_(logits, history, presence=1)
+
+
 def test_penalties_never_lose_a_gradient_in_silence():
     logits, history = torch.ones(3, requires_grad=True) * 2, torch.tensor([1])
     with pytest.raises(ValueError, match="has no gradient"):

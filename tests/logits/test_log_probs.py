@@ -162,6 +162,15 @@ def test_transposed_rows_give_the_bits_of_contiguous_ones(shape, dtype, real_dev
         categorical_log_softmax(transposed)
 
 
+@pytest.mark.parametrize("result", [0, 1])
+def test_a_batch_of_pulls_gives_the_gradient_of_each(result):
+    logits, samples = torch.randn(3, 5, requires_grad=True), torch.tensor([0, 4, 2])
+    y = categorical_log_prob(logits, samples, get_entropy=True, temperature=0.7)[result]
+    pulls = torch.randn(4, 3)
+    each = [torch.autograd.grad(y, logits, pull, retain_graph=True)[0] for pull in pulls]
+    assert_close(torch.autograd.grad(y, logits, pulls, is_grads_batched=True)[0], torch.stack(each))
+
+
 @pytest.mark.parametrize("place", range(0, 150, 7))
 def test_a_nan_is_found_at_any_place_in_a_row(place, device):
     logits = torch.zeros(2, 150, device=device)

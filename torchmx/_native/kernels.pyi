@@ -41,6 +41,7 @@ softmax: Callable[..., Any]
 log_prob: Callable[..., Any]
 log_softmax: Callable[..., Any]
 softmax_gradient: Callable[..., Any]
+eager_softmax_gradient: Callable[..., Any]
 penalize: Callable[..., Any]
 penalized: Callable[..., Any]
 

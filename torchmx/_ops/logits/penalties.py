@@ -1,6 +1,7 @@
 """The ops of `penalize_`. A pure kernel gives the new values, and torch's `scatter_` stores them.
 
 So nothing is changed if the kernel refuses a row, and compilers see an ordinary change in place.
+Eager calls on the CPU let the kernel store them, once it has checked every row.
 """
 
 from collections.abc import Sequence

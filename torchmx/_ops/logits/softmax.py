@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from types import MethodType
 from typing import Any
 
 import torch
@@ -77,8 +78,9 @@ def _save(ctx: Any, inputs: Sequence[Any], output: Results) -> None:
     centered = log_probs.detach() if ctx.needs_input_grad[1] else None
     if centered is not None:
         centered = centered + entropy.detach()[(..., *[None] * (centered.dim() - entropy.dim()))]
-    temperature = as_tensor(temperature, logits.device)
-    ctx.save_for_backward(logits, temperature, bitmask, cuts, samples, summaries, centered)
+    # Making a tensor of a number would take as long as a small call does.
+    tensor, ctx.number = (temperature, None) if is_tensor(temperature) else (None, temperature)
+    ctx.save_for_backward(logits, tensor, bitmask, cuts, samples, summaries, centered)
 
 
 def _temperature_gradient(
@@ -102,6 +104,7 @@ def _temperature_gradient(
 
 def _composed_gradients(ctx: Any, pulls: Sequence[Tensor | None]) -> list[Tensor | None]:
     logits, temperature, bitmask, cuts, samples, summaries, _ = ctx.saved_tensors
+    temperature = as_tensor(ctx.number, logits.device) if temperature is None else temperature
     needed, again = ctx.needs_input_grad[:2], torch.is_grad_enabled()
     with torch.enable_grad():
         # Views, so that a temperature that depends on the logits adds nothing to their gradient.
@@ -136,12 +139,14 @@ def _backward(
     if ctx.needs_input_grad[1]:
         gradients[1] = _temperature_gradient(saved, by_log_probs, by_entropy)
     if ctx.needs_input_grad[0]:
-        *kept, samples, summaries, _ = saved
+        logits, tensor, bitmask, cuts, samples, summaries, _ = saved
         if by_log_probs is None:
             samples = summaries.new_empty((*summaries.shape[:-1], 0), dtype=torch.int64)
-            by_log_probs = samples.to(_result_dtype(kept[0]))
-        # Never directly: `is_grads_batched` passes tensors that only the dispatcher can tell apart.
-        gradients[0] = _gradient_op(*kept, samples, summaries, by_log_probs, by_entropy)
+            by_log_probs = samples.to(_result_dtype(logits))
+        temperature = ctx.number if tensor is None else tensor
+        gradients[0] = _gradient(
+            logits, temperature, bitmask, cuts, samples, summaries, by_log_probs, by_entropy
+        )
     return tuple(gradients)
 
 
@@ -163,6 +168,15 @@ _gradient_op = KernelOp(
     lambda logits, *rest: logits.new_empty(logits.shape),
     None,
 ).op
+
+
+def _dispatch_gradient(logits: Tensor, temperature: Temperature, *rest: Any) -> Any:
+    return _gradient_op(logits, as_tensor(temperature, logits.device), *rest)
+
+
+_gradient: Callable[..., Tensor] = route(
+    MethodType(kernels.eager_softmax_gradient, (CALLER, _dispatch_gradient)), _dispatch_gradient
+)
 
 
 def needs_entropy(temperature: Temperature) -> bool:

@@ -172,8 +172,10 @@ def mutable(size, value_shape, device):
     return changing(ids), changing.size(), *changing.export()
 
 
-def distinct(size, kinds, device):
-    ids = (uniform(size, 2) * kinds).long().to(device)
+def distinct(size, kinds, width, device):
+    """Rows differ in their first and last places alone."""
+    ids = (uniform(size, width) * kinds).long().to(device)
+    ids[:, 1:-1] = 5
     asked = {"return_index": True, "return_inverse": True, "return_counts": True}
     routed = sets.distinct(ids, None, True, ranks=7)
     return (
@@ -298,6 +300,7 @@ CASES = {
                 (9, 32, 1, torch.double, False), (9, 33, 3, torch.float, True),
                 (300, 17, 1, torch.bfloat16, False), (3, 5001, 2, torch.double, False),
                 (3, 1024, 1, torch.float, True), (2, 1025, 1, torch.float, False),
+                (4, 3072, 1, torch.half, False),
             ]
         ] + [("counts", 1, 2**20 + 1, 1, torch.float, False)],
         multinomial: [
@@ -338,8 +341,14 @@ CASES = {
         scores: [
             (300, 5, 1, torch.float), (9, 100, 3, torch.half), (3, 2500, 2, torch.bfloat16),
             (3, 1025, 1, torch.double), (5, 33, 0, torch.float), (2, 2049, 0, torch.double),
+            (3, 70, 37, torch.float), (2, 34001, 0, torch.float),
         ],
-        penalties: [(40, 9, 30, torch.half), (3, 5000, 700, torch.float), (2, 70, 1, torch.double)],
+        # Blocks share a history of 4,096 or more. The last has counts for two rows at a time.
+        penalties: [
+            (40, 9, 30, torch.half), (3, 5000, 700, torch.float), (2, 70, 1, torch.double),
+            (3, 900, 4095, torch.float), (3, 900, 9001, torch.double),
+            (3, 3 << 20, 4096, torch.half),
+        ],
         # Heats merge 16 at a time, or 4 for over 256 draws. Over 4,096 draws, a heat is one step.
         race: [
             (2, 30011, 1000, torch.float), (260, 700, 70, torch.half), (2, 5000, 200, torch.float),
@@ -351,7 +360,10 @@ CASES = {
         log_probs: [(300, 18), (5, 3001)],
         alias: [(1, 1), (1000, 9001)],
         mutable: [(1, ()), (9001, ()), (1500, (3,))],
-        distinct: [(1, 1), (2051, 3), (9001, 5000)],
+        # A warp takes each key of 32 integers or more.
+        distinct: [
+            (1, 1, 2), (2051, 3, 2), (9001, 5000, 2), (90, 7, 31), (300, 9, 32), (99, 7, 97),
+        ],
         sums: [(1, torch.double), (900, torch.half), (900, torch.float),
                (5001, torch.bfloat16), (5001, torch.float), (2000, torch.double)],
         embedding: [(9, ()), (3001, ()), (700, (2,))],

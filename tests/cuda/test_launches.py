@@ -10,7 +10,7 @@ from tests.cuda import cases
 from tests.cuda.ptx.device import on_ptx
 from tests.cuda.ptx.parse import PtxError
 from tests.support import assert_same
-from torchmx import sample_multinomial, sample_poisson
+from torchmx import penalize_, sample_multinomial, sample_poisson
 from torchmx._check.report import KERNELS, digests
 from torchmx.random import key
 
@@ -94,6 +94,16 @@ def test_a_weight_that_float32_cannot_sum_is_read_as_on_the_cpu(odd):
     expected = sample_multinomial(weights, 3, key=key(1), check=False)
     with on_ptx():
         assert_same(sample_multinomial(weights, 3, key=key(1), check=False), expected)
+
+
+def test_every_block_of_a_long_history_learns_of_a_bad_token():
+    logits, history = torch.randn(3, 500), torch.randint(500, (3, 9000))
+    history[1, 8000] = 500
+    expected = penalize_(logits.clone(), history, frequency=0.1, check=False)
+    with on_ptx():
+        assert_same(penalize_(logits.clone(), history, frequency=0.1, check=False), expected)
+        with pytest.raises(ValueError, match=r"history\[1, 8000\]"):
+            penalize_(logits, history, frequency=0.1)
 
 
 def test_during_graph_capture_bad_values_are_marked_and_nothing_is_read(monkeypatch):

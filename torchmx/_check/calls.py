@@ -78,6 +78,7 @@ def gammas(device: torch.device) -> Results:
         yield f"beta to {name}", torchmx.sample_beta(a, b, (), dtype, key=root)
         rows = [torchmx.sample_dirichlet(shapes.view(-1, n), 2, dtype, key=root) for n in (3, 400)]
         yield f"dirichlet to {name}", rows[0], rows[1]
+    yield "dirichlet of long rows", torchmx.sample_dirichlet(ramp(2, 3001).to(device), key=root)
 
 
 def counts(device: torch.device) -> Results:
@@ -241,6 +242,8 @@ def filters(device: torch.device) -> Results:
         history = (ramp(5, 700) * 300).long().to(device) - 9
         penalized = torchmx.penalize_(logits, history, repetition=1.25, frequency=0.5, presence=1)
         yield f"penalties in {name}", penalized
+    logits, history = ramp(2, 3001).to(device), (ramp(2, 9001) * 3000).long().to(device)
+    yield "penalties for long histories", torchmx.penalize_(logits, history, frequency=0.5)
 
 
 def log_probs(device: torch.device) -> Results:
@@ -319,6 +322,8 @@ def unique(device: torch.device) -> Results:
         ids = scattered_ids(count).to(device)
         ids = torch.cat([ids[::3], ids])
         yield f"{count} distinct ids", *torchmx.unique(ids, return_inverse=True, return_counts=True)
+    rows = scattered_ids(3000).view(-1, 100).to(device)
+    yield "distinct rows", *torchmx.unique(torch.cat([rows[::3], rows]), dim=0, return_inverse=True)
 
 
 def table_sums(device: torch.device) -> Results:

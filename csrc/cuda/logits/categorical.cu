@@ -37,7 +37,7 @@ struct Method {
     team = is_short ? 1 : int(least(segments_of(job) * WARP, int64_t(MOST_THREADS)));
     // Sorting costs less in a small team, unless the leaders are many.
     const int64_t most = job.draws > THREADS / 2 ? THREADS : THREADS / 2;
-    const int64_t warps = parts_for_a_row(job, ceil_div(job.categories, WARP));
+    const int64_t warps = parts_for_a_row(job.rows, ceil_div(job.categories, WARP));
     racers = is_short ? 1 : int(least(greatest(warps * WARP, int64_t(team)), most));
   }
 };
@@ -82,7 +82,7 @@ Batch largest_batch(const CategoricalJob& job, const Method& method, Scratch& sc
 void queue_narrowing(Queue& queue, const CategoricalJob& job, const Batch& batch,
                      Selection::Kind kind) {
   // A part is long enough to repay the sorting of the sample. Many rows may have one that is flat.
-  const int64_t parts = greatest(parts_for_a_row(job, ceil_div(job.categories, 8 * BUCKETS)),
+  const int64_t parts = greatest(parts_for_a_row(job.rows, ceil_div(job.categories, 8 * BUCKETS)),
                                  ceil_div(job.categories, 32 * BUCKETS));
   for (const auto pass : {tally_buckets, list_edge_buckets}) {
     queue.run<BUCKETS>(pass, batch.rows * parts * BUCKETS, job, batch, parts, kind);
@@ -115,8 +115,9 @@ void queue_cuts(Queue& queue, const CategoricalJob& job, const Method& method, c
 template <class Real>
 void queue_race(Queue& queue, const CategoricalJob& job, const Method& method, const Batch& batch,
                 int64_t* first_bad) {
-  if (method.is_short)
-    return queue.run(race_heats<Alone>, batch.rows, job, batch, false, first_bad);
+  if (method.is_short) {
+    return queue.run<SHORT_THREADS>(race_heats<Alone>, batch.rows, job, batch, false, first_bad);
+  }
   if (method.has_bar) {
     const int64_t pass = batch.rows * batch.stretches;
     queue.run<PASS_THREADS>(bound_scores<Real>, pass, job, batch);
@@ -153,7 +154,7 @@ TMX_EXPORT const char* tmx_categorical(const CategoricalJob* job, const Launch* 
     batch.rows = least(most, job->rows - batch.first);
     const int64_t pass = batch.rows * batch.segments * WARP, draws = batch.rows * job->draws;
     if (method.is_short) {
-      queue.run(plan_short_rows, batch.rows, *job, batch, launch->first_bad);
+      queue.run<SHORT_THREADS>(plan_short_rows, batch.rows, *job, batch, launch->first_bad);
     } else {
       (method.is_narrow ? queue_cuts<float> : queue_cuts<double>)(queue, *job, method, batch,
                                                                   launch->first_bad);

@@ -14,7 +14,7 @@ constexpr int64_t MOST_LEADERS = 4096;
 inline int64_t heats_for(const CategoricalJob& job, int team) {
   if (job.draws == 0 || job.draws > job.categories) return 1;
   const int64_t steps = ceil_div(job.categories, team);
-  return job.draws > MOST_LEADERS ? steps : parts_for_a_row(job, steps);
+  return job.draws > MOST_LEADERS ? steps : parts_for_a_row(job.rows, steps);
 }
 
 // Room for all of a heat, or else a power of two with room for the leaders and for a step.

@@ -1,6 +1,7 @@
 // Reading a row of logits with its bitmask applied, and passes of a warp over one of its segments.
 #pragma once
 
+#include "cuda/base/order.cuh"
 #include "cuda/weights/rows.cuh"
 #include "logits/batch.h"
 #include "math/arithmetic.h"
@@ -8,8 +9,8 @@
 namespace tmx {
 
 // Into how many parts, up to `most`, to cut each row, so that a block for each would fill a card.
-inline int64_t parts_for_a_row(const LogitBatch& job, int64_t most) {
-  return least(most, ceil_div(256, greatest(job.rows, int64_t(1))));
+inline int64_t parts_for_a_row(int64_t rows, int64_t most) {
+  return least(most, ceil_div(256, greatest(rows, int64_t(1))));
 }
 
 // `Real` is float only if that holds the dtype. Outside the row, every value is masked.
@@ -157,21 +158,6 @@ __device__ __forceinline__ Real strict_max(Real a, Real b) {
   }
 #endif
   return a > b || a != a ? a : b;
-}
-
-// An integer in the order of the values, with the same trailing zeros. Both zeros have the same.
-template <class Real>
-TMX_INLINE auto order_of(Real value) {
-  using Word = typename Layout<Real>::Word;
-  constexpr Word SIGN = ~(~Word(0) >> 1);
-  const Word bits = bit_cast<Word>(value);
-  return bits & SIGN ? Word(0) - bits : SIGN + bits;
-}
-
-template <class Real>
-TMX_INLINE Real value_in_order(typename Layout<Real>::Word order) {
-  constexpr auto SIGN = ~(~decltype(order)(0) >> 1);
-  return bit_cast<Real>(order < SIGN ? 0 - order : order - SIGN);
 }
 
 }  // namespace tmx

@@ -5,6 +5,10 @@
 
 namespace tmx {
 
+// A thread has much to do, so blocks are as small as they can be, and few rows spread over the
+// card.
+constexpr int SHORT_THREADS = WARP;
+
 // A thread for each row does least work in all, but that of one row is in series: a few passes, or
 // one for each category if it filters or races. So the fewer the rows, the shorter they must be.
 inline bool has_short_rows(const CategoricalJob& job) {
@@ -37,7 +41,7 @@ __device__ __forceinline__ Cut take_until(const LogitRow<double>& row, uint128 n
 }
 
 // It also stores the weights, if the batch has room for them.
-__global__ void TMX_BOUNDS(THREADS, 128)
+__global__ void TMX_BOUNDS(SHORT_THREADS, 128)
     plan_short_rows(TMX_ARGUMENT CategoricalJob job, TMX_ARGUMENT Batch batch, int64_t* first_bad) {
   for (int64_t r = thread_index(); r < batch.rows; r += thread_total()) {
     const LogitRow<double> row(job, batch.first + r);

@@ -39,6 +39,9 @@ struct Share {
   int64_t row, segment, first, end;
   int step;
 
+  // Whether this is the first lane of a segment.
+  __device__ __forceinline__ bool is_first() const { return first == segment * SEGMENT && end; }
+
   template <class Visit>
   __device__ __forceinline__ void for_quads(Visit visit) const {
 #pragma unroll 1
@@ -78,7 +81,7 @@ __global__ void TMX_BOUNDS(PASS_THREADS, 96)
       });
     }
     sums = across_lanes(sums, Add(), lanes);
-    if (share.first == share.segment * SEGMENT && share.end) {
+    if (share.is_first()) {
       parts[share.row * segments_of(job) + share.segment] = {largest,
                                                              {sums.total, sums.first, sums.second}};
     }
@@ -159,26 +162,37 @@ __device__ __forceinline__ Quad<T> pulls_at(const GradientJob& job, int64_t row,
   return Stored<T>{pulls, job.categories}.quad(i);
 }
 
-// A block for each row sums the gradients that reach its log-probabilities.
+// If every category has a pull, sums those of each segment.
 template <class T>
-__global__ void TMX_BOUNDS(MOST_THREADS, 128)
-    sum_pulls(TMX_ARGUMENT GradientJob job, double* totals) {
-  for (int64_t row = blockIdx.x; row < job.rows; row += gridDim.x) {
-    const KeptRow<T> kept(job, row);
+__global__ void TMX_BOUNDS(PASS_THREADS, 96)
+    sum_pulls(TMX_ARGUMENT GradientJob job, int lanes, double* parts) {
+  for_shares(job, lanes, [&](const Share& share) {
+    const KeptRow<T> kept(job, share.row);
     double total = 0;
-    for (int64_t i = WholeBlock::rank(); i < job.draws; i += WholeBlock::size()) {
-      const int64_t draw = row * job.draws + i;
-      if (is_pulled<T>(job, row, draw)) total += static_cast<const T*>(job.by_log_probs)[draw];
-    }
-    const int64_t end = job.every_category ? job.categories : 0;
-    Share{row, 0, 4 * WholeBlock::rank(), end, 4 * WholeBlock::size()}.for_quads([&](int64_t i) {
+    share.for_quads([&](int64_t i) {
       const Quad<T> x = kept.quad(i);
-      Quad<T> pulls = pulls_at<T>(job, row, i);
+      Quad<T> pulls = pulls_at<T>(job, share.row, i);
       for (int j = 0; j < 4; ++j) pulls.at[j] = x.at[j] > -T(INFINITY) ? pulls.at[j] : 0;
       total += sum_of(pulls);
     });
-    total = WholeBlock::scan(total, Add()).total;
-    if (WholeBlock::rank() == 0) totals[row] = total;
+    total = across_lanes(total, Add(), lanes);
+    if (share.is_first()) parts[share.row * segments_of(job) + share.segment] = total;
+  });
+}
+
+// `lanes` lanes for each row, one or a warp, add up its `parts`, if any, and its samples' pulls.
+template <class T>
+__global__ void TMX_BOUNDS(PASS_THREADS, 64)
+    total_pulls(TMX_ARGUMENT GradientJob job, int lanes, const double* parts, double* totals) {
+  const int64_t segments = parts ? segments_of(job) : 0, rank = threadIdx.x % lanes;
+  for (int64_t row = thread_index() / lanes; row < job.rows; row += thread_total() / lanes) {
+    double total = 0;
+    for (int64_t i = rank; i < segments; i += lanes) total += parts[row * segments + i];
+    for (int64_t draw = row * job.draws + rank; draw < (row + 1) * job.draws; draw += lanes) {
+      if (is_pulled<T>(job, row, draw)) total += static_cast<const T*>(job.by_log_probs)[draw];
+    }
+    total = across_lanes(total, Add(), lanes);
+    if (rank == 0) totals[row] = total;
   }
 }
 
@@ -232,14 +246,23 @@ __global__ void TMX_BOUNDS(THREADS, 64)
   }
 }
 
+struct PullSums {
+  double *totals, *parts;
+
+  PullSums(const GradientJob& job, Scratch& scratch)
+      : totals(scratch.take<double>(job.rows)),
+        parts(scratch.take<double>(job.every_category ? job.rows * segments_of(job) : 0)) {}
+};
+
 template <class T>
-void queue_gradient(Queue& queue, const GradientJob& job, double* totals) {
+void queue_gradient(Queue& queue, const GradientJob& job, const PullSums& sums) {
+  const auto [totals, parts] = sums;
   const int lanes = lanes_for(job);
-  const int team =
-      job.every_category ? int(least(segments_of(job) * WARP, int64_t(MOST_THREADS))) : WARP;
-  queue.run_in_blocks(team, sum_pulls<T>, job.rows * team, job, totals);
-  queue.run<PASS_THREADS>(write_gradient<T>, job.rows * segments_of(job) * lanes, job, lanes,
-                          totals);
+  const int adders = (parts ? segments_of(job) : 0) + job.draws > 4 ? WARP : 1;
+  const int64_t pass = job.rows * segments_of(job) * lanes;
+  if (parts) queue.run<PASS_THREADS>(sum_pulls<T>, pass, job, lanes, parts);
+  queue.run<PASS_THREADS>(total_pulls<T>, job.rows * adders, job, adders, parts, totals);
+  queue.run<PASS_THREADS>(write_gradient<T>, pass, job, lanes, totals);
   queue.run(add_pulls<T>, job.rows * job.draws, job, totals);
 }
 
@@ -271,13 +294,16 @@ TMX_EXPORT const char* tmx_softmax(const SoftmaxJob* job, const Launch* launch) 
 }
 
 TMX_EXPORT int64_t tmx_softmax_gradient_scratch(const GradientJob* job) {
-  return job->rows * int64_t(sizeof(double));
+  Scratch scratch(nullptr);
+  PullSums(*job, scratch);
+  return scratch.size();
 }
 
 TMX_EXPORT const char* tmx_softmax_gradient(const GradientJob* job, const Launch* launch) {
   Queue queue(launch);
-  double* totals = static_cast<double*>(launch->scratch);
-  (job->logits.dtype == F64 ? queue_gradient<double> : queue_gradient<float>)(queue, *job, totals);
+  Scratch scratch(launch->scratch);
+  const PullSums sums(*job, scratch);
+  (job->logits.dtype == F64 ? queue_gradient<double> : queue_gradient<float>)(queue, *job, sums);
   return queue.error();
 }
 

@@ -23,22 +23,60 @@ struct Arrays {
         numbers(slots) {}  // The slots are done with by then.
 };
 
-// It leaves each key's slot in the inverse.
-__global__ void __launch_bounds__(THREADS) claim_firsts(TMX_ARGUMENT DistinctJob job, Arrays own) {
-  for (int64_t i = thread_index(); i < job.keys.count; i += thread_total()) {
+// Keys of many integers, which the lanes of a warp hash and compare together. Their identities
+// choose only slots, and so need not be those of a KeyBatch.
+struct WideKeys {
+  const uint64_t* words;
+  int64_t width;
+
+  TMX_INLINE static bool suits(const KeyBatch& keys) { return keys.text.width >= 8 * WARP; }
+
+  __device__ __forceinline__ explicit WideKeys(const Text& text)
+      : words(reinterpret_cast<const uint64_t*>(text.data)), width(text.width / 8) {}
+
+  __device__ __forceinline__ uint64_t identity(int64_t i, uint64_t seed) const {
+    uint64_t own = scrambled(seed + Warp::rank());
+    for (int64_t at = Warp::rank(); at < width; at += WARP) {
+      own += scrambled(words[i * width + at] ^ own);
+    }
+    return across_lanes(own, Add());
+  }
+
+  __device__ __forceinline__ bool are_equal(int64_t i, int64_t j) const {
+    uint64_t difference = 0;
+    for (int64_t at = Warp::rank(); at < width; at += WARP) {
+      difference |= words[i * width + at] ^ words[j * width + at];
+    }
+    return !__any_sync(ALL_LANES, difference != 0);
+  }
+};
+
+// A team for each key.
+template <class Team, class Keys>
+__device__ __forceinline__ void claim_for(const Keys& keys, const DistinctJob& job,
+                                          const Arrays& own) {
+  const bool leads = Team::rank() == 0;
+  for (int64_t i = team_index<Team>(); i < job.keys.count; i += team_total<Team>()) {
     const uint32_t mark = ~uint32_t(i);
-    int64_t at = place_among(scrambled(job.keys.identity(i, job.seed) ^ job.seed), own.slot_count);
+    int64_t at = place_among(scrambled(keys.identity(i, job.seed) ^ job.seed), own.slot_count);
     for (;; at = at + 1 == own.slot_count ? 0 : at + 1) {
-      uint32_t seen = *static_cast<volatile uint32_t*>(own.slots + at);
-      if (!seen) seen = atomicCAS(own.slots + at, 0u, mark);
+      uint32_t seen = leads ? *static_cast<volatile uint32_t*>(own.slots + at) : 0;
+      if (leads && !seen) seen = atomicCAS(own.slots + at, 0u, mark);
+      seen = Team::scan(seen, Max()).total;
       if (!seen) break;
-      if (job.keys.are_equal(i, ~seen)) {
-        if (seen < mark) atomicMax(own.slots + at, mark);
+      if (keys.are_equal(i, ~seen)) {
+        if (leads && seen < mark) atomicMax(own.slots + at, mark);
         break;
       }
     }
-    job.inverse[i] = at;
+    if (leads) job.inverse[i] = at;
   }
+}
+
+// It leaves each key's slot in the inverse.
+__global__ void TMX_BOUNDS(THREADS, 64) claim_firsts(TMX_ARGUMENT DistinctJob job, Arrays own) {
+  if (WideKeys::suits(job.keys)) return claim_for<Warp>(WideKeys(job.keys.text), job, own);
+  claim_for<Alone>(job.keys, job, own);
 }
 
 // The group in which a key is counted, or -1 if it is not the first of its kind.
@@ -121,7 +159,7 @@ TMX_EXPORT const char* tmx_distinct(const DistinctJob* job, const Launch* launch
   const Arrays own(*job, scratch);
   const int64_t n = job->keys.count;
   queue.clear(launch->scratch, scratch.size());
-  queue.run(claim_firsts, n, *job, own);
+  queue.run(claim_firsts, WideKeys::suits(job->keys) ? n * WARP : n, *job, own);
   queue.run(count_firsts, n, *job, own);
   queue.run<MOST_THREADS>(sum_groups, MOST_THREADS, *job, own);
   queue.run(number_firsts, ceil_div(n, STRETCH) * WARP, *job, own);

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 import torch
 
-from tests.cuda import cases
+from tests.cuda import cases, sweep
 from tests.cuda.ptx import device as ptx
 from tests.cuda.ptx.build import build_kernels
 from tests.cuda.ptx.parse import PtxError
@@ -95,6 +95,12 @@ def test_a_read_past_the_end_of_a_tensor(planted):
     table = HashTable(TensorInitializer([1], [2]), 0)
     with ptx.on_ptx(kernels), pytest.raises(PtxError, match=r"look_up.*outside the job's tensors"):
         table(torch.arange(5))
+
+
+def test_a_long_history_that_is_left_to_one_block(planted):
+    kernels = planted("penalties.cu", "cuda/logits/penalties.cu", "parts < 4", "true")
+    flagged = sweep.overloaded(sweep.penalties, 8, kernels)
+    assert {block.kernel for _, block in flagged} == {"penalize_rows"}
 
 
 def test_the_users_check_names_a_kernel_that_is_wrong(planted, capsys, monkeypatch):

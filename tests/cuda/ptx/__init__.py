@@ -10,6 +10,7 @@ the kernels. The host code runs as it is, and the PTX is interpreted:
     execute.py   hands those to the interpreter, in native/
     device.py    sends CPU tensors through the real CUDA backend to all of the above
     profile.py   counts the instructions that the benchmark's workloads execute
+    registers.py asks ptxas for the registers and spills of each kernel
 
 An instruction that the interpreter does not know is an error. To add one, `define` it in
 native/integers.cpp, floats.cpp, accesses.cpp or control.cpp, and give it a row in

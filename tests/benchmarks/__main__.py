@@ -98,11 +98,13 @@ def main():
 
     if arguments.search:
         results = [measure(w, 2) for w in tqdm(search.cases(arguments.search), "Searching")]
-        results.sort(key=lambda result: result.quartiles[1])
-        losses = sum(result.quartiles[1] < 1 for result in results)
-        median = statistics.median(result.quartiles[1] for result in results)
+        results.sort(key=lambda result: result.lead)
+        losses = sum(result.lead < 1 for result in results)
+        median = statistics.median(result.lead for result in results)
         print(machine(), report.brief_table(results[: losses + 15]), sep="\n\n")
-        print(f"\ntorch is faster on {losses} of {len(results)}. The median ratio is {median:.3g}.")
+        print(
+            f"\nA rival is faster on {losses} of {len(results)}. The median ratio is {median:.3g}."
+        )
         return
 
     def chosen(candidates):
@@ -130,7 +132,7 @@ def main():
         for w in tqdm(chosen(workloads.THREADED), "Two threads")
     }
     print(machine(), report.table(results), report.thread_table(gains), sep="\n\n")
-    report.chart({r.workload.id: r.quartiles[1] for r in results}, machine(), arguments.chart)
+    report.chart(results, machine(), arguments.chart)
     for_users = arguments.chart.with_suffix(".md")
     for_users.write_text(report.table_for_users(results) + "\n", encoding="utf-8")
     print(f"\nFor the manual: {arguments.chart} and {for_users}")

@@ -19,11 +19,25 @@ class Result:
     def peer(self):
         return list(self.times)[1]
 
+    def quartiles_of(self, rival):
+        """Of its time over ours, round by round."""
+        pairs = zip(self.times[rival], self.times["torchmx"], strict=True)
+        return statistics.quantiles([own / ours for own, ours in pairs], method="inclusive")
+
     @property
     def quartiles(self):
-        """Of the peer's time over ours, round by round."""
-        pairs = zip(self.times[self.peer], self.times["torchmx"], strict=True)
-        return statistics.quantiles([peer / ours for peer, ours in pairs], method="inclusive")
+        return self.quartiles_of(self.peer)
+
+    @property
+    def strongest(self):
+        """The fastest of the peer and the other rivals."""
+        rivals = [name for name in list(self.times)[1:] if not name.startswith("limit: ")]
+        return min(rivals, key=lambda name: statistics.median(self.times[name]))
+
+    @property
+    def lead(self):
+        """The strongest rival's time over ours."""
+        return self.quartiles_of(self.strongest)[1]
 
     def shown(self, name):
         return shown(statistics.median(self.times[name]) / self.units)
@@ -66,37 +80,30 @@ def table_for_users(results):
     """For the manual: no floors, and of the other contenders only the fastest."""
 
     def row(result):
-        limits = [name for name in result.times if name.startswith("limit: ")]
-        rivals = [name for name in list(result.times)[1:] if name not in limits]
-        best = min(rivals, key=lambda name: statistics.median(result.times[name]))
+        peer, best = result.peer, result.strongest
         return [
             result.workload.id,
             result.workload.title,
             result.shown("torchmx"),
-            f"{result.peer} {result.shown(result.peer)}",
+            f"{peer} {result.shown(peer)}",
             f"**{result.quartiles[1]:.3g}**",
-            "" if best == result.peer else f"{best} {result.shown(best)}",
-            "".join(f"{name.removeprefix('limit: ')} {result.shown(name)}" for name in limits),
+            *(
+                ("", "")
+                if best == peer
+                else (f"{best} {result.shown(best)}", f"**{result.lead:.3g}**")
+            ),
         ]
 
-    header = [
-        "Id",
-        "Work",
-        "torchmx",
-        "The usual way",
-        "Times faster",
-        "Strongest other rival",
-        "Limit",
-    ]
-    return markdown(header, map(row, results))
+    header = ["Id", "Work", "torchmx", "The usual way", "Times faster"]
+    return markdown([*header, "A stronger rival", "Times faster"], map(row, results))
 
 
 def brief_table(results):
     rows = [
-        [r.workload.id, r.workload.title, r.shown("torchmx"), f"{r.quartiles[1]:.3g}"]
+        [r.workload.id, r.workload.title, r.shown("torchmx"), r.strongest, f"{r.lead:.3g}"]
         for r in results
     ]
-    return markdown(["Id", "Work", "torchmx", "Ratio"], rows)
+    return markdown(["Id", "Work", "torchmx", "Strongest rival", "Ratio"], rows)
 
 
 def thread_table(gains):
@@ -117,17 +124,32 @@ HEADLINES = {
 }
 
 
-def chart(ratios, machine, path):
-    """Of the headlines among `ratios`, which are by id."""
-    shown = sorted(((ratios[name], *row) for name, row in HEADLINES.items() if name in ratios))
-    figure = Figure(figsize=(8, 0.8 + 0.33 * len(shown)), layout="constrained")
+def chart(results, machine, path):
+    """Of the headlines among them: a bar for the usual way, and one for the strongest rival."""
+    shown = sorted((r for r in results if r.workload.id in HEADLINES), key=lambda r: r.quartiles[1])
+    jobs, usual = ([HEADLINES[r.workload.id][i] for r in shown] for i in (0, 1))
+    strongest = [
+        x if r.strongest == r.peer else r.strongest for r, x in zip(shown, usual, strict=True)
+    ]
+    series = [
+        ("the usual way", "#2a7ab0", 0.2, [r.quartiles[1] for r in shown], usual),
+        ("the strongest rival", "#e08a2e", -0.2, [r.lead for r in shown], strongest),
+    ]
+    figure = Figure(figsize=(8, 0.9 + 0.46 * len(shown)), layout="constrained")
     axes = figure.subplots()
-    bars = axes.barh([job for _, job, _ in shown], [ratio for ratio, *_ in shown], color="#2a7ab0")
-    axes.bar_label(bars, [f"{ratio:.0f}x  {peer}" for ratio, _, peer in shown], padding=4)
-    axes.set(xticks=[], xlim=(0, 1.8 * max([1, *(ratio for ratio, *_ in shown)])))
+    for label, color, shift, ratios, names in series:
+        places = [i + shift for i in range(len(shown))]
+        bars = axes.barh(places, ratios, 0.38, color=color, label=label)
+        texts = [
+            f"{x:.{0 if x >= 10 else 1}f}x  {name}" for x, name in zip(ratios, names, strict=True)
+        ]
+        axes.bar_label(bars, texts, padding=4, fontsize=9)
+    axes.set_yticks(range(len(shown)), jobs)
+    axes.set(xticks=[], xlim=(0, 1.7 * max([1, *series[0][3]])))
+    axes.legend(title="Beside", loc="lower right", frameon=False)
     axes.set_xlabel(machine, fontsize=8, color="gray")
     axes.tick_params(length=0)
     axes.spines[["top", "right", "bottom"]].set_visible(False)
-    figure.suptitle("Times as fast as the usual way, on one CPU thread", fontweight="bold")
+    figure.suptitle("Times as fast, on one CPU thread", fontweight="bold")
     path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, dpi=110)

@@ -12,6 +12,24 @@ from tests.support import last_head
 DRAWS = 2**21
 
 
+def mkl():
+    if not installed("mkl_random"):
+        return None
+    import mkl_random
+
+    return mkl_random.MKLRandomState(0)
+
+
+def by_libraries(method, *arguments):
+    """NumPy's and MKL's methods have the same names. They draw in float64."""
+    sources = {"NumPy": np.random.default_rng(0), "MKL": mkl()}
+    return {
+        name: functools.partial(getattr(source, method), *arguments)
+        for name, source in sources.items()
+        if source
+    }
+
+
 def poisson(low, high, rates=DRAWS, draws=(), dtype=torch.float32):
     def prepare(device, scale):
         lam = torch.empty(rates * scale, device=device, dtype=dtype).uniform_(low, high)
@@ -24,14 +42,10 @@ def poisson(low, high, rates=DRAWS, draws=(), dtype=torch.float32):
             array = expanded.double().numpy()
             generator = np.random.default_rng(0)
             calls["NumPy"] = lambda: generator.poisson(array)
-            if installed("mkl_random"):
-                import mkl_random
-
-                state = mkl_random.MKLRandomState(0)
-                if draws:
-                    calls["MKL"] = lambda: [state.poisson(rate, draws) for rate in array[:, 0]]
-                else:
-                    calls["MKL"] = lambda: state.poisson(array)
+            if (state := mkl()) and draws:
+                calls["MKL"] = lambda: [state.poisson(rate, draws) for rate in array[:, 0]]
+            elif state:
+                calls["MKL"] = lambda: state.poisson(array)
             calls["limit: the random bits"] = lambda: last_head(expanded.numel())
         return expanded.numel(), calls
 
@@ -44,9 +58,35 @@ def paired(sample, peer_name, peer, *ranges, whole=False):
     def prepare(device, scale):
         a, b = (torch.empty(DRAWS * scale, device=device).uniform_(*ends) for ends in ranges)
         a = a.floor() if whole else a
-        return len(a), {"torchmx": lambda: sample(a, b, check=a.is_cpu), peer_name: peer(a, b)}
+        calls = {"torchmx": lambda: sample(a, b, check=a.is_cpu), peer_name: peer(a, b)}
+        if a.is_cpu:
+            arrays = (a.long() if whole else a.double()).numpy(), b.double().numpy()
+            calls |= by_libraries(sample.__name__.removeprefix("sample_"), *arrays)
+        return len(a), calls
 
     return prepare
+
+
+def standard(sample, numbers, dtype, numpys, mkls, *arguments):
+    """Draws from one distribution. NumPy is asked for our dtype, and MKL has only float64."""
+
+    def prepare(device, scale):
+        method, own = getattr(np.random.default_rng(0), numpys), str(dtype).removeprefix("torch.")
+        calls = {
+            "torchmx": lambda: sample(*numbers, DRAWS, dtype),
+            "NumPy": lambda: method(*arguments, DRAWS, own),
+        }
+        if state := mkl():
+            calls["MKL"] = functools.partial(getattr(state, mkls), *arguments, DRAWS)
+        return DRAWS, calls
+
+    return prepare
+
+
+def wide_gamma(device, scale):
+    alpha = torch.empty(DRAWS, dtype=torch.float64).uniform_(0.1, 10)
+    ours = functools.partial(torchmx.sample_gamma, alpha, 1.0, dtype=torch.float64)
+    return DRAWS, {"torchmx": ours, **by_libraries("standard_gamma", alpha.numpy())}
 
 
 def by_class(kind):
@@ -87,10 +127,19 @@ def likelihood(name):
             scores = getattr(module, name)(**leaves).log_prob(observed)
             return torch.autograd.grad(scores.sum(), inputs)
 
-        return means.numel(), {
+        def total(*parameters):
+            kind, given = getattr(torch.distributions, name), zip(leaves, parameters, strict=True)
+            return kind(**dict(given), validate_args=False).log_prob(observed).sum()
+
+        calls = {
             "torchmx": lambda: step(torchmx.distributions),
             "torch's class": lambda: step(torch.distributions),
         }
+        if means.is_cpu:
+            torch.compiler.reset()
+            compiled = torch.compile(total)
+            calls["torch.compile"] = lambda: torch.autograd.grad(compiled(*inputs), inputs)
+        return means.numel(), calls
 
     return prepare
 
@@ -178,6 +227,42 @@ ROWS = [
         ),
     ),
     Workload("G6", "Counts, 1,024 x 2,000, total 5,000", 5, 12, counts),
+    Workload(
+        "R1",
+        "Standard normal, 2^21, float64",
+        1.6,
+        5,
+        standard(torchmx.sample_normal, (0, 1), torch.float64, *["standard_normal"] * 2),
+    ),
+    Workload(
+        "R2",
+        "Standard exponential, float64",
+        1.4,
+        3,
+        standard(torchmx.sample_exponential, (1,), torch.float64, *["standard_exponential"] * 2),
+    ),
+    Workload("R3", "Gamma, alpha in U(0.1, 10), float64", 1.6, 3, wide_gamma),
+    Workload(
+        "R4",
+        "Gamma, alpha 1,000",
+        1.2,
+        3,
+        standard(torchmx.sample_gamma, (1000, 1), torch.float32, *["standard_gamma"] * 2, 1000),
+    ),
+    Workload(
+        "R5",
+        "Uniform in [0, 1)",
+        2.4,
+        4,
+        standard(torchmx.sample_uniform, (0, 1), torch.float32, "random", "random_sample"),
+    ),
+    Workload(
+        "R6",
+        "Normal.rsample with backward, 2^21",
+        1.3,
+        2.5,
+        beside_torch("torch's class", normal_with_backward(DRAWS)),
+    ),
     Workload("D1", "Poisson.log_prob with backward, 128 x 2,000", 3, 9, likelihood("Poisson")),
     Workload("D2", "NegativeBinomial.log_prob, the same", 4, 14, likelihood("NegativeBinomial")),
     Workload("D3", "Gamma.log_prob, the same", 2, 6, likelihood("Gamma")),

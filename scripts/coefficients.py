@@ -153,6 +153,27 @@ def trigamma_ratio(w: Real) -> Real:
     return (mpmath.polygamma(1, 1 / w) - w - w**2 / 2) / w**3
 
 
+def scaled_normal_tail(y: Real) -> Real:
+    """(w + 5) e^(w^2 / 2) P(Z > w), where y = (w - 5) / (w + 5)."""
+    w = 5 * (1 + y) / (1 - y)
+    return (w + 5) * mpmath.exp(w**2 / 2) * mpmath.ncdf(-w)
+
+
+def temme_series(terms: int) -> Table:
+    """eta / mu in powers of eta from the first, where eta^2 / 2 = mu - log(1 + mu).
+
+    Differentiating that gives mu mu' = eta (1 + mu), and so each power of mu from those before.
+    """
+    mu = [Fraction(0), Fraction(1)]
+    for n in range(2, terms + 2):
+        inner = sum(j * mu[j] * mu[n + 1 - j] for j in range(2, n))
+        mu.append((mu[n - 1] - inner) / (n + 1))
+    ratio = [Fraction(1)]
+    for n in range(1, terms + 1):
+        ratio.append(-sum((mu[j + 1] * ratio[n - j] for j in range(1, n + 1)), Fraction(0)))
+    return [Decimal(f"{float(c):.16e}") for c in ratio[1:]]
+
+
 def tables() -> dict[str, dict[str, Table]]:
     """The tables of each header, by name."""
     with mpmath.workdps(50):
@@ -172,6 +193,10 @@ def tables() -> dict[str, dict[str, Table]]:
             for dtype, terms, digits in [("float32", 7, 9), ("float64", 20, 17)]
         }
         gamma_function["trigamma_ratio, float64"] = interpolant(trigamma_ratio, 0, 1, 20, 17)
+        tail = {
+            f"scaled_normal_tail, {dtype}": interpolant(scaled_normal_tail, -1, 0.78, terms, digits)
+            for dtype, terms, digits in [("float32", 10, 9), ("float64", 22, 17)]
+        }
     poisson, binomial = poisson_terms(), binomial_terms()
     return {
         "math/approximate.h": {
@@ -193,6 +218,7 @@ def tables() -> dict[str, dict[str, Table]]:
             "binomial_sum_total": atanh_series(8),
             **dict(list(binomial.items())[:8]),
         },
+        "elementwise/cdf_formulas.h": {**tail, "temme_sum": temme_series(26)},
         "elementwise/poisson_rule.h": poisson,
         "elementwise/poisson_shortcuts.h": {
             "poisson_short_sum": short_sum_series(),

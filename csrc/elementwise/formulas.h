@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/list.h"
+#include "elementwise/cdf_formulas.h"
 #include "elementwise/density_formulas.h"
 #include "elementwise/entropy_formulas.h"
 #include "elementwise/implicit_slopes.h"
@@ -16,6 +17,7 @@ using Formulas =
          GammaLogProb, GammaLogProbGradient, BetaLogProb, BetaLogProbGradient, GammaEntropy,
          GammaEntropyGradient, GammaDivergence, GammaDivergenceGradient, NormalDivergence,
          NormalDivergenceGradient, CategoryDivergence, CategoryDivergenceGradient, Exp, GammaSlope,
-         BetaSlopes>;
+         BetaSlopes, NormalCdf, NormalCdfGradient, NormalQuantile, NormalQuantileGradient, GammaCdf,
+         GammaCdfGradient>;
 
 }  // namespace tmx

@@ -6,6 +6,7 @@ import math
 import mpmath
 import pytest
 import torch
+from scipy import special, stats
 from torch import distributions as theirs
 
 from tests.distributions import exact
@@ -220,8 +221,7 @@ def test_cumulative_probabilities_in_both_tails(name, dtype):
             with mpmath.workdps(32):
                 found, right = model.cdf(value), law.cdf(precise(value))
             # A tail multiplies the rounding of its argument in float64, and so does a large shape.
-            # Near the mean, torch's incomplete gamma function is right to 1e-9.
-            loss = 1 + abs(mpmath.log(right + 1e-300)) + (name == "Gamma" and 2e5 + law.a**0.5)
+            loss = 1 + abs(mpmath.log(right + 1e-300)) + (name == "Gamma" and law.a**0.5)
             error = error_of(found, right, dtype) / (loss if dtype is torch.float64 else 1)
             if error > allowed(dtype):
                 faults.append((parameters, value.item(), found.item(), float(right), error))
@@ -235,6 +235,61 @@ def test_normal_quantiles_in_both_tails(dtype):
     model, law = build("Normal", {"loc": 0, "scale": 3}, dtype)
     right = [law.icdf(p) for p in precise(levels)]
     assert error_of(model.icdf(levels), right, dtype) <= allowed(dtype)
+
+
+def test_normal_quantiles_at_the_ends():
+    levels = torch.tensor([0, 5e-324, 1e-310, 0.5, 1, 1.5, -0.1, math.nan], dtype=torch.float64)
+    expected = 2 + 3 * torch.from_numpy(special.ndtri(levels.numpy()))
+    for dtype, places in ((torch.float64, range(8)), (torch.float32, [0, 3, 4, 5, 6, 7])):
+        found = ours.Normal(2.0, 3.0).icdf(levels[list(places)].to(dtype))
+        torch.testing.assert_close(found, expected[list(places)].to(dtype), equal_nan=True)
+
+
+@pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 1e-6), (torch.float64, 1e-12)])
+def test_cumulative_probabilities_and_quantiles_at_random_points(dtype, error, device):
+    torch.manual_seed(3)
+    n = 3000 if device.type == "cpu" else 200
+    loc, scale, z = torch.randn(n), (2 * torch.randn(n)).exp(), 3 * torch.randn(n)
+    shape = (2.5 * torch.randn(n) + 1).exp().clamp(max=3e3)  # Each method, and its borders.
+    given = loc, scale, loc + scale * z, z.sigmoid(), shape, shape * (z / (shape + 1).sqrt()).exp()
+    loc, scale, x, level, shape, u = (y.to(device, dtype) for y in given)
+    normal = ours.Normal(loc, scale)
+    found = normal.cdf(x), normal.icdf(level), ours.Gamma(shape, 1.0).cdf(u)
+    loc, scale, x, level, shape, u = (y.double().numpy() for y in given)
+    expected = (
+        stats.norm.cdf(x, loc, scale),
+        stats.norm.ppf(level, loc, scale),
+        special.gammainc(shape, u),
+    )
+    for own, right in zip(found, expected, strict=True):
+        assert own.tolist() == pytest.approx(right.tolist(), rel=error, abs=1e-37)
+
+
+@pytest.mark.parametrize("member", ["normal", "quantile", "gamma"])
+def test_gradients_of_cumulative_probabilities_and_quantiles(member):
+    shapes = torch.tensor([0.3, 1, 4, 30], dtype=torch.float64)
+    call = {
+        "normal": lambda x, y: ours.Normal(x, y).cdf(x * y),
+        "quantile": lambda x, y: ours.Normal(x, y).icdf(x / (x + y)),
+        "gamma": lambda x, y: ours.Gamma(shapes, x).cdf(y * shapes),
+    }[member]
+    leaves = [
+        torch.tensor(x, dtype=torch.float64, requires_grad=True)
+        for x in ([0.2, 3, 1, 0.5], [1, 0.7, 2.5, 2.2])
+    ]
+    assert torch.autograd.gradcheck(call, leaves, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(call, leaves)
+    narrow = [x.detach().float().requires_grad_() for x in leaves]
+    found, expected = (torch.autograd.grad(call(*x).sum(), x) for x in (narrow, leaves))
+    torch.testing.assert_close(found, expected, check_dtype=False, rtol=1e-5, atol=1e-6)
+
+
+def test_a_gammas_cumulative_probability_has_a_slope_in_its_shape():
+    shapes = torch.tensor([0.05, 1, 4, 4, 300, 2], dtype=torch.float64, requires_grad=True)
+    values = torch.tensor([0.01, 0.5, 0.1, 20, 140, 0], dtype=torch.float64)
+    assert torch.autograd.gradcheck(
+        lambda a: ours.Gamma(a, 2.0).cdf(values), shapes, check_forward_ad=True, atol=1e-8
+    )
 
 
 def nearby(parameters, dtype):

@@ -14,6 +14,7 @@ from tests.elementwise.test_continuous import words
 from tests.oracles import FALSE_ALARM, cdf_pvalue
 from tests.support import FLOATS, assert_same
 from torchmx import sample_beta, sample_dirichlet, sample_gamma, sample_normal
+from torchmx._native.constants import FROM_LOGITS
 from torchmx.random import key
 
 GAMMA, BETA, DIRICHLET = 15, 16, 17
@@ -237,6 +238,23 @@ def test_a_beta_draws_gradient_is_the_implicit_one(shapes, dtype, tolerance, dev
     for which, slopes in enumerate(torch.autograd.grad(draws.sum(), leaves)):
         expected = [implicit_slope(cdf, shapes, which, x) for x in draws.tolist()]
         assert slopes.tolist() == pytest.approx(expected, rel=tolerance, abs=0)
+
+
+def test_slopes_in_float32_are_near_those_in_float64_at_any_shapes():
+    torch.manual_seed(5)
+    a, b = (4 * torch.randn(2, 50_000)).exp()
+    first, second = (sample_gamma(x, 1.0, log=True) for x in (a, b))
+    ops = torch.ops.torchmx
+
+    def slopes(a, b, log, logit):
+        return torch.stack(
+            [ops._gamma_slope(a, log, 0), *ops._beta_slopes(a, b, logit, FROM_LOGITS)]
+        )
+
+    given = a, b, first, first - second
+    errors = slopes(*given) / slopes(*(x.double() for x in given)) - 1
+    assert errors.abs().max() < 3e-4
+    assert errors.mean(1).abs().max() < 1e-6
 
 
 @pytest.mark.parametrize("alpha", [[0.5, 2.0, 6.0], [0.05, 0.1, 0.02], [300.0, 20.0, 1.0]], ids=str)

@@ -170,6 +170,9 @@ def from_densities(probs):
         gamma.log_prob(shares) + beta.log_prob(shares) + gamma.entropy() + kl_divergence(*normals)
     )
     each = each + kl_divergence(gamma, kinds.Gamma(probs + 2, 3.0, **options))
+    normal = kinds.Normal(probs - 1, shapes, **options)
+    each = each + normal.cdf(shares) + normal.icdf(shares)
+    each = each + kinds.Gamma(3.0, shapes, **options).cdf(shares)
     return (
         each.sum(-1)
         + kinds.Dirichlet(shapes, **options).log_prob(shares)

@@ -39,6 +39,11 @@ def widened(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.float() if tensor.itemsize < 4 else tensor
 
 
+def in_dtype(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """As `tensor.to(dtype)`, which takes microseconds even when it has nothing to do."""
+    return tensor if tensor.dtype is dtype else tensor.to(dtype)
+
+
 def as_signed(tensor: torch.Tensor) -> torch.Tensor:
     """View unsigned integers as signed ones, for which torch has many more operators."""
     if tensor.dtype in UNSIGNED:

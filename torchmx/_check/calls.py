@@ -151,6 +151,8 @@ def densities(device: torch.device) -> Results:
         results = [gamma.log_prob(shares), kinds.Beta(x, y).log_prob(shares), gamma.entropy()]
         results.append(divergence(gamma, kinds.Gamma(y, x + 1)))
         results.append(divergence(kinds.Normal(x, y), kinds.Normal(y, x)))
+        normal, fixed = kinds.Normal(x, y), kinds.Gamma(x.detach() ** 2, y)
+        results += [normal.cdf(shares), normal.icdf(shares), fixed.cdf(x.detach() ** 2 / y + x)]
         results.append(divergence(kinds.Categorical(logits=x), kinds.Categorical(logits=y)))
         return results + [torch.autograd.grad(z.sum(), x, retain_graph=True)[0] for z in results]
 

@@ -30,10 +30,10 @@ def by_row(samples: Tensor, batch_dims: int) -> Tensor:
 
 
 def sum_of_others(x: Tensor) -> Tensor:
-    """Each row's sum less each element. For the largest that cancels, so the rest are added."""
-    top = x.argmax(-1, keepdim=True)
-    rest = x.scatter(-1, top, 0).sum(-1, keepdim=True)
-    return (rest + x.gather(-1, top) - x).scatter(-1, top, rest)
+    """Each row's sum less each element. If that would cancel, the rest are added instead."""
+    total = x.sum(-1, keepdim=True)
+    is_most = (x.detach() / total.detach()).round()  # Masks of floats take less time than of bools.
+    return (total - x).lerp((x - x * is_most).sum(-1, keepdim=True), is_most)
 
 
 def row_name(name: str, place: tuple[int, ...]) -> str:

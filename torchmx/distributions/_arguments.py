@@ -1,16 +1,15 @@
-"""Converting and validating the arguments of distributions."""
+"""Converting the arguments of distributions."""
 
 import numbers
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.distributions import Distribution, constraints
+from torch.distributions import Distribution
 
 from torchmx._arguments.dtypes import LARGEST_EXACT
 from torchmx._arguments.errors import BadTypeError, BadValueError
-from torchmx._torch import compat
-from torchmx._torch.modes import is_cheap_to_read, is_eager, is_transformed
+from torchmx._torch.modes import is_cheap_to_read
 
 
 def float_dtype(x: Tensor) -> torch.dtype:
@@ -61,38 +60,10 @@ def as_count(call: str, name: str, x: Any, beside: Tensor) -> Tensor:
     return count
 
 
-def validate_parameter(distribution: Distribution, name: str, x: Tensor) -> None:
-    """As torch's constructor does, but of a tensor that is not yet broadcast or rounded."""
-    constraint = distribution.arg_constraints.get(name)
-    if constraint is not None and not compat.is_all_true(constraint.check(x)):
-        raise BadValueError(
-            f"Expected parameter {name} (Tensor of shape {tuple(x.shape)}) of distribution "
-            f"{distribution!r} to satisfy the constraint {constraint!r}, but found invalid values:"
-            f"\n{x}"
-        )
-
-
-def _are_surely_counts(distribution: Distribution, value: Tensor) -> bool:
-    if type(value) is not Tensor or not is_eager(value) or is_transformed() or not value.numel():
-        return False
-    sizes = zip(reversed(value.shape), reversed(distribution._batch_shape), strict=False)
-    if not (value.is_cpu and all(own == size or 1 in (own, size) for own, size in sizes)):
-        return False
-    value, support = value.detach(), distribution.support
-    if type(support) is constraints.integer_interval and support.lower_bound == 0:
-        if not (value <= support.upper_bound).all():
-            return False
-    elif support is not constraints.nonnegative_integer:
-        return False
-    if not value.is_floating_point():
-        return value.dtype in (torch.int32, torch.int64) and value.amin().item() >= 0
-    return value.amin().item() >= 0 and value.frac().amax().item() == 0
-
-
 def as_value(call: str, distribution: Distribution, value: Any, beside: Tensor) -> Tensor:
-    """Counts to score. torch's own test of them would take longer than the log-probability."""
+    """Counts to score."""
     convert = as_real if isinstance(value, Tensor) else as_count
     counts = convert(call, "value", value, beside)
-    if distribution._validate_args and not _are_surely_counts(distribution, counts):
+    if distribution._validate_args:
         distribution._validate_sample(counts)
     return counts

@@ -27,7 +27,7 @@ _REACH = 48  # The steps of `weighted_counts` on each side of the mean.
 
 def weighted_counts(total: Tensor, x: Tensor, is_logits: bool) -> tuple[Tensor, Tensor, Tensor]:
     """For the mean of a smooth function of a binomial count: counts along a new first dimension,
-    their log-probabilities, and their weights. The inputs are float64.
+    their log-probabilities, and their weights. Large totals need float64.
 
     The counts are up to half a standard deviation apart, and each stands for those between. By
     Poisson's summation formula that is right to 1e-14, so the work does not grow with the total.
@@ -37,7 +37,7 @@ def weighted_counts(total: Tensor, x: Tensor, is_logits: bool) -> tuple[Tensor, 
     first, points = ((n * p).floor() - _REACH * step).clamp(min=0), 2 * _REACH + 1
     if is_cheap_to_read(n) and n.amax() < points:
         points = int(n.amax()) + 1
-    steps = replicated_beside(torch.arange(points, dtype=torch.float64, device=x.device), x)
+    steps = replicated_beside(torch.arange(points, dtype=x.dtype, device=x.device), x)
     counts = first + step * steps.view(-1, *[1] * first.dim())
     scores = log_probs.trials(total, x, counts, FROM_LOGITS if is_logits else 0)
     return counts, scores, scores.exp() * step
@@ -114,7 +114,10 @@ class Binomial(Trials, distributions.Binomial):
 
     def _entropy(self) -> Tensor:
         x, is_logits = self._current()
-        _, scores, weights = weighted_counts(self._total().double(), x.double(), is_logits)
+        total = self._total()
+        is_small = is_cheap_to_read(total) and total.amax().item() <= 2 * _REACH
+        dtype = torch.promote_types(x.dtype, torch.float32 if is_small else torch.float64)
+        _, scores, weights = weighted_counts(total.to(dtype), x.to(dtype), is_logits)
         return expectation(weights, -scores)
 
     def enumerate_support(self, expand: bool = True) -> Tensor:

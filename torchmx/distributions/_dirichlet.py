@@ -5,6 +5,7 @@ So a member is a sum over the categories of the gamma's, less that of the total.
 """
 
 from collections.abc import Sequence
+from math import inf, nan
 from typing import Any
 
 import torch
@@ -14,13 +15,16 @@ from torchmx._arguments.dtypes import widened
 from torchmx._arguments.errors import require_parameter
 from torchmx._ops.categories import sum_of_others
 from torchmx._ops.elementwise import BETA, DIRICHLET, densities
-from torchmx._torch.modes import is_cheap_to_read
+from torchmx._torch.modes import is_cheap_to_read, is_eager
 from torchmx.distributions._arguments import float_dtype, result_dtype
 from torchmx.distributions._divergences import divergence_of
 from torchmx.distributions._drawing import blank
 from torchmx.distributions._gamma import Gamma
 from torchmx.distributions._normal import Normal, divergence_from_normal
 from torchmx.distributions._reparametrized import Reparametrized
+from torchmx.distributions._validation import is_within, set_up_dirichlet
+
+_SHARES, _NEAR_ONE = (0, inf, nan, False), (1 - 1e-6, 1 + 1e-6, nan, False)
 
 
 def _total(x: Tensor) -> Tensor:
@@ -40,9 +44,18 @@ def _mode(alpha: Tensor) -> Tensor:
     return _mean(torch.zeros_like(excess).scatter(-1, top, 1).where(is_at_a_corner, excess))
 
 
-def _variance(own: Tensor, others: Tensor) -> Tensor:
-    total = own + others
-    return (own / total) * (others / total) / (total + 1)
+def _for_variance(alpha: Tensor) -> Tensor:
+    """In float64, unless it is seen that no variance or slope can leave the range of float32."""
+    if is_cheap_to_read(alpha):
+        lowest, highest = alpha.detach().aminmax()
+        if lowest.item() > 1e-5 and highest.item() < 1e5:
+            return widened(alpha)
+    return alpha.double()
+
+
+def _variance(own: Tensor, others: Tensor, total: Tensor) -> Tensor:
+    inverse = total.reciprocal()  # The gradient of a product takes less time than a quotient's.
+    return (own * inverse) * (others * inverse) * (total + 1).reciprocal()
 
 
 def _entropy(alpha: Tensor) -> Tensor:
@@ -83,6 +96,8 @@ class Dirichlet(_OfShares, distributions.Dirichlet):
     _SAMPLER = DIRICHLET.called("Dirichlet", "concentration")
 
     def __init__(self, concentration: Tensor, validate_args: bool | None = None) -> None:
+        if type(self) is Dirichlet and set_up_dirichlet(self, validate_args, concentration):
+            return
         require_parameter("Dirichlet", "concentration", concentration)
         (concentration,) = self._as_parameters("Dirichlet", concentration=concentration)
         super().__init__(concentration.to(float_dtype(concentration)), validate_args)
@@ -103,18 +118,18 @@ class Dirichlet(_OfShares, distributions.Dirichlet):
         return self._rounded(_mode(self.concentration))
 
     def _variance(self) -> Tensor:
-        alpha = self.concentration.double()
-        return _variance(alpha, sum_of_others(alpha))
+        alpha = _for_variance(self.concentration)
+        return _variance(alpha, sum_of_others(alpha), alpha.sum(-1, keepdim=True))
 
     def _entropy(self) -> Tensor:
         return _entropy(self.concentration)
 
     def _validate_shares(self, value: Tensor, mass: Tensor) -> None:
         """Shares that were rounded to half precision miss the simplex by up to that rounding."""
-        miss = (mass - 1).abs()
-        is_plain = value.shape[-1:] == self._event_shape and is_cheap_to_read(value)
-        if is_plain and value.amin() >= 0 and miss.amax() < 1e-6:  # torch's test takes longer.
+        is_plain = value.shape[-1:] == self._event_shape and is_eager(value)
+        if is_plain and is_within(value, _SHARES) and is_within(mass, _NEAR_ONE):
             return
+        miss = (mass - 1).abs()
         is_near = miss < 1e-6
         for dtype in (torch.float16, torch.bfloat16):
             info = torch.finfo(dtype)
@@ -156,6 +171,17 @@ class Beta(_OfShares, distributions.Beta):
         )
         if self._must_resolve and not (a.is_floating_point() or b.is_floating_point()):
             a = a.to(torch.get_default_dtype())  # torch stacks the two, in one dtype.
+        if (
+            type(self) is Beta
+            and type(a) is type(b) is Tensor
+            and is_eager(a, b)
+            and a.shape == b.shape
+        ):
+            pair = self._dirichlet = object.__new__(distributions.Dirichlet)
+            if set_up_dirichlet(pair, validate_args, torch.stack([a, b], -1)):
+                vars(self).update({x: y for x, y in vars(pair).items() if x != "concentration"})
+                self._event_shape = torch.Size()
+                return
         super().__init__(a, b, validate_args)
 
     def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> "Beta":
@@ -178,7 +204,8 @@ class Beta(_OfShares, distributions.Beta):
         return self._rounded(_mode(_pair(self))[..., 0])
 
     def _variance(self) -> Tensor:
-        return _variance(*_pair(self).double().unbind(-1))
+        a, b = _for_variance(_pair(self)).unbind(-1)
+        return _variance(a, b, a + b)
 
     def _entropy(self) -> Tensor:
         return _entropy(_pair(self))
@@ -205,7 +232,8 @@ def _kl_beta(p: distributions.Beta, q: distributions.Beta) -> Tensor:
 @divergence_of(Beta, Normal)
 def _kl_beta_normal(p: distributions.Beta, q: distributions.Normal) -> Tensor:
     a, b = _pair(p).double().unbind(-1)
-    divergence = divergence_from_normal(_entropy(_pair(p)), a / (a + b), _variance(a, b).sqrt(), q)
+    deviation = _variance(a, b, a + b).sqrt()
+    divergence = divergence_from_normal(_entropy(_pair(p)), a / (a + b), deviation, q)
     return divergence.to(result_dtype(p.concentration1, q.loc, q.scale))
 
 

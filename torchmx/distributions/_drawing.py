@@ -14,6 +14,7 @@ from torchmx._arguments.dtypes import WIDER_THAN_FLOAT32
 from torchmx._arguments.errors import as_torchs, require_parameter
 from torchmx._ops.elementwise.sampler import Sampler
 from torchmx.distributions._arguments import as_real
+from torchmx.distributions._validation import Validated
 
 Own = TypeVar("Own", bound=Distribution)
 
@@ -52,7 +53,7 @@ def _spread(
     return tuple(spread)
 
 
-class Drawn(Distribution):
+class Drawn(Validated):
     # Whether float32 is not the dtype that was asked for: the parameters were numbers alone, or
     # some were wide integers. It must then resolve the draws, as a sampler's default must.
     _must_resolve = False

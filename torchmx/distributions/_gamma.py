@@ -1,46 +1,24 @@
 """`Gamma`, and its KL divergences."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor, distributions
 from torch.compiler import is_compiling
 
 from torchmx._arguments.dtypes import widened
 from torchmx._arguments.errors import require_parameter
-from torchmx._ops.elementwise import GAMMA, densities, log_probs
-from torchmx._torch.modes import is_cheap_to_read
+from torchmx._ops.elementwise import GAMMA, cdfs, densities
 from torchmx.distributions._arguments import result_dtype
 from torchmx.distributions._divergences import divergence_of
 from torchmx.distributions._drawing import blank
 from torchmx.distributions._normal import Normal, divergence_from_normal
 from torchmx.distributions._reparametrized import Reparametrized
-
-_LARGE_SHAPE = 1e4
+from torchmx.distributions._validation import set_up
 
 
 def _entropy(p: distributions.Gamma) -> Tensor:
     return densities.gamma_entropy(p.concentration, 0) - p.rate.double().log()
-
-
-def _lower_share(a: Tensor, x: Tensor) -> Tensor:
-    """The regularized incomplete gamma function, in float64.
-
-    torch's cuts its series short in the tails of a large shape. There this takes two terms of
-    Temme's uniform expansion (1979), whose closed forms cancel only near the mean.
-    """
-    usual: Tensor = torch.special.gammainc(a, x).clamp(max=1)
-    if is_cheap_to_read(a) and a.amax() <= _LARGE_SHAPE:
-        return usual
-    is_far = (a > _LARGE_SHAPE) & ((x - a).abs() > a.sqrt()) & (x > a / 2) & (x < a * 2)
-    a, x = a.where(is_far, 1), x.where(is_far, 2)
-    depth, mu = log_probs.poisson_divergence(a, x, 0), (x - a) / a
-    eta = (2 * depth / a).sqrt() * mu.sign()
-    terms = (1 / mu - 1 / eta) + (eta**-3 - mu**-3 - mu**-2 - 1 / (12 * mu)) / a
-    normal = (-eta * (a / 2).sqrt()).erfc() / 2
-    return (normal - (-depth).exp() * terms / (2 * math.pi * a).sqrt()).where(is_far, usual)
 
 
 class Gamma(Reparametrized, distributions.Gamma):
@@ -57,8 +35,10 @@ class Gamma(Reparametrized, distributions.Gamma):
     def __init__(
         self, concentration: Tensor | float, rate: Tensor | float, validate_args: bool | None = None
     ) -> None:
-        concentration, rate = self._as_parameters("Gamma", concentration=concentration, rate=rate)
-        super().__init__(concentration, rate, validate_args)
+        given = {"concentration": concentration, "rate": rate}
+        if not (type(self) is Gamma and set_up(self, validate_args, **given)):
+            concentration, rate = self._as_parameters("Gamma", **given)
+            super().__init__(concentration, rate, validate_args)
 
     def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> "Gamma":
         new: Gamma = super().expand(batch_shape, blank(self, Gamma, _instance))
@@ -95,8 +75,7 @@ class Gamma(Reparametrized, distributions.Gamma):
 
     def cdf(self, value: Tensor) -> Tensor:
         value = self._as_value(value)
-        scaled = self.rate.double() * value.double()
-        return self._rounded_for(_lower_share(self.concentration.double(), scaled), value)
+        return self._rounded_for(cdfs.gamma(self.rate, value, self.concentration, 0), value)
 
 
 @divergence_of(Gamma, Gamma)

@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
+from torchmx._arguments.dtypes import in_dtype
+
 
 class WideMembers(Distribution):
     """A subclass works them out in a wider dtype, and each is rounded once."""
@@ -18,7 +20,7 @@ class WideMembers(Distribution):
         raise NotImplementedError
 
     def _rounded(self, x: Tensor) -> Tensor:
-        return x.to(self._dtype())
+        return in_dtype(x, self._dtype())
 
     @property
     def variance(self) -> Tensor:

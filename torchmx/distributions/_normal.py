@@ -8,11 +8,12 @@ import torch
 from torch import Tensor, distributions
 
 from torchmx._arguments.dtypes import WIDER_THAN_FLOAT32, widened
-from torchmx._ops.elementwise import NORMAL, densities
+from torchmx._ops.elementwise import NORMAL, cdfs, densities
 from torchmx.distributions._arguments import as_real, result_dtype
 from torchmx.distributions._divergences import divergence_of
 from torchmx.distributions._drawing import blank
 from torchmx.distributions._reparametrized import Reparametrized
+from torchmx.distributions._validation import set_up
 
 LOG_ROOT_OF_TWO_PI = math.log(2 * math.pi) / 2
 
@@ -22,6 +23,11 @@ def _difference(x: Tensor, y: Tensor) -> Tensor:
     if x.dtype in WIDER_THAN_FLOAT32 or y.dtype in WIDER_THAN_FLOAT32:
         return x.double() - y.double()
     return x.float() - y.float()
+
+
+def _unrounded(x: Tensor) -> Tensor:
+    """A kernel would round wide integers to float32."""
+    return x.double() if x.dtype in WIDER_THAN_FLOAT32 else x
 
 
 class Normal(Reparametrized, distributions.Normal):
@@ -38,6 +44,8 @@ class Normal(Reparametrized, distributions.Normal):
     def __init__(
         self, loc: Tensor | float, scale: Tensor | float, validate_args: bool | None = None
     ) -> None:
+        if type(self) is Normal and set_up(self, validate_args, loc=loc, scale=scale):
+            return
         if (
             isinstance(loc, (int, float))
             and isinstance(scale, (int, float))
@@ -72,15 +80,15 @@ class Normal(Reparametrized, distributions.Normal):
         return self._rounded_for(scores, value)
 
     def cdf(self, value: Tensor) -> Tensor:
-        """In float64, since the lower tail multiplies the rounding of z by z^2."""
         value = self._as_value(value)
-        z = (self.loc.double() - value.double()) / (self.scale.double() * math.sqrt(2))
-        return self._rounded_for(z.erfc() / 2, value)
+        return self._rounded_for(
+            cdfs.normal(*map(_unrounded, (self.loc, self.scale, value)), 0), value
+        )
 
     def icdf(self, value: Tensor) -> Tensor:
         """A quantile is no coarser than a float64 mean, even one with no dimension."""
         level = as_real("Normal", "value", value, self.loc)
-        quantile = self.loc.double() + self.scale.double() * torch.special.ndtri(level.double())
+        quantile = cdfs.normal_quantile(*map(_unrounded, (self.loc, self.scale, level)), 0)
         return quantile if self._dtype() is torch.float64 else self._rounded_for(quantile, level)
 
 

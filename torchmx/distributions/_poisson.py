@@ -12,6 +12,7 @@ from torchmx._ops.elementwise import POISSON, log_probs
 from torchmx.distributions._arguments import as_real, as_value, float_dtype, result_dtype
 from torchmx.distributions._divergences import divergence_of
 from torchmx.distributions._drawing import Drawn, blank, flat, samples_first
+from torchmx.distributions._validation import set_up
 
 _SAMPLER = POISSON.called("Poisson", "rate")
 
@@ -27,7 +28,8 @@ class Poisson(Drawn, distributions.Poisson):
 
     def __init__(self, rate: Tensor | float, validate_args: bool | None = None) -> None:
         self._must_resolve = not isinstance(rate, Tensor)
-        super().__init__(rate, validate_args)
+        if not (type(self) is Poisson and set_up(self, validate_args, rate=rate)):
+            super().__init__(rate, validate_args)
 
     def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> "Poisson":
         new: Poisson = super().expand(batch_shape, blank(self, Poisson, _instance))

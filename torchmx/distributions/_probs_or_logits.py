@@ -25,7 +25,6 @@ from torchmx._ops.logarithm import log
 from torchmx._ops.logits.drawn import COPIED_LOGITS
 from torchmx._torch import compat
 from torchmx._torch.modes import can_look, is_differentiated, is_eager
-from torchmx.distributions._arguments import validate_parameter
 from torchmx.distributions._snapshots import (
     Followed,
     Snapshot,
@@ -36,6 +35,7 @@ from torchmx.distributions._snapshots import (
     same_values,
     snapshot,
 )
+from torchmx.distributions._validation import validate_parameter
 
 CALL = "Categorical"
 _TORCH_LANES = 16 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 8

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchmx._arguments.dtypes import in_dtype
 from torchmx._ops.elementwise.sampler import Sampler
 from torchmx.distributions._arguments import as_count, result_dtype
 from torchmx.distributions._drawing import Drawn
@@ -37,7 +38,7 @@ class Reparametrized(Drawn, WideMembers):
         return value
 
     def _rounded_for(self, result: Tensor, value: Tensor) -> Tensor:
-        return result.to(result_dtype(*self._parameters(), value))
+        return in_dtype(result, result_dtype(*self._parameters(), value))
 
     def rsample(
         self,

@@ -22,7 +22,6 @@ from torchmx.distributions._arguments import (
     as_value,
     float_dtype,
     result_dtype,
-    validate_parameter,
 )
 from torchmx.distributions._drawing import Drawn
 from torchmx.distributions._members import WideMembers
@@ -36,6 +35,7 @@ from torchmx.distributions._snapshots import (
     same_values,
     snapshot,
 )
+from torchmx.distributions._validation import validate_parameter
 
 
 def converted(x: Tensor, is_logits: bool) -> Tensor:

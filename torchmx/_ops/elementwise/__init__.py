@@ -1,6 +1,6 @@
 """Samplers that make each draw from its own parameters, and their log-probabilities."""
 
-from torchmx._ops.elementwise import densities, log_probs
+from torchmx._ops.elementwise import cdfs, densities, log_probs
 from torchmx._ops.elementwise.beta import BETA
 from torchmx._ops.elementwise.counts import (
     BINOMIAL,
@@ -26,6 +26,7 @@ __all__ = [
     "NORMAL",
     "POISSON",
     "UNIFORM",
+    "cdfs",
     "densities",
     "log_probs",
 ]

@@ -8,7 +8,7 @@ from torchmx._ops.elementwise.sampler import Sampler
 
 def _slopes(point: Point) -> Slopes:
     (lam,) = point.parameters
-    return Slopes([-1 / lam], point.redraw(numbers=[1.0]) / lam)
+    return Slopes([lam.reciprocal().neg()], point.redraw(numbers=[1.0]) / lam)
 
 
 class _Reciprocal(BySlopes):

@@ -13,17 +13,19 @@ from torchmx._ops.elementwise.derivatives import (
 from torchmx._ops.elementwise.formula import Formula
 from torchmx._ops.elementwise.sampler import Sampler
 
-_slope_of_log = Formula("gamma_slope", ("alpha", "log_draw"))
+slope_of_log = Formula("gamma_slope", ("alpha", "log_draw"))
 
 
 def _by_alpha(point: Point, alpha: Tensor) -> Tensor:
     """The slope of the logarithm, which is the same at any scale."""
-    return _slope_of_log(alpha, point.redraw(LOG_GAMMA, numbers=[None, 1.0]))[0]
+    return slope_of_log(alpha, point.redraw(LOG_GAMMA, numbers=[None, 1.0]))[0]
 
 
 def _log_slopes(point: Point) -> Slopes:
     (alpha, beta), wanted = point.parameters, point.wanted
-    return Slopes([_by_alpha(point, alpha) if wanted[0] else None, 1 / beta if wanted[1] else None])
+    return Slopes(
+        [_by_alpha(point, alpha) if wanted[0] else None, beta.reciprocal() if wanted[1] else None]
+    )
 
 
 def _change_of_log(point: Point) -> Tensor:

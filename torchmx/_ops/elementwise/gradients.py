@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
+from torchmx._arguments.dtypes import in_dtype
 from torchmx._ops.categories import may_mark
 from torchmx._ops.elementwise import parameters as given
 from torchmx._ops.elementwise.derivatives import Derivative, Linear, Point, change_of
@@ -63,10 +64,11 @@ class Gradients:
             first, *others = (x if y is None else y for x, y in zip_longest(fixed, numbers))
             if not isinstance(first, Tensor):
                 first = key.new_full((), first, dtype=work)
-            spread = first.expand((*size[:batch], *size[batch + len(shape) :]))
-            return sampler.kernel(spread, *others, key, shape, dtype, False).to(work)
+            if first.shape != (whole := (*size[:batch], *size[batch + len(shape) :])):
+                first = first.expand(whole)
+            return in_dtype(sampler.kernel(first, *others, key, shape, dtype, False), work)
 
-        aligned = [x.to(work) for x in parameters]
+        aligned = [in_dtype(x, work) for x in parameters]
         for _ in shape:
             aligned = [x.unsqueeze(-1 - own.row_dims) for x in aligned]
         row_size = math.prod(size[batch:])
@@ -83,9 +85,7 @@ class Gradients:
         shape, work, marks = ctx.drawn
         wanted = ctx.needs_input_grad[: len(parameters)]
         point = self._point(parameters, wanted, key, by_draws, shape, work, marks)
-        pulls = self._derivative.pull(
-            by_draws if by_draws.dtype is work else by_draws.to(work), point
-        )
+        pulls = self._derivative.pull(in_dtype(by_draws, work), point)
         wanted_pulls = [x if own else None for x, own in zip(pulls, wanted, strict=True)]
         return _gradients(wanted_pulls, shape, self.sampler.row_dims)
 
@@ -128,7 +128,7 @@ class LinearGradients:
 
     def backward(self, ctx: Any, by_draws: Tensor) -> tuple[Tensor | None, ...]:
         (key,), (shape, work), wanted = ctx.saved_tensors, ctx.drawn, ctx.needs_input_grad
-        by_first = by_draws = by_draws if by_draws.dtype is work else by_draws.to(work)
+        by_first = by_draws = in_dtype(by_draws, work)
         by_second = None
         if wanted[1] or self._first:
             standard = self._standard(key, by_draws.shape, shape, work)

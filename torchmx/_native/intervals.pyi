@@ -1,0 +1,3 @@
+from torch import Tensor
+
+def lies_between(tensor: Tensor, low: float, high: float, excluded: float, whole: bool) -> bool: ...

@@ -20,30 +20,63 @@ cdef enum:
 
 def pack(list items):
     """Return buffers of data and of int64 offsets, or the index of an item that is no string."""
+    cdef int64_t n = len(items)
     cdef bytearray data = PyByteArray_FromStringAndSize(NULL, 0)
-    cdef bytearray offsets = PyByteArray_FromStringAndSize(NULL, 8 * (len(items) + 1))
-    (<int64_t*>PyByteArray_AS_STRING(offsets))[0] = 0
-    cdef int64_t bad = write_strings(items, data, <int64_t*>PyByteArray_AS_STRING(offsets))
-    return (data, offsets) if bad < 0 else bad
+    cdef bytearray offsets = PyByteArray_FromStringAndSize(NULL, 8 * (n + 1))
+    cdef int64_t* ends = <int64_t*>PyByteArray_AS_STRING(offsets)
+    ends[0] = 0
+    cdef int64_t bad = write_strings(items, n, data, ends)
+    if bad >= 0:
+        return bad
+    PyByteArray_Resize(data, ends[n])
+    return data, offsets
 
 
-def pack_onto(bytearray data not None, bytearray offsets not None, list items not None):
-    """Append to buffers from `pack`. If an item is no string, append none and return False."""
-    cdef int64_t size = len(data), end = len(offsets)
-    PyByteArray_Resize(offsets, end + 8 * len(items))
-    if write_strings(items, data, <int64_t*>(PyByteArray_AS_STRING(offsets) + end) - 1) < 0:
+cdef class TextBuffer:
+    """Packs small batches of strings end to end."""
+
+    cdef bytearray data, offsets  # Both have room to spare.
+    cdef int64_t count
+
+    def __cinit__(self):
+        self.data, self.offsets = pack([])
+
+    def __len__(self):
+        return self.count
+
+    def add(self, batch):
+        """Append a list or tuple of strings. For anything else, append nothing and return False."""
+        if type(batch) is not list and type(batch) is not tuple:
+            return False
+        cdef list items = batch if type(batch) is list else list(batch)
+        cdef int64_t n = len(items)
+        reserve(self.offsets, 8 * (self.count + n + 1))
+        cdef int64_t* ends = <int64_t*>PyByteArray_AS_STRING(self.offsets) + self.count
+        if write_strings(items, n, self.data, ends) >= 0:
+            return False
+        self.count += n
         return True
-    PyByteArray_Resize(data, size)
-    PyByteArray_Resize(offsets, end)
-    return False
+
+    def contents(self):
+        """As `pack` gives them. They share its memory, so nothing may be added afterwards."""
+        PyByteArray_Resize(self.data, (<int64_t*>PyByteArray_AS_STRING(self.offsets))[self.count])
+        PyByteArray_Resize(self.offsets, 8 * (self.count + 1))
+        return self.data, self.offsets
 
 
-cdef int64_t write_strings(list items, bytearray data, int64_t* offsets) except -2:
-    """Append to `data`, and write where each ends from offsets[1] on. Return -1, or a bad index."""
-    cdef int64_t n = len(items), i, length, size = len(data), capacity = size + 8 * n + 64
+cdef inline int reserve(bytearray buffer, int64_t size) except -1:
+    """Left to itself, a bytearray grows by an eighth, and so is copied many times over."""
+    if size > len(buffer):
+        PyByteArray_Resize(buffer, max(size, 2 * len(buffer)))
+    return 0
+
+
+cdef int64_t write_strings(list items, int64_t n, bytearray data, int64_t* offsets) except -2:
+    """Write from offsets[0] on, and note where each string ends. Return -1, or a bad index."""
+    cdef int64_t i, length, size = offsets[0]
     cdef const char* source
     cdef uint128 short_string  # A copy of varying length would mispredict its branches.
-    PyByteArray_Resize(data, capacity)
+    reserve(data, size + 8 * n + 64)
     for i in range(n):
         if len(items) != n:  # Encoding can run Python code, and so other threads.
             raise RuntimeError("The list of strings changed size while it was being packed.")
@@ -63,9 +96,7 @@ cdef int64_t write_strings(list items, bytearray data, int64_t* offsets) except 
             elif not isinstance(item, bytes):
                 return i
             source, length = PyBytes_AS_STRING(item), len(item)
-        if size + length + 16 > capacity:
-            capacity = 3 * (size + length) // 2 + 16
-            PyByteArray_Resize(data, capacity)
+        reserve(data, size + length + 16)
         if length < 16:
             # These bytes end with the string's final 0, and start in its object's header.
             memcpy(&short_string, source + length - 15, 16)
@@ -75,7 +106,6 @@ cdef int64_t write_strings(list items, bytearray data, int64_t* offsets) except 
             memcpy(PyByteArray_AS_STRING(data) + size, source, length)
         size += length
         offsets[i + 1] = size
-    PyByteArray_Resize(data, size)
     return -1
 
 

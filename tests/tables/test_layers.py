@@ -131,6 +131,15 @@ def test_adapt_counts_as_a_counter_does_over_many_batches():
     assert layer.get_vocabulary()[1:] == [f"{token:09}" for token in expected[:98]]
 
 
+def test_adapt_reads_tensors_of_any_layout():
+    matrix = torch.tensor([[1, 2, 3], [1, 2, 4], [1, 5, 6]])
+    batches = [matrix[:, 1], matrix[1:], matrix[2, 2], matrix[0, :0], torch.tensor(7).expand(9)]
+    batches += [torch._neg_view(matrix[0, :1]), torch.tensor([0, 8, 0]).to_sparse()]
+    layer = IntegerLookup(oov_token=-9)
+    layer.adapt(batches)
+    assert layer.get_vocabulary() == [-9, 7, 2, 6, 5, 1, 8, 4, -1]
+
+
 def test_adapt_does_not_count_a_loaders_labels():
     tokens, layer = torch.tensor([[5, 7], [7, 9]]), IntegerLookup()
     layer.adapt(DataLoader(TensorDataset(tokens), 2))

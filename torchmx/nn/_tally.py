@@ -1,6 +1,5 @@
 """Counts the tokens that `adapt` is given."""
 
-import array
 import numbers
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -11,7 +10,8 @@ from torch import Tensor
 from torch.utils.data import DataLoader, default_collate
 
 from torchmx import _data
-from torchmx._native.packing import pack, pack_onto
+from torchmx._native.integer_buffer import IntegerBuffer
+from torchmx._native.packing import TextBuffer
 from torchmx.nn._value_counts import refuse_value_counts
 from torchmx.strings import Strings, strings_of
 from torchmx.tables._keys import columns
@@ -21,7 +21,6 @@ from torchmx.tables._keys.queries import read_queries
 from torchmx.tables._keys.structure import held_in
 
 CPU = torch.device("cpu")
-_INT64 = np.dtype(np.int64)
 _AT_ONCE = 2**17  # Small batches wait until there are this many tokens to count.
 _PIECE_COST = 64  # What a piece takes in memory beside its tokens, in tokens.
 
@@ -35,47 +34,26 @@ class Tally:
         ]
         self._unmerged = 0  # The tokens in the other pieces.
         # The tokens of small, plain batches, which take longer to read one by one than to count.
-        self._integers, self._text = array.array("q"), pack([])
+        self._buffer = TextBuffer() if dtype is str else IntegerBuffer()
 
     def add_all(self, data: Any) -> None:
         is_collated = isinstance(data, DataLoader) and data.collate_fn is default_collate
         for batch in _batches_of(data):
-            if not self._add_to_buffer(batch):
+            if not self._buffer.add(batch):
                 _refuse_fields(self._call, batch, is_collated)
                 refuse_value_counts(self._call, batch)
                 self._add(*self._counts_in(batch) if isinstance(batch, Mapping) else (batch,))
-            if len(self._integers) + len(self._text[1]) // 8 > _AT_ONCE:
-                self._empty_buffers()
+            if len(self._buffer) > _AT_ONCE:
+                self._empty_buffer()
 
     def by_count(self) -> Any:
         """The most frequent token comes first, and of equal counts the last in order."""
-        self._empty_buffers()
+        self._empty_buffer()
         self._merge()
         tokens, counts = self._pieces[0]
         order = self._kind.ascending_order(tokens)
         ordinals = counts.view(torch.int64)[order]  # torch sorts integers several times faster.
         return columns.take(tokens, order[ordinals.argsort(stable=True)].flip(0))
-
-    def _add_to_buffer(self, batch: Any) -> bool:
-        kind = type(batch)
-        if self._dtype is str:
-            is_sequence = kind is list or kind is tuple
-            return is_sequence and pack_onto(*self._text, batch if kind is list else list(batch))
-        if kind is Tensor:
-            try:  # This costs less than asking what sort of tensor it is.
-                batch, kind = batch.numpy(), np.ndarray
-            except (TypeError, RuntimeError):
-                return False
-        if kind is np.ndarray and batch.dtype is _INT64:
-            self._integers.frombytes(batch.tobytes())
-            return True
-        if kind is not list or not batch or type(batch[0]) is not int:
-            return False
-        try:
-            self._integers.fromlist(batch)  # It adds all or nothing.
-        except (TypeError, OverflowError):
-            return False
-        return True
 
     def _counts_in(self, given: Mapping[Any, Any]) -> tuple[list[Any], Tensor]:
         counts = list(given.values())
@@ -111,13 +89,11 @@ class Tally:
         if self._unmerged > len(self._pieces[0][0]) + _AT_ONCE:
             self._merge()
 
-    def _empty_buffers(self) -> None:
-        integers, text = self._integers, self._text
-        self._integers, self._text = array.array("q"), pack([])
-        if integers:
-            self._add(np.frombuffer(integers, _INT64))
-        if len(text[1]) > 8:
-            self._add(strings_of(*_data.Text.of_buffers(*text)))
+    def _empty_buffer(self) -> None:
+        full, self._buffer = self._buffer, type(self._buffer)()
+        if len(full):
+            tokens = full.contents()
+            self._add(strings_of(*_data.Text.of_buffers(*tokens)) if self._dtype is str else tokens)
 
     def _merge(self) -> None:
         tokens = columns.concatenate([piece[0] for piece in self._pieces])

@@ -36,6 +36,7 @@ cdef struct Run:
 cdef struct Worker:
     LogitRow row
     LongRow sums
+    bint is_placed  # Whether those have their scratch.
 
 
 cdef bint draw_roughly(Worker* worker, const MultinomialJob* drawing) noexcept nogil:
@@ -113,20 +114,27 @@ cdef bint filter_and_draw(Worker* worker) noexcept nogil:
     return True
 
 
-cdef void draw_row(Run* run, Worker* worker, int64_t index) noexcept nogil:
+cdef void place_worker(Worker* worker, const CategoricalJob* job, Arena* arena) noexcept nogil:
+    place_row(&worker.row, job, arena)
+    if job.replacement and job.draws:
+        # Top-k may leave few enough categories for a guide table.
+        place_long_row(&worker.sums, job.categories, job.draws, repays_guide(1, job.draws), arena)
+
+
+cdef void draw_row(Run* run, Worker* worker, Arena* arena, int64_t index) noexcept nogil:
+    if not worker.is_placed:  # Short rows seldom come here, and a small call is quicker without.
+        place_worker(worker, &run.job, arena)
+        if not arena.open():
+            report(&run.verdict.first_bad, OUT_OF_MEMORY)
+            return
+        place_worker(worker, &run.job, arena)
+        worker.is_placed = True
     if open_row(&worker.row, index) and filter_and_draw(worker):
         run.job.store_cut(index, worker.row.cut)
         return
     report(&run.verdict.first_bad, index)
     run.job.store_cut(index, empty_cut())
     fill_row(&run.job, index, -1, NAN)
-
-
-cdef void place_worker(Worker* worker, const CategoricalJob* job, Arena* arena) noexcept nogil:
-    place_row(&worker.row, job, arena)
-    if job.replacement and job.draws:
-        # Top-k may leave few enough categories for a guide table.
-        place_long_row(&worker.sums, job.categories, job.draws, repays_guide(1, job.draws), arena)
 
 
 cdef void draw_rows(int64_t index, int64_t end, void* context) noexcept nogil:
@@ -136,20 +144,17 @@ cdef void draw_rows(int64_t index, int64_t end, void* context) noexcept nogil:
     cdef Arena arena
     cdef int32_t pending[PADDED_TILE]
     cdef int64_t draws = max(run.job.draws, 1), at_once = rows_in_lanes(&run.job), rows, i
-    place_worker(&worker, &run.job, &arena)
-    if not arena.open():
-        report(&run.verdict.first_bad, OUT_OF_MEMORY)
-        return
-    place_worker(&worker, &run.job, &arena)
-    open_short_rows(&short_rows, &run.job)
+    worker.is_placed = False
+    if at_once:
+        open_short_rows(&short_rows, &run.job)
     while index < end and not may_stop(&run.verdict, index):
         rows = min(max(at_once, 1), end - index)
         if at_once:
             for i in range(draw_short_rows(&short_rows, index, rows, pending)):
                 if i == 0 or pending[i] // draws != pending[i - 1] // draws:
-                    draw_row(run, &worker, index + pending[i] // draws)
+                    draw_row(run, &worker, &arena, index + pending[i] // draws)
         else:
-            draw_row(run, &worker, index)
+            draw_row(run, &worker, &arena, index)
         index += rows
 
 

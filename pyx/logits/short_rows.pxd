@@ -64,16 +64,19 @@ cdef inline bint can_filter_in_lanes(const CategoricalJob* job) noexcept nogil:
 
 cdef inline void read_settings(ShortRows* rows, int64_t first) noexcept nogil:
     """A temperature of 0 becomes a top-p, and so may not suit lanes."""
-    cdef bint filters = suits_filters(rows.job), has_top_p
+    cdef bint filters = suits_filters(rows.job)
+    cdef Settings settings
+    cdef double reach = 0
     cdef int32_t valid[LANES]
     cdef int lane
     rows.any_top_p = False
     for lane in range(LANES):
-        rows.settings[lane] = settings_of(rows.job[0], min(first + lane, rows.job.rows - 1))
-        rows.scales[lane], has_top_p = rows.settings[lane].scale, rows.settings[lane].top_p < 1
-        valid[lane] = -(rows.settings[lane].valid and (filters or not has_top_p))
-        rows.any_top_p |= filters and has_top_p
-        rows.reaches[lane] = min_p_floor(rows.settings[lane], 0)
+        if lane == 0 or rows.settings_vary:
+            settings = settings_of(rows.job[0], min(first + lane, rows.job.rows - 1))
+            reach = min_p_floor(settings, 0)
+        rows.settings[lane], rows.scales[lane], rows.reaches[lane] = settings, settings.scale, reach
+        valid[lane] = -(settings.valid and (filters or settings.top_p >= 1))
+        rows.any_top_p |= filters and settings.top_p < 1
     rows.valid = load_ints(valid)
 
 

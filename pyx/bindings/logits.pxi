@@ -2,6 +2,8 @@
 from torchmx._native.constants import PENALTY_PLACES, SETTING_PLACES
 from torchmx._native.direct import is_recorded
 
+from libc.math cimport sqrt
+
 from base.common cimport MAX_DIMS, MULTINOMIAL, RACE
 from logits.jobs cimport (LISTED_LOG2, PENALTIES, SETTINGS, TOP_K, BitmaskJob,
                           CategoricalJob, GradientJob, LogitBatch, PenaltyJob, ScoredBatch,
@@ -288,11 +290,10 @@ def softmax_gradient(
     if not job.rows:
         return gradient
     pulls = by_log_probs
-    # The CUDA kernel compares every pair of a row's samples, so many are first summed by category.
-    if (
-        <double>job.draws * job.draws > job.categories + 64
-        or (samples is None and not is_contiguous(&view))
-    ):
+    # Many samples are first summed by category. The CPU kernel goes through a row's for each tile
+    # of 1,024 logits, and the CUDA kernel compares every pair of them.
+    cdef double most = 1024 if call.runs_on_host() else sqrt(job.categories + 64)
+    if job.draws > most or (samples is None and not is_contiguous(&view)):
         # The kernel can read these from the memory that it overwrites.
         pulls = gradient if gradient.dtype is dtype else call.new_for_rows(dtype, job.categories)
         if samples is None:

@@ -30,7 +30,7 @@ WIDTHS = st.sampled_from([1, 2, 31, 32, 33, 64, 65, 1023, 1024, 1025, 2100]) | s
 @given(
     rows=st.sampled_from([1, 3, 37]),
     width=WIDTHS,
-    draws=st.sampled_from([0, 1, 4, 60]),
+    draws=st.sampled_from([0, 1, 4, 60, 1025]),
     dtype=st.sampled_from(FLOATS),
     masked=st.booleans(),
     temperature=st.sampled_from([0, 0.1, 1.0, 3.0]),

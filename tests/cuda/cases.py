@@ -323,7 +323,7 @@ CASES = {
             for filters in FILTERS
             for replacement in (True, False)
         ] + [(2, 4096, 2, filters, True, torch.float) for filters in FILTERS]
-        + [(1100, 96, 2, "plain", True, torch.float)],
+        + [(1100, 96, 2, "plain", True, torch.float), (2, 300007, 3, "all", True, torch.float)],
         # A list has room for 16,384 and an eighth of the row. Rows over 4,228 may be narrowed.
         by_row: [
             *(

@@ -61,6 +61,12 @@ def test_the_work_is_spread_over_the_card(call):
     assert block.work < 4 * block.share
 
 
+def test_the_largest_top_k_that_is_left_to_one_block_does_not_overload_it():
+    logits = torch.randn(2**20)
+    block = sweep.busiest_block(lambda: torchmx.sample_categorical(logits, top_k=1024))
+    assert not block.is_overloaded()
+
+
 def test_top_p_has_no_step_from_one_length_of_row_to_the_next():
     """A call lasts as long as the longest warp of each launch, on a card that is not full."""
 

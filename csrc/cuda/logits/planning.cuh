@@ -76,6 +76,36 @@ __device__ __forceinline__ int64_t first_largest(const LogitRow<Real>& row, cons
   return first_of(own);
 }
 
+// Lists a row's logits whose `order_of`, as float32, is at least `lowest`. Few groups have any, so
+// the block gathers those first, and then gives each thread a quad of one.
+template <class Real>
+__device__ __forceinline__ void list_from(const CategoricalJob& job, const Batch& batch, int64_t r,
+                                          uint32_t lowest) {
+  constexpr int TILE = 4096, QUADS = GROUP_SIZE / 4;
+  __shared__ uint16_t gathered[TILE];
+  __shared__ uint32_t count;
+  const LogitRow<Real> row(job, batch.first + r);
+  for (int64_t tile = 0; tile < batch.segments * WARP; tile += TILE) {
+    const uint32_t* peaks = batch.group_peaks + r * batch.groups + tile;
+    const int groups = int(least(batch.segments * WARP - tile, int64_t(TILE)));
+    if (WholeBlock::rank() == 0) count = 0;
+    __syncthreads();
+    for (int i = WholeBlock::rank(); i < groups; i += WholeBlock::size()) {
+      if (peaks[i] >= lowest) gathered[atomicAdd(&count, 1u)] = uint16_t(i);
+    }
+    __syncthreads();
+    for (uint32_t own = WholeBlock::rank(); own < count * QUADS; own += WholeBlock::size()) {
+      const uint32_t group = gathered[own / QUADS];
+      const int64_t first =
+          tile * GROUP_SIZE + group / WARP * SEGMENT + 4 * (own % QUADS * WARP + group % WARP);
+      for_each(row, first, least(first + 4, row.length), 4, [&](int64_t i, Real x) {
+        if (order_of(float(x)) >= lowest && x > row.masked) batch.list(r, i);
+      });
+    }
+    __syncthreads();
+  }
+}
+
 // The `k`th largest logit. At least k reach a bound from the groups' peaks, and those above it
 // are in about k groups. Float64 logits that tie with it as float32 must be looked at too.
 template <class Real>
@@ -86,15 +116,7 @@ __device__ __forceinline__ double kth_largest(const CategoricalJob& job, const B
   const bool by_peaks = k <= groups;
   if (by_peaks) {
     const float bound = reached_by(peaks, groups, k);
-    const uint32_t lowest = order_of(bound) + IS_FLOAT32<Real>;
-    const LogitRow<Real> row(job, batch.first + r);
-    for (int64_t group = WholeBlock::rank(); group < groups; group += WholeBlock::size()) {
-      if (peaks[group] < lowest) continue;
-      for_group(row, group / WARP, group % WARP, [&](int64_t i, Real x) {
-        if (order_of(float(x)) >= lowest && x > row.masked) batch.list(r, i);
-      });
-    }
-    __syncthreads();
+    list_from<Real>(job, batch, r, order_of(bound) + IS_FLOAT32<Real>);
     if (batch.plans[r].listed < k) return IS_FLOAT32<Real> ? bound : -double(INFINITY);
   }
   const Pool pool(job, batch, r, by_peaks ? batch.plans[r].listed : Pool::WHOLE_ROW);

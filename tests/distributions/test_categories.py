@@ -12,8 +12,8 @@ from torch.testing import assert_close
 from torchmx.distributions import Categorical, Multinomial
 
 
-# Totals up to 256 have a formula of their own, unless they are tensors.
-@pytest.mark.parametrize("total", [1, 2, 3, 50, 256, 257])
+# Totals up to 200 have a formula of their own, unless they are tensors.
+@pytest.mark.parametrize("total", [1, 2, 3, 50, 200, 201])
 @pytest.mark.parametrize("name", ["probs", "logits"])
 def test_the_entropy_of_a_small_total_is_scipys_and_has_the_general_gradient(name, total):
     probs = torch.tensor([[0.2, 0.3, 0.5], [1e-9, 0.25, 0.75], [0.01, 0.01, 0.98]]).double()

@@ -25,7 +25,7 @@ from torchmx.distributions._probs_or_logits import as_probs, chosen_parameter, n
 
 CALL = "Multinomial"
 _SAMPLER = COUNTS.called(CALL, "total_count", "probs")
-_SMALL_TOTAL = 256  # Up to this, an entropy sums over every count.
+_SMALL_TOTAL = 200  # Past this, a sum over every count loses digits and gains no time.
 
 
 def _log_orders(total: int, probs: Tensor) -> Tensor:
@@ -42,7 +42,8 @@ def _log_orders(total: int, probs: Tensor) -> Tensor:
     log_p, log_q = probs.clamp(min=1e-150).log(), rest.clamp(min=1e-150).log()
     # The logarithm of p^(k - 1) q^(n - k - 1). Lower ones add nothing, and are slow.
     exponents = torch.addcmul((total - 2) * log_q, power, log_p - log_q).clamp(min=-300)
-    return (probs * rest * (factor * exponents.exp()).sum(0)).sum(-1)
+    each: Tensor = probs * rest * (factor * exponents.exp()).sum(0)
+    return each.sum(-1)
 
 
 class _WithinTotal(constraints.multinomial):

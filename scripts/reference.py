@@ -31,6 +31,7 @@ SECTIONS = {
     "Distributions": r"distributions\..*",
     "Keys": r"random\..*",
     "Layers and transforms": r"(nn|transforms)\..*|portable",
+    "Optimizers": r"optim\..*",
     "Several machines": r"distributed\..*",
     "Builders": r".*Param",
     "Shapes": r".*_array|reshape_like|NumpyScope",
@@ -38,7 +39,8 @@ SECTIONS = {
     "Tables": r".*",
 }
 ORDER = ["Samplers", "Logits", "Replacements for PyTorch's samplers", "Distributions", "Keys"]
-ORDER += ["Tables", "Layers and transforms", "Several machines", "Shapes", "Builders", "Version"]
+ORDER += ["Tables", "Layers and transforms", "Optimizers", "Several machines", "Shapes"]
+ORDER += ["Builders", "Version"]
 CONSTANTS = {
     "WHOLE_LINE": "As a `key_index` or `value_index`: the whole line.",
     "LINE_NUMBER": "As a `key_index` or `value_index`: the line's number, from 0.",

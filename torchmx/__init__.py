@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from torchmx import distributed, distributions, nn, random
+from torchmx import distributed, distributions, nn, optim, random
 from torchmx._portable import portable
 from torchmx._state import moved as _moved  # noqa: F401  # Pickles need it imported.
 from torchmx._version import __version__
@@ -80,6 +80,7 @@ __all__ = [
     "isin",
     "multinomial",
     "nn",
+    "optim",
     "penalize_",
     "poisson",
     "portable",

@@ -1,4 +1,4 @@
-// Adding rows of values to the totals of their keys, for `MutableHashTable.add`.
+// Adding rows of values to the totals of their keys, for `MutableHashTable.add` and for gradients.
 #pragma once
 
 #include "base/tensors.h"
@@ -29,13 +29,13 @@ struct SumJob {
   // For a GPU: the values' rows, sorted stably by number, and where those of each number end.
   const int64_t *order, *ends;
 
-  // For columns `begin` to `end`.
-  TMX_INLINE void add_in_turn(int64_t begin, int64_t end) const {
+  // For the `n` rows of `values` at these places, and columns `begin` to `end`.
+  TMX_INLINE void add_in_turn(const int64_t* places, int64_t n, int64_t begin, int64_t end) const {
     with_type(totals.dtype, [&](auto type) {
       using T = decltype(type);
-      for (int64_t i = 0; i < count; ++i) {
-        T* total = static_cast<T*>(totals.data) + numbers[i] * width;
-        const T* value = static_cast<const T*>(values) + i * width;
+      for (int64_t i = 0; i < n; ++i) {
+        T* total = static_cast<T*>(totals.data) + numbers[places[i]] * width;
+        const T* value = static_cast<const T*>(values) + places[i] * width;
         for (int64_t j = begin; j < end; ++j) total[j] = plus(total[j], value[j]);
       }
     });

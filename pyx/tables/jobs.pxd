@@ -129,7 +129,29 @@ cdef extern from "tables/sums.h" namespace "tmx" nogil:
         const int64_t* numbers
         const int64_t* order
         const int64_t* ends
-        void add_in_turn(int64_t begin, int64_t end)
+        void add_in_turn(const int64_t* places, int64_t n, int64_t begin, int64_t end)
+
+
+cdef extern from "tables/updates.h" namespace "tmx" nogil:
+    enum:
+        ADAGRAD
+        ROWWISE_ADAGRAD
+        ADAM
+
+    cppclass UpdateJob:
+        int rule, dtype
+        void* weight
+        void* squares
+        void* means
+        const void* gradients
+        const int64_t* rows
+        int64_t count, width, weight_rows
+        double step_size, eps, beta1, beta2
+        bint maximize
+        bint has_row(int64_t i)
+        int64_t item_size()
+
+    void update_alone(const UpdateJob& job, int64_t i)
 
 
 cdef extern from "tables/embedding.h" namespace "tmx" nogil:

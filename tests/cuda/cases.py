@@ -205,6 +205,16 @@ def embedding(size, key_shape, device):
     return layer.rows(ids), layer.table.state_dict()["_extra_state"]
 
 
+def sparse_steps(size, width, dtype, device):
+    rows = (uniform(1, size) ** 3 * size).long().to(device)
+    weight = uniform(size, width).to(device, dtype)
+    weight.grad = torch.sparse_coo_tensor(rows, weight - 0.5, weight.shape, check_invariants=False)
+    adagrads = [torchmx.optim.Adagrad([weight], rowwise=x) for x in (False, True)]
+    for optimizer in [*adagrads, torchmx.optim.SparseAdam([weight])] * 2:
+        optimizer.step()
+    return weight
+
+
 def strings(size, device):
     words = [f"{i}".rjust(i % 150, "é") for i in range(size)]
     names = HashTable(TensorInitializer(words[::2], words[1::2]), "?").to(device)(words)
@@ -367,6 +377,9 @@ CASES = {
         sums: [(1, torch.double), (900, torch.half), (900, torch.float),
                (5001, torch.bfloat16), (5001, torch.float), (2000, torch.double)],
         embedding: [(9, ()), (3001, ()), (700, (2,))],
+        # Eight threads share a row.
+        sparse_steps: [(1, 1, torch.float), (9001, 3, torch.float), (301, 16, torch.half),
+                       (90, 23, torch.bfloat16), (7, 301, torch.double)],
         strings: [(2,), (1200,)],
         table: [
             (0, (), torch.int64), (1, (), torch.int64), (9001, (), torch.int16),

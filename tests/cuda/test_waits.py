@@ -10,6 +10,7 @@ from torch.autograd import profiler
 from tests.cuda.ptx.device import on_ptx
 from tests.support import assert_same
 from tests.tables.test_eviction import KINDS, owners
+from torchmx import optim
 from torchmx._ops.tables import mutable
 from torchmx.nn import HashEmbedding
 
@@ -134,3 +135,16 @@ def test_evicting_waits_once_more(policy, free, at_a_step):
     calls, steps = waits_in_training(layer, steps=30)
     assert (set(calls), set(steps)) == ({3}, {at_a_step})
     assert layer.stats()["evicted"] > 600
+
+
+@pytest.mark.parametrize("kind", [optim.Adagrad, optim.SparseAdam])
+def test_a_sparse_gradient_waits_once_and_its_step_twice(kind):
+    layer = HashEmbedding(9, 2, sparse=True)
+    optimizer, loss = kind(layer.parameters()), layer([5, 7, 5]).sum()
+    with on_ptx():
+        with recording_waits() as of_backward:
+            loss.backward()
+        with recording_waits() as of_step:
+            optimizer.step()
+    # Adagrad also reads its count of steps, which is on the host.
+    assert (len(of_backward), len(of_step) - (kind is optim.Adagrad)) == (1, 2)

@@ -20,6 +20,8 @@ OP_NAMES = sorted(
     for name in torch._C._dispatch_get_all_op_names()
     if name.startswith("torchmx::")
 )
+UPDATES = ("_adagrad_", "_sparse_adam_")
+CHANGED = ("logits", "weight", "sum", "exp_avg", "exp_avg_sq")  # By those, or by `penalize_`.
 
 
 @functools.cache
@@ -47,6 +49,13 @@ def plausible_for_tables(name, device):
         return {"keys": numbers, "stored": numbers.repeat(9, 1)}
     plausible = {"handle": table.handle, "needed": numbers > 0, "default": table._default}
     return plausible | ({} if "build" in name else {"keys": numbers, "values": numbers})
+
+
+def plausible_for_updates(name, device):
+    if name not in ("_sum_rows", *UPDATES):
+        return {}
+    matrices = dict.fromkeys([*CHANGED[1:], "gradients"], torch.ones(4, 3, device=device))
+    return {**matrices, "rows": torch.tensor([3, 0, 3, 1], device=device)}
 
 
 def plausible_for_logits(device):
@@ -93,6 +102,7 @@ def arguments_like(name, argument, device):
         "slots": ops.hash_table_build(torch.arange(9, device=device), None, 3),
         "default": torch.tensor(0, device=device),
         **plausible_for_tables(name, device),
+        **plausible_for_updates(name, device),
     }
     if argument.name in plausible:
         good = plausible[argument.name]
@@ -104,6 +114,7 @@ def arguments_like(name, argument, device):
     values = {
         "Tensor": tensors,
         "bool": st.booleans(),
+        "float": st.floats(),
         "int": st.sampled_from([1, 1, 2, 5, 5, 0, -1] if is_size else [0, 0, 1, 2, -1, -3, 5]),
         "List[int]": st.lists(st.sampled_from([-1, 0, 1, 3, 40, 2**62]), max_size=2),
         "ScalarType": DTYPES,
@@ -128,8 +139,8 @@ def test_any_arguments_give_a_result_or_an_error(name, device, fuzzing):
 
     def seeded(arguments):
         torch.manual_seed(0)
-        if name == "penalize_":
-            arguments = {**arguments, "logits": arguments["logits"].clone()}
+        if name in ("penalize_", *UPDATES):
+            arguments = {k: x.clone() if k in CHANGED else x for k, x in arguments.items()}
         return op(**arguments)
 
     @fuzzing(100)

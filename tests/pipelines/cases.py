@@ -79,6 +79,14 @@ def distinct_ids(ids):
     return *mx.unique(ids, return_inverse=True, return_counts=True), *columns
 
 
+def sparse_steps(rates, ids):
+    rows, gradients = ids[:, 0] % 3, rates.detach()
+    weight, *states = (gradients.new_ones(3, gradients.shape[1]) for _ in range(4))
+    ops._adagrad_(weight, states[0], rows, gradients, 0.1, 1e-10, False)
+    ops._sparse_adam_(weight, *states[1:], rows, gradients, 0.1, 0.9, 0.99, 1e-8, False)
+    return weight, *states, *ops._sum_rows(rows, gradients)
+
+
 def take_turns(labels, embedding, ids):
     ops._keep_order(labels._handle, embedding.table._handle)
     return labels.contains(ids)
@@ -313,6 +321,7 @@ CASES = {
     "pairs": Case(lambda pair_vocabulary, ids: pair_vocabulary(pairs_of(ids))),
     "mutable_pairs": Case(count_pairs, without=CHANGING),
     "unique": Case(distinct_ids, without=["vmap", "meta"]),
+    "sparse_steps": Case(sparse_steps, without=["vmap", "meta"]),
     "isin": Case(lambda ids: mx.isin(ids, ids[0] + 1)),
     "isin_strings": Case(lambda ids: mx.isin(digits_of(ids), digits_of(ids[0])), without=["vmap"]),
 }

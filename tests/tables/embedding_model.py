@@ -4,13 +4,37 @@ import collections
 import math
 
 LEARNING_RATE, MOMENTUM = 0.125, 0.5
+DECAY, EPS = 0.75, 0.01  # For Adam's second moment, and under both adaptive steps.
 
 
 class Row:
     def __init__(self, vector=0.0):
         self.vector, self.gradient = vector, 0.0
         self.momentum = collections.defaultdict(float)  # In each optimizer.
-        self.is_abandoned = False
+        self.squares = collections.defaultdict(float)
+        self.is_abandoned = self.is_touched = False
+
+
+# Each gives the direction of a row's step, for an optimizer that has made `steps` before.
+
+
+def sgd(row, optimizer, steps):
+    row.momentum[optimizer] = MOMENTUM * row.momentum[optimizer] + row.gradient
+    return row.momentum[optimizer]
+
+
+def adagrad(row, optimizer, steps):
+    row.squares[optimizer] += row.gradient**2
+    return row.gradient / (math.sqrt(row.squares[optimizer]) + EPS)
+
+
+def sparse_adam(row, optimizer, steps):
+    if not row.is_touched:
+        return 0
+    row.momentum[optimizer] = MOMENTUM * row.momentum[optimizer] + (1 - MOMENTUM) * row.gradient
+    row.squares[optimizer] = DECAY * row.squares[optimizer] + (1 - DECAY) * row.gradient**2
+    correction = math.sqrt(1 - DECAY ** (steps + 1)) / (1 - MOMENTUM ** (steps + 1))
+    return correction * row.momentum[optimizer] / (math.sqrt(row.squares[optimizer]) + EPS)
 
 
 class EmbeddingModel:
@@ -24,6 +48,7 @@ class EmbeddingModel:
         self.samples = {}  # For each id, its vector at each update of the average.
         self.pending = []  # The rows of each pass that awaits its backward pass.
         self.steps = self.admitted = self.oov = 0
+        self.steps_of = collections.Counter()  # For each optimizer.
         self.is_in_step = False
 
     def find(self, ids):
@@ -99,11 +124,13 @@ class EmbeddingModel:
     def backward(self, rows, factor):
         for row in rows:
             self.weight[row].gradient += factor
+            self.weight[row].is_touched = True
 
-    def step(self, optimizer):
+    def step(self, optimizer, rule=sgd):
         for row in self.weight:
-            row.momentum[optimizer] = MOMENTUM * row.momentum[optimizer] + row.gradient
-            row.vector, row.gradient = row.vector - LEARNING_RATE * row.momentum[optimizer], 0.0
+            row.vector -= LEARNING_RATE * rule(row, optimizer, self.steps_of[optimizer])
+            row.gradient, row.is_touched = 0.0, False
+        self.steps_of[optimizer] += 1
         if self.is_in_step:
             if self.admitted > self.size:
                 wanted = math.ceil(round(self.free * self.size, 6))

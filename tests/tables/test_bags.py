@@ -69,7 +69,7 @@ def test_a_bag_pools_its_rows(form, mode, padding_id):
     )
     torch.testing.assert_close(ours.to_dense(), theirs)
     if mode == "sparse":
-        assert ours._nnz() == sum(x != padding_id for x in flat(BAGS).tolist())
+        assert ours._nnz() == len(set(flat(BAGS).tolist()) - {padding_id})
 
 
 @pytest.mark.parametrize("sparse", [False, True])
@@ -166,7 +166,7 @@ def test_an_export_with_padding_takes_a_batch_of_any_size(padding, sparse):
 def test_compiled_padding_adds_no_row_to_a_sparse_gradient(kind):
     layer = kind(3, 2, padding_id=0, sparse=True)
     layer(torch.tensor([[5, 6, 7]]))
-    compiled = torch.compile(layer, fullgraph=True, backend="aot_eager")
+    compiled = torch.compile(layer.eval(), fullgraph=True, backend="aot_eager")
     compiled(torch.tensor([[0, 6], [0, 0]])).sum().backward()
     gradient = layer.weight.grad.coalesce()
     assert (gradient.indices().tolist(), gradient.values().tolist()) == ([[1]], [[1, 1]])

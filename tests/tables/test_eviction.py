@@ -33,6 +33,9 @@ OPTIMIZERS = {
     "Adagrad": (False, lambda x: optim.Adagrad(x, 0.1)),
     "sparse Adagrad": (True, lambda x: optim.Adagrad(x, 0.1)),
     "SparseAdam": (True, lambda x: optim.SparseAdam(x, 0.1)),
+    "our Adagrad": (True, lambda x: mx.optim.Adagrad(x, 0.1)),
+    "row-wise Adagrad": (True, lambda x: mx.optim.Adagrad(x, 0.1, rowwise=True)),
+    "our SparseAdam": (True, lambda x: mx.optim.SparseAdam(x, 0.1)),
 }
 
 

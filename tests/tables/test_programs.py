@@ -15,9 +15,11 @@ from torch.optim.swa_utils import AveragedModel
 from torch.utils.checkpoint import checkpoint
 
 from tests.cuda.ptx.device import on_ptx
-from tests.tables.embedding_model import LEARNING_RATE, MOMENTUM, EmbeddingModel
+from tests.tables import embedding_model
+from tests.tables.embedding_model import DECAY, EPS, LEARNING_RATE, MOMENTUM, EmbeddingModel
 from tests.tables.marks import slow_except
 from tests.tables.test_eviction import KINDS, owners, through_a_file
+from torchmx import optim
 from torchmx.nn import HashEmbedding
 from torchmx.nn._embedding import queue
 
@@ -27,12 +29,19 @@ ACTIONS = {"train": 25, "step": 25, "start_a_pass": 3, "end_a_pass": 5, "checkpo
 ACTIONS |= {"without_gradients": 4, "evaluate": 2, "evict": 5, "remove": 2, "insert": 3}
 ACTIONS |= {"resize": 1, "average": 6, "hold_a_state": 1, "snapshot": 1, "resume": 3}
 
+# By whether the layer is sparse: the model's rule for each of two optimizers.
+RULES = {
+    False: [embedding_model.sgd] * 2,
+    True: [embedding_model.adagrad, embedding_model.sparse_adam],
+}
+
 
 class Program:
-    def __init__(self, kind, policy, min_count, free, seed, device):
+    def __init__(self, kind, policy, min_count, free, seed, device, sparse):
         self.choice, self.time = random.Random(f"{kind} {policy} {seed}"), 0
         options, self.key_of = KINDS[kind]
         self.options = {**options, "min_count": min_count, "device": device, "dtype": torch.float64}
+        self.options["sparse"] = sparse
         self.layer = HashEmbedding(40, 1, **self.options)
         self.layer.auto_evict(free=free, policy=policy, std=0)
         self.model = EmbeddingModel(40, min_count, policy, free, self.vectors(self.layer))
@@ -40,6 +49,11 @@ class Program:
         self.start_afresh()
 
     def new_optimizers(self):
+        if self.layer.sparse:
+            return [
+                optim.Adagrad(self.layer.parameters(), LEARNING_RATE, eps=EPS),
+                optim.SparseAdam(self.layer.parameters(), LEARNING_RATE, (MOMENTUM, DECAY), EPS),
+            ]
         return [torch.optim.SGD(self.layer.parameters(), LEARNING_RATE, MOMENTUM) for _ in range(2)]
 
     def start_afresh(self):
@@ -48,7 +62,7 @@ class Program:
         self.averaged = AveragedModel(self.layer)
         self.model.samples = {key: [] for key in self.model.rows}
         for row in self.model.weight:
-            row.gradient = 0.0
+            row.gradient, row.is_touched = 0.0, False
         self.layer.weight.grad = None
 
     @staticmethod
@@ -105,10 +119,11 @@ class Program:
         which = self.choice.randrange(2) if which is None else which
         self.unmet.discard(which)
         if self.layer.weight.grad is None:
-            self.layer.weight.grad = torch.zeros_like(self.layer.weight)
+            zeros = torch.zeros_like(self.layer.weight)
+            self.layer.weight.grad = zeros.to_sparse(1) if self.layer.sparse else zeros
         self.optimizers[which].step()
         self.optimizers[which].zero_grad()
-        self.model.step(which)
+        self.model.step(which, RULES[self.layer.sparse][which])
 
     def evict(self):
         self.layer.evict(ids := self.ids(), std=0)
@@ -190,20 +205,21 @@ class Program:
 SETTINGS = [("lru", 1, 0), ("lru", 3, 0.1), ("lfu", 1, 0.1), ("lfu", 2, 0)]
 
 
+@pytest.mark.parametrize("sparse", RULES, ids=["dense", "sparse"])
 @pytest.mark.parametrize("seed", slow_except(range(3), 0))
 @pytest.mark.parametrize(("policy", "min_count", "free"), SETTINGS)
 @pytest.mark.parametrize("kind", KINDS)
 def test_random_programs_equal_the_model(
-    kind, policy, min_count, free, seed, real_device, monkeypatch
+    kind, policy, min_count, free, seed, sparse, real_device, monkeypatch
 ):
-    run(Program(kind, policy, min_count, free, seed, real_device), monkeypatch)
+    run(Program(kind, policy, min_count, free, seed, real_device, sparse), monkeypatch)
 
 
 @pytest.mark.ptx
 @pytest.mark.parametrize(("kind", "settings"), list(zip(itertools.cycle(KINDS), SETTINGS)))
 def test_random_programs_equal_the_model_on_the_ptx_runner(kind, settings, monkeypatch):
     with on_ptx():
-        run(Program(kind, *settings, 0, "cpu"), monkeypatch)
+        run(Program(kind, *settings, 0, "cpu", sparse=settings[0] == "lfu"), monkeypatch)
 
 
 def run(program, monkeypatch):

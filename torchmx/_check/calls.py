@@ -14,6 +14,7 @@ from torch import Tensor
 import torchmx
 from torchmx._arguments.dtypes import FLOATS, dtype_name
 from torchmx._ops import elementwise
+from torchmx._ops.tables import updates
 from torchmx.random import fold_in, key, split
 
 Results = Iterator[tuple[Any, ...]]  # A name, and then tensors.
@@ -342,6 +343,19 @@ def embedding_rows(device: torch.device) -> Results:
     yield "rows of ids", layer.rows(ids), torch.tensor(list(layer.stats().values()))
 
 
+def sparse_updates(device: torch.device) -> Results:
+    rows = (ramp(3001) * ramp(3001) * 499).long().to(device)
+    for dtype in FLOATS:
+        gradients = (ramp(3001, 19) - 0.5).to(device, dtype)
+        weight, sums, means, squares = (ramp(500, 19).to(device, dtype) for _ in range(4))
+        by_row = sums[:, :1].clone()
+        for accumulator in (sums, by_row):
+            updates.adagrad_(weight, accumulator, rows, gradients, 0.1, 1e-10, False)
+        updates.sparse_adam_(weight, means, squares, rows, gradients, 0.1, 0.9, 0.99, 1e-8, False)
+        results = weight, sums, by_row, means, squares
+        yield f"steps in {dtype_name(dtype)}", *(x.double() for x in results)
+
+
 KERNELS: dict[str, Callable[[torch.device], Results]] = {
     function.__name__: function
     for function in (
@@ -349,6 +363,6 @@ KERNELS: dict[str, Callable[[torch.device], Results]] = {
         *(densities, resolution, noise),
         *(multinomial, categorical, without_replacement, alias),
         *(filters, log_probs, table_lookup, table_change, strings, fingerprints),
-        *(unique, table_sums, embedding_rows),
+        *(unique, table_sums, embedding_rows, sparse_updates),
     )
 }

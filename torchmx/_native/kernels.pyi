@@ -108,6 +108,20 @@ def add_rows(
     totals: Tensor, values: Tensor, numbers: Tensor, order: Tensor | None, ends: Tensor | None
 ) -> None: ...
 
+# `means` is Adam's alone, and `betas` counts only with it. No row may come twice.
+def update_rows(
+    name: str,
+    weight: Tensor,
+    squares: Tensor,
+    means: Tensor | None,
+    rows: Tensor,
+    gradients: Tensor,
+    step_size: float,
+    eps: float,
+    betas: tuple[float, float],
+    maximize: bool,
+) -> None: ...
+
 # The identities of flat strings or tuples, and new slots that map each to its first position. It
 # is None if the seed gives two different keys one identity.
 def index_hashed(

@@ -6,6 +6,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
+from torchmx.nn._embedding.gradients import summing_repeats
 from torchmx.nn._embedding.ids import needs_no_reading
 from torchmx.nn._embedding.layer import NO_ROW, HashLayer
 from torchmx.tables._keys.queries import in_python, is_untraceable
@@ -24,7 +25,8 @@ class HashEmbedding(HashLayer, nn.Embedding):
         num_embeddings: How many ids can have their own row.
         embedding_dim: The length of a row.
         num_oov_buckets: How many rows the other ids share; at least 1.
-        sparse: Whether the gradient of ``weight`` is sparse.
+        sparse: Whether the gradient of ``weight`` is sparse, with one row for each distinct id of a
+            call. The optimizers of ``torchmx.optim`` are made for it.
         process_group: The ranks that train replicas of this layer. In training mode a call is then
             a collective, which admits the ids of all ranks in rank order. With several ranks,
             training needs a group.
@@ -50,9 +52,10 @@ class HashEmbedding(HashLayer, nn.Embedding):
         A null gets the first shared row, and is not admitted. Ragged lists give a jagged tensor.
         With ``pad`` they give a dense one, whose short rows are filled up with that number.
         """
-        if needs_no_reading(ids, self._modules["table"]):
+        breaks_the_graph = self.sparse and self._is_compiled_for_training()
+        if needs_no_reading(ids, self._modules["table"]) and not breaks_the_graph:
             return self._embed(self._rows(ids, True, None))
-        if is_untraceable(ids):
+        if breaks_the_graph or is_untraceable(ids):
             return cast(Tensor, in_python(HashEmbedding.forward, self, ids, pad))
         if pad is None:
             return self._map_rows(ids, True, self._embed)
@@ -81,5 +84,7 @@ class HashEmbedding(HashLayer, nn.Embedding):
         """As `nn.Embedding.forward`, whose Python is a fifth of a small call."""
         weight = self._parameters.get("weight")
         if weight is None or self.max_norm is not None or self.padding_idx is not None:
-            return super().forward(rows)
-        return torch.embedding(weight, rows, -1, self.scale_grad_by_freq, self.sparse)
+            vectors = super().forward(rows)
+        else:
+            vectors = torch.embedding(weight, rows, -1, self.scale_grad_by_freq, self.sparse)
+        return summing_repeats(vectors) if self.sparse else vectors

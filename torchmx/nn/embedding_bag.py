@@ -14,6 +14,7 @@ from torchmx._arguments.convert import as_choice
 from torchmx._ops.tables.strings import offsets_of
 from torchmx._torch.compat import ragged_dim
 from torchmx._torch.modes import can_look
+from torchmx.nn._embedding.gradients import summing_repeats
 from torchmx.nn._embedding.layer import NO_ROW, HashLayer
 from torchmx.tables._keys.convert import arranged, numbers_in
 from torchmx.tables._keys.queries import Queries, in_python, is_untraceable
@@ -90,7 +91,7 @@ class HashEmbeddingBag(HashLayer, nn.EmbeddingBag):
             per_sample_weights: A factor for each id, arranged as the ids are. It needs
                 ``mode="sum"``.
         """
-        if is_untraceable(ids):
+        if (self.sparse and self._is_compiled_for_training()) or is_untraceable(ids):
             forward = HashEmbeddingBag.forward  # Not a subclass's, which may have called this one.
             return cast(Tensor, in_python(forward, self, ids, offsets, per_sample_weights))
         bags, weights = self._read(self.training, self._inputs, ids, offsets, per_sample_weights)
@@ -111,8 +112,10 @@ class HashEmbeddingBag(HashLayer, nn.EmbeddingBag):
         """With `has_gaps`, some of the rows may be `NO_ROW`."""
         if has_gaps:
             stand_in = self._row_for_padding(rows)
-            return super().forward(*_with_a_last_bag(rows, starts, weights, stand_in))[:-1]
-        return super().forward(rows, starts, weights)
+            rows, starts, weights = _with_a_last_bag(rows, starts, weights, stand_in)
+        pooled = super().forward(rows, starts, weights)
+        pooled = summing_repeats(pooled) if self.sparse else pooled
+        return pooled[:-1] if has_gaps else pooled
 
     def _inputs(self, ids: Any, offsets: Any, weights: Any) -> tuple[_Bags, Tensor | None]:
         """Everything is checked here, before any id is admitted."""

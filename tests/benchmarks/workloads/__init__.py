@@ -11,4 +11,4 @@ LONG_ROW = Workload(
     "M5", "Multinomial, 1 x 1e7, one draw", None, None, categories.multinomial(1, 10**7, 1)
 )
 BY_ID = {workload.id: workload for workload in CPU}
-THREADED = [*(BY_ID[name] for name in ("P2", "G2", "M4", "L1", "T2", "U1")), LONG_ROW]
+THREADED = [*(BY_ID[name] for name in ("P2", "G2", "M4", "L1", "T2", "U1", "E3")), LONG_ROW]

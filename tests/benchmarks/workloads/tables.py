@@ -294,6 +294,48 @@ def known_ids(count):
     return prepare
 
 
+def fbgemm_layer(rows, width):
+    """Its backward pass is also its optimizer's step."""
+    from fbgemm_gpu import split_table_batched_embeddings_ops_training as tbe
+
+    return tbe.SplitTableBatchedEmbeddingBagsCodegen(
+        [(rows, width, tbe.EmbeddingLocation.HOST, tbe.ComputeDevice.CPU)],
+        optimizer=tbe.OptimType.EXACT_ADAGRAD,
+        device="cpu",
+    )
+
+
+def sparse_training(device, scale):
+    """Batches take turns, so that the rows of rare ids are not in the cache."""
+    size, width, shape = 10**6, 16, (2048 * scale, 26)
+    ranks = torch.multinomial(1 / torch.arange(1.0, size + 1), 16 * 2048 * scale * 26, True)
+    numbered = torch.randperm(size)[ranks].view(-1, *shape).to(device)
+    ids, pull = random_keys(size, device), torch.randn(*shape, width, device=device)
+    ours = torchmx.nn.HashEmbedding(size, width, sparse=True, device=device)
+    theirs = torch.nn.Embedding(size, width, sparse=True, device=device)
+    ours(ids)
+
+    def training(layer, kind, batches):
+        optimizer, turns = kind(layer.parameters()), itertools.cycle(batches)
+
+        def step():
+            optimizer.zero_grad()
+            layer(next(turns)).backward(pull)
+            optimizer.step()
+
+        return step
+
+    calls = {
+        "torchmx": training(ours, torchmx.optim.Adagrad, ids[numbered]),
+        "nn.Embedding": training(theirs, torch.optim.Adagrad, numbered),
+    }
+    if numbered.is_cpu and installed("fbgemm_gpu"):
+        fused, turns = fbgemm_layer(size, width), itertools.cycle(numbered.flatten(1))
+        offsets = torch.arange(shape[0] * shape[1] + 1)  # Each id is a bag.
+        calls["FBGEMM"] = lambda: fused(next(turns), offsets).backward(pull.view(-1, width))
+    return 1, calls
+
+
 def vocabulary_file(device, scale):
     file = tempfile.NamedTemporaryFile("w")  # noqa: SIM115  # It goes when the calls do.
     file.writelines(f"token{number:x}\n" for number in torch.randperm(10**6).tolist())
@@ -400,6 +442,7 @@ ROWS = [
     Workload("U3", "isin, 2^21 ids among 1e5", None, None, membership),
     Workload("E1", "HashEmbedding in training, 256 known ids", 0.5, 0.8, known_ids(256)),
     Workload("E2", "The same, 65,536 of 1e5, 32 wide", 0.7, 1.2, known_ids(65536)),
+    Workload("E3", "A step of Adagrad on 2,048 x 26 Zipf ids of 1e6", 2.5, 5, sparse_training),
     Workload("R7", "unique, values alone, 2^21 ids of 1e6", 2.2, 4, distinct_values),
     Workload("R8", "StringLookup.adapt on 20,000 lists of words", 1.5, 4, adapting_to_words),
     Workload("F1", "Loading a vocabulary of 1e6 lines", None, None, vocabulary_file),

@@ -16,7 +16,7 @@ def check_addable(call: str, dtype: object) -> None:
 
 
 def add_in_order(totals: Tensor, values: Tensor, keys: Distinct) -> None:
-    """`totals` is contiguous, with a row for each distinct key. `keys` has their counts."""
+    """`totals` is contiguous, with a row for each distinct key. A GPU needs their counts."""
     if not values.numel():
         return
     if values.is_complex():

@@ -14,6 +14,7 @@ history.py    the use of each row, the counts of waiting ids and the policy, and
 allocator.py  finds the lowest free rows and the least used ones, with the queue of queue.py
 masks.py      picks out ids and rows with few waits for the device
 weights.py    resets and adds rows in the weights, their gradients and their optimizers' state
+gradients.py  sums the rows of equal ids in a sparse gradient
 passes.py     the forward passes whose backward passes are still to come
 hooks.py      learns of optimizer steps and of DDP, through torch's global hooks
 averages.py   keeps a weight average's ids those of the layer that it averages

@@ -325,6 +325,11 @@ class HashLayer(TableLayer):
         """Before the lookup, these ops would tie an export to batches of two strings or more."""
         return rows.masked_fill(kind_of(ids).equal_to(ids, self._padding), NO_ROW)
 
+    def _is_compiled_for_training(self) -> bool:
+        """A sparse layer then runs outside the graph, since inductor fails on its gradient."""
+        learns = is_dynamo_compiling() and self.training and torch.is_grad_enabled()
+        return learns and self.weight.requires_grad and not is_exporting()
+
     def _row_for_padding(self, rows: Tensor) -> Tensor | int | None:
         """A row that may get a gradient of zeros in place of padding, or None if padding must go.
 

@@ -94,6 +94,9 @@ def _from_frame(call: str, name: str, frame: Any, as_keys: bool) -> Parsed:
         if part.rows is not None or len(part.shape) > 1:
             raise TypeError(f"{call}: column {i} of {name} holds lists. Pass that column alone.")
     shape = (parts[0].shape[0], len(parts))
+    arrays = [x.items for x in parts if x.codes is None and isinstance(x.items, np.ndarray)]
+    if len(arrays) == len(parts) and len({x.dtype for x in arrays}) == 1:
+        return Parsed(np.stack(arrays, 1).ravel(), shape)  # Without codes, it is read much faster.
     starts = np.cumsum([0] + [part.item_count for part in parts])
     codes = [
         np.where(x.all_codes() < 0, -1, x.all_codes() + starts[i]) for i, x in enumerate(parts)

@@ -27,6 +27,7 @@ from torchmx.categorical import (
     sample_categorical,
 )
 from torchmx.decoding import SamplingProcessor, penalize_
+from torchmx.hashing import fingerprint
 from torchmx.numpy_scope import NumpyScope
 from torchmx.proportions import sample_beta, sample_binomial, sample_counts, sample_dirichlet
 from torchmx.replacements import multinomial, poisson
@@ -76,6 +77,7 @@ __all__ = [
     "categorical_log_softmax",
     "distributed",
     "distributions",
+    "fingerprint",
     "index_table_from_file",
     "isin",
     "multinomial",

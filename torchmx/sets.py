@@ -1,19 +1,16 @@
 """Set operations by hashing, on integers and strings."""
 
-from collections.abc import Set
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from torchmx import _data
-from torchmx._arguments.checks import check_integers, check_same_device
+from torchmx._arguments.checks import check_same_device
 from torchmx._arguments.convert import as_int, require_flag
 from torchmx._ops.tables import sets
-from torchmx.strings import Strings, items_in, with_any_batch_size
+from torchmx.strings import Strings
 from torchmx.tables._keys import columns
-from torchmx.tables._keys.convert import numbers_in
-from torchmx.tables._keys.queries import Queries, queries_of
+from torchmx.tables._keys.queries import Queries, read_any_keys
 from torchmx.tables._keys.structure import held_in, is_structured, map_stored
 
 CPU = torch.device("cpu")
@@ -55,7 +52,8 @@ def unique(
     if isinstance(input, Tensor):
         results = sets.unique_integers(input, dim=dim, **flags)
     else:
-        values, *others = _unique_items(_read("unique", "input", input, CPU), return_counts, dim)
+        queries = read_any_keys("unique", "input", input, CPU)
+        values, *others = _unique_items(queries, return_counts, dim)
         results = [values] + [x for x, flag in zip(others, flags.values(), strict=False) if flag]
     return tuple(results) if len(results) > 1 else results[0]
 
@@ -95,23 +93,10 @@ def isin(elements: Any, test_elements: Any) -> Tensor:
         return map_stored("isin", elements, lambda stored: isin(stored, test_elements))
     given = [x for x in (elements, test_elements) if isinstance(x, (Tensor, Strings))]
     device = given[0].device if given else CPU
-    queries = _read("isin", "elements", elements, device)
-    tests = _read("isin", "test_elements", held_in(test_elements), device)
+    queries = read_any_keys("isin", "elements", elements, device)
+    tests = read_any_keys("isin", "test_elements", held_in(test_elements), device)
     found: Tensor = queries.in_rows(queries.spread(_among(queries.keys, tests.present()), False))
     return found
-
-
-def _read(call: str, name: str, data: Any, device: torch.device) -> Queries:
-    """Only lists and arrays go to `device`."""
-    if isinstance(data, (Tensor, Strings)):
-        queries = Queries(with_any_batch_size(data) if isinstance(data, Strings) else data)
-    else:
-        found = _data.read(call, name, list(data) if isinstance(data, Set) else data, as_keys=True)
-        reader = items_in if isinstance(found.items, _data.Text) else numbers_in
-        queries = queries_of(found, reader(call, name, found), device)
-    if isinstance(queries.keys, Tensor):
-        check_integers(call, name, queries.keys)
-    return queries
 
 
 def _among(keys: Any, tests: Any) -> Tensor:

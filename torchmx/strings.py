@@ -194,26 +194,11 @@ def strings_of(data: Tensor, offsets: Tensor, shape: Sequence[int] = (-1,)) -> S
 
 
 def with_any_batch_size(strings: Strings) -> Strings:
-    """Lets an exported program take a batch of one string, or none.
-
-    Export waives its assumption that a dynamic size is at least 2 only for the size of an input.
-    A batch's is one less than that of its offsets, so each op that asks whether it is 0 or 1 would
-    leave a guard. Ops leave none for a size that is read from a tensor, as the result's is.
-    """
-    if not is_exporting():
+    """Lets an exported program take a batch of one string, or none."""
+    if not is_exporting() or strings._has_any_batch_size or strings._dims[:1] != (-1,):
         return strings
-    from torch.fx.experimental.symbolic_shapes import has_static_value  # It is slow to import.
-
-    offsets, dims = strings.offsets, strings._dims
-    if strings._has_any_batch_size or dims[:1] != (-1,) or has_static_value(offsets.shape[0]):
-        return strings
-    width = math.prod(dims[1:])
-    rows = (offsets.shape[0] - 2) // width + 1
-    # The minimum is always `rows`, and export can tell only that it is positive.
-    bound: Any = torch.full((), rows, dtype=torch.int64, device="cpu").item()
-    rows = torch.sym_min(rows, torch.sym_max(bound, 1))
-    places = torch.arange(rows * width + 1, device=offsets.device)
-    strings = _assemble(strings.data, offsets.index_select(0, places), dims)
+    offsets = text.offsets_of_any_batch(strings.offsets, math.prod(strings._dims[1:]))
+    strings = _assemble(strings.data, offsets, strings._dims)
     strings._has_any_batch_size = True
     return strings
 

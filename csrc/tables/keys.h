@@ -31,27 +31,33 @@ struct KeyBatch {
     return key.length == text.at(j).length && identity(i, 0) == identity(j, 0);
   }
 
-  // TensorFlow's choice among `buckets`. It is 0 for a string with damaged offsets.
-  TMX_INLINE uint64_t bucket(int64_t i, uint64_t buckets) const {
-    if (buckets == 1 || is_damaged(i)) return 0;
-    if (text.is_given()) return fingerprint(text.at(i)) % buckets;
+  // It is 0 for a string with damaged offsets.
+  TMX_INLINE uint64_t fingerprint_at(int64_t i) const {
+    if (text.is_given()) return is_damaged(i) ? 0 : fingerprint(text.at(i));
     const uint64_t key = integer(i);
     const bool negative = int64_t(key) < 0 && integers.dtype != U64;
-    return fingerprint(negative ? -key : key, negative) % buckets;
+    return fingerprint(negative ? -key : key, negative);
+  }
+
+  // TensorFlow's choice among `buckets`.
+  TMX_INLINE uint64_t bucket(int64_t i, uint64_t buckets) const {
+    return buckets == 1 ? 0 : fingerprint_at(i) % buckets;
   }
 };
 
 // Keys that are not `needed` get 0.
 struct BucketJob {
   KeyBatch keys;
-  const uint8_t* needed;
-  uint64_t buckets;
+  const uint8_t* needed;  // If null, all are.
+  uint64_t buckets;       // 0 stands for 2^64, which gives the whole fingerprint.
   uint64_t* out;
 
   // False if the key's offsets are damaged.
   TMX_INLINE bool assign(int64_t i) const {
-    out[i] = needed[i] ? keys.bucket(i, buckets) : 0;
-    return !(needed[i] && keys.is_damaged(i));
+    const bool is_needed = !needed || needed[i];
+    const uint64_t whole = is_needed ? keys.fingerprint_at(i) : 0;
+    out[i] = is_needed && buckets ? whole % buckets : whole;
+    return !(is_needed && keys.is_damaged(i));
   }
 };
 

@@ -261,10 +261,27 @@ def fingerprint_buckets(keys, offsets, needed, int64_t buckets, bint tuples=Fals
             f"buckets be positive, but it is {described(needed)}, and buckets is {buckets}."
         )
     call.add_sizes(call.view.dims)
+    return assign_buckets(call, &job, keys, offsets)
+
+
+def fingerprint(keys, offsets=None, bint tuples=False):
+    cdef TableCall call = TableCall.named("fingerprint")
+    cdef BucketJob job
+    call.keys(&job.keys, keys, offsets, tuples)
+    job.needed, job.buckets = <uint8_t*>NULL, 0
+    if offsets is None:
+        call.add_sizes(call.view.dims - tuples)
+    else:
+        call.sizes.push_back(job.keys.count)
+    return assign_buckets(call, &job, keys, offsets)
+
+
+cdef object assign_buckets(TableCall call, BucketJob* job, keys, offsets):
     out = call.allocate(int64)
     job.out = <uint64_t*>call.view.data
+    cdef int64_t size = job.keys.text.size if job.keys.text.is_given() else 0
     if job.keys.count:
-        at = launch("assign_buckets", &job, call.held, IF_FREE)
+        at = launch("assign_buckets", job, call.held, IF_FREE, (), job.keys.count + size < BRIEF)
         if at is not None and offsets is not None:
             raise damaged_string(call.name, at, keys, offsets)
     return out

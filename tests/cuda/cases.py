@@ -222,7 +222,12 @@ def strings(size, device):
         torchmx.VocabularyTable(TensorInitializer(tokens[:1], [0]), 2**40 + 1).to(device)(tokens)
         for tokens in (words, [(-7) ** (i % 23) for i in range(size)])
     ]
-    return names.data, names.offsets, *buckets
+    return (
+        names.data,
+        names.offsets,
+        *buckets,
+        torchmx.fingerprint(torchmx.Strings(words).to(device)),
+    )
 
 
 def log_probs(rows, categories, device):

@@ -322,6 +322,8 @@ CASES = {
     "mutable_pairs": Case(count_pairs, without=CHANGING),
     "unique": Case(distinct_ids, without=["vmap", "meta"]),
     "sparse_steps": Case(sparse_steps, without=["vmap", "meta"]),
+    "fingerprint": Case(lambda ids: (mx.fingerprint(ids), ops.fingerprint(ids, None, True))),
+    "fingerprint_strings": Case(lambda ids: mx.fingerprint(digits_of(ids)), without=["vmap"]),
     "isin": Case(lambda ids: mx.isin(ids, ids[0] + 1)),
     "isin_strings": Case(lambda ids: mx.isin(digits_of(ids), digits_of(ids[0])), without=["vmap"]),
 }

@@ -10,13 +10,14 @@ from tests.portable.support import (
     KNOWN,
     MAX,
     MIN,
+    WORDS,
     Model,
     table_of,
     trained,
     tuples_of,
     vocabulary_of,
 )
-from torchmx.nn import HashEmbedding, HashEmbeddingBag, IntegerLookup
+from torchmx.nn import HashEmbedding, HashEmbeddingBag, IntegerLookup, StringLookup
 
 
 def each_of(modules, call=lambda module, *inputs: module(*inputs)):
@@ -122,8 +123,12 @@ def embeddings():
     return each_of(layers), batches(tuples_of(IDS, 2))
 
 
-def bag_layers(modes):
-    layers = [HashEmbeddingBag(999, 3, mode=x, padding_id=y) for x in modes for y in (None, MIN)]
+def bag_layers(modes, **options):
+    layers = [
+        HashEmbeddingBag(999, 3, mode=x, padding_id=y, **options)
+        for x in modes
+        for y in (None, MIN)
+    ]
     for layer in layers:
         # Small integers have the same sums in any order, and with or without fused products.
         layer.weight.data = torch.randint(-99, 99, layer.weight.shape).float()
@@ -145,6 +150,53 @@ def bags_with_offsets():
     return each_of(bag_layers(["sum", "mean", "max"]), call), inputs
 
 
+def bags_with_a_last_offset():
+    end = len(IDS)
+    offsets = [(9, [0, 2, 4, 9]), (end, [0, 0, 1, 700, end - 5]), (1, [0, 1]), (0, [0, 0, 0])]
+    offsets.append((2, [0]))
+    inputs = [(IDS[:n].clone(), torch.tensor(x)) for n, x in offsets]
+    return each_of(bag_layers(["mean"], include_last_offset=True)), inputs
+
+
+def strings():
+    def forward(model, words):
+        return [*(part(words) for part in model.parts), model.parts[0].contains(words)]
+
+    known = WORDS[2::3]
+    mutable = mx.MutableHashTable(str, torch.float32, [0.5, -1])
+    mutable.insert(WORDS, torch.randn(len(WORDS), 2))
+    mutable.remove(known)
+    layers = [
+        HashEmbedding(999, 3, key_dtype=str, num_oov_buckets=1009, padding_id="<pad>"),
+        HashEmbedding(999, 3, key_dtype=str, padding_id=""),
+    ]
+    for layer in layers:
+        nn.init.normal_(layer.weight)  # The OOV rows start alike.
+        layer(known)
+    parts = [
+        mutable,
+        table_of(known, torch.arange(len(known)), -1),
+        vocabulary_of(known, HUGE),
+        mx.VocabularyTable(None, 7),
+        StringLookup(known),
+        StringLookup(known, num_oov_indices=7, mask_token=""),
+        StringLookup(WORDS, num_oov_indices=0),
+        *layers,
+    ]
+    inputs = [(x,) for x in (WORDS[:5], WORDS, WORDS[-1:], WORDS[:0])]
+    return Model(forward, parts=nn.ModuleList(parts)).eval(), inputs
+
+
+def bags_of_strings():
+    layer = HashEmbeddingBag(999, 3, key_dtype=str, num_oov_buckets=5, padding_id="<pad>")
+    layer.weight.data = torch.randint(-99, 99, layer.weight.shape).float()
+    layer(WORDS[::2], [0])
+    offsets = [(9, [0, 2, 4]), (len(WORDS), [0, 1, 2, 2, 300])]
+    return Model(lambda model, *inputs: model.bag(*inputs), bag=layer.eval()), [
+        (WORDS[:n], torch.tensor(x)) for n, x in offsets
+    ]
+
+
 CASES = [
     values,
     tables,
@@ -154,4 +206,7 @@ CASES = [
     embeddings,
     dense_bags,
     bags_with_offsets,
+    bags_with_a_last_offset,
+    strings,
+    bags_of_strings,
 ]

@@ -24,6 +24,7 @@ def awkward_ids():
 
 IDS = awkward_ids()
 KNOWN = torch.cat([IDS[:-1:3], IDS[-1:]])
+WORDS = mx.Strings(["", "<pad>", *(f"naïve {n}" * (1 + n % 13) for n in range(400))])
 
 
 def table_of(keys, values, default=0, **options):
@@ -66,13 +67,18 @@ def dynamic_batches(model, inputs):
     return shapes.dynamic_shapes(model, inputs)
 
 
+def served(inputs):
+    """What a server gives a copy in place of the original's inputs."""
+    return tuple(mx.fingerprint(x) if isinstance(x, mx.Strings) else x for x in inputs)
+
+
 def in_eager_mode(model, inputs):
-    return mx.portable(model)
+    return mx.portable(model, hash_strings=True)
 
 
 def in_onnxruntime(model, inputs):
     pytest.importorskip("onnxscript")
-    copy = mx.portable(model)
+    copy = mx.portable(model, hash_strings=True)
     shapes = dynamic_batches(copy, inputs)
     program = torch.onnx.export(copy, inputs, dynamic_shapes=shapes, verbose=False)
     return session_of(program)

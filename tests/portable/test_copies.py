@@ -171,7 +171,8 @@ def test_one_error_names_everything_that_cannot_be_converted(one_rank):
         mx.portable(model)
     lines = {x.split()[1]: x for x in str(caught.value).splitlines()[1:]}
     reasons = {
-        **dict.fromkeys(["text.0", "text.1", "names", "listed[0]"], "strings"),
+        **dict.fromkeys(["text.0", "text.1", "listed[0]"], "hash_strings=True"),
+        "names": "cannot give strings",
         "sampler": "draws",
         "sharded": "MutableHashTable",
         "fresh": "no entries yet",

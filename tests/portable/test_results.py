@@ -15,6 +15,7 @@ from tests.portable.support import (
     dynamic_batches,
     in_eager_mode,
     in_onnxruntime,
+    served,
     session_of,
     table_of,
     trained,
@@ -33,9 +34,9 @@ RUNNERS = [in_eager_mode, pytest.param(in_onnxruntime, marks=pytest.mark.slow)]
 @pytest.mark.parametrize("case", CASES)
 def test_it_equals_the_original_at_every_batch_size(case, runner):
     model, inputs = case()
-    run = runner(model, inputs[0])
+    run = runner(model, served(inputs[0]))
     for batch in inputs:
-        assert_same(run(*batch), model(*batch))
+        assert_same(run(*served(batch)), model(*batch))
 
 
 WITHOUT_TORCHMX = """
@@ -49,7 +50,7 @@ for inputs, expected in torch.load("cases.pt"):
 
 
 def package(model, inputs, folder):
-    copy = mx.portable(model)
+    copy = mx.portable(model, hash_strings=True)
     program = torch.export.export(copy, inputs, dynamic_shapes=dynamic_batches(copy, inputs))
     torch.export.save(program, folder / "program.pt2")
     torch._inductor.aoti_compile_and_package(program, package_path=str(folder / "model.pt2"))
@@ -59,9 +60,9 @@ def package(model, inputs, folder):
 @pytest.mark.parametrize("case", CASES)
 def test_its_package_and_its_program_run_without_torchmx(case, tmp_path):
     model, inputs = case()
-    package(model, inputs[0], tmp_path)
+    package(model, served(inputs[0]), tmp_path)
     with torch.no_grad():
-        torch.save([(batch, model(*batch)) for batch in inputs], tmp_path / "cases.pt")
+        torch.save([(served(batch), model(*batch)) for batch in inputs], tmp_path / "cases.pt")
     run_python("-c", WITHOUT_TORCHMX, cwd=tmp_path)
 
 
@@ -191,10 +192,10 @@ def test_a_program_that_was_decomposed_first_gives_the_same_onnx_results():
 @pytest.mark.parametrize("case", CASES[1:])
 def test_it_traces_and_exports_strictly(case, fresh_compiler):
     model, inputs = case()
-    copy = mx.portable(model)
-    shapes = dynamic_batches(copy, inputs[0])
-    program = torch.export.export(copy, inputs[0], dynamic_shapes=shapes, strict=True)
-    trace = jit_trace(copy, inputs[0], strict=False)
+    copy, example = mx.portable(model, hash_strings=True), served(inputs[0])
+    shapes = dynamic_batches(copy, example)
+    program = torch.export.export(copy, example, dynamic_shapes=shapes, strict=True)
+    trace = jit_trace(copy, example, strict=False)
     assert not [x for x in trace.inlined_graph.nodes() if x.kind().startswith("torchmx")]
     for run in (program.module(), trace):
-        assert_same(run(*inputs[1]), model(*inputs[1]))
+        assert_same(run(*served(inputs[1])), model(*inputs[1]))

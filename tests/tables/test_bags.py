@@ -1,5 +1,7 @@
 """`padding_id` and `HashEmbeddingBag`, against sums of rows."""
 
+import pickle
+
 import pandas as pd
 import pyarrow as pa
 import pytest
@@ -135,6 +137,62 @@ def test_bad_bags_are_refused_before_any_id_is_admitted(arguments, message):
     with pytest.raises((TypeError, ValueError), match=message):
         layer(*arguments)
     assert len(layer.table) == 0
+
+
+@pytest.mark.usefixtures("fresh_compiler")
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("padding_id", [None, 0])
+@pytest.mark.parametrize("mode", POOLS)
+def test_a_last_offset_ends_the_last_bag_as_torchs_does(mode, padding_id, compiled):
+    layer = HashEmbeddingBag(9, 3, mode=mode, padding_id=padding_id, include_last_offset=True)
+    layer.double()
+    call = torch.compile(layer, fullgraph=True, backend="aot_eager") if compiled else layer
+    ids = flat(BAGS)
+    for offsets in map(torch.tensor, ([0, 3, 3, 7, 8], [0, 3, 3, 7, 8, 9], [0, 9, 9])):
+        end = int(offsets[-1])
+        weights = flat(WEIGHTS).double() if mode == "sum" else None
+        found = call(ids, offsets, weights)
+        assert (5 in layer.table) == (end == 9)  # It is the last id.
+        expected = torch.nn.functional.embedding_bag(
+            layer.rows(ids[:end]) % 10,
+            layer.weight,
+            offsets,
+            mode=mode,
+            per_sample_weights=None if weights is None else weights[:end],
+            include_last_offset=True,
+            padding_idx=9,
+        )
+        torch.testing.assert_close(found, expected)
+        torch.testing.assert_close(
+            *(torch.autograd.grad(x.square().sum(), layer.weight) for x in (found, expected))
+        )
+    assert_same(layer(BAGS), layer(ids, [0, 3, 3, 7, 8, 9]))
+    assert_same(layer(ids.view(3, 3)), layer(ids, [0, 3, 6, 9]))
+
+
+@pytest.mark.parametrize("column", [list, mx.Strings, lambda x: pa.array(x).dictionary_encode()])
+def test_ids_after_the_last_offset_are_not_admitted_and_get_no_gradient(column):
+    layer = HashEmbeddingBag(3, 2, key_dtype=str, sparse=True, include_last_offset=True)
+    words = column(["oak", "elm", "ash", "oak"])
+    assert layer(words, [0]).shape == (0, 2) and not len(layer.table)
+    layer(words, [0, 1, 2]).sum().backward()
+    assert layer.table.export()[0].tolist() == ["elm", "oak"]
+    assert layer.weight.grad._nnz() == 2
+    for offsets, message in [([], r"pass \[0\]"), ([0, 5], r"offsets\[1\] is 5")]:
+        with pytest.raises(ValueError, match=message):
+            layer(words, offsets)
+
+
+def test_a_state_has_include_last_offset_unless_it_is_older(monkeypatch):
+    plain, layer = HashEmbeddingBag(3, 2), HashEmbeddingBag(3, 2, include_last_offset=True)
+    plain([[7, 9]])
+    assert pickle.loads(pickle.dumps(layer)).include_last_offset
+    with pytest.raises(Exception, match="saved with include_last_offset=False"):
+        layer.load_state_dict(plain.state_dict())
+    older = {x: y for x, y in plain._settings().items() if x != "include_last_offset"}
+    monkeypatch.setattr(plain, "_settings", lambda: older)
+    layer.load_state_dict(plain.state_dict())
+    assert_same(layer([9, 7], [0, 1, 2]), plain([9, 7], [0, 1]))
 
 
 @pytest.mark.usefixtures("fresh_compiler")

@@ -150,6 +150,7 @@ def test_damaged_offsets_are_named_on_the_cpu_and_harmless_on_a_gpu(offsets, gpu
         lambda: table(damaged("cpu")),
         lambda: damaged("cpu").tolist(),
         lambda: ops.fingerprint_buckets(data, torch.tensor(offsets), needed, 3),
+        lambda: ops.fingerprint(data, torch.tensor(offsets)),
         lambda: ops.take_strings(data, torch.tensor(offsets), torch.arange(2), data),
         lambda: HashTable(TensorInitializer([1, 2], damaged("cpu")), ""),
     ):

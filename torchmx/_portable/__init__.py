@@ -6,6 +6,7 @@ modules.py        the portable class of each table and layer
 entries.py        a table's keys and values, and the lookup
 perfect_hash.py   gives each key a slot of its own
 buckets.py        the OOV bucket of a key
+string_keys.py    fingerprints in place of strings
 fingerprint.py    FarmHash's Fingerprint64
 words.py          unsigned 64-bit arithmetic
 pooling.py        bags, for ONNX

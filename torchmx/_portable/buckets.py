@@ -21,11 +21,12 @@ class Buckets(Constants):
     group_texts: Tensor
     group_lengths: Tensor
     short_buckets: Tensor
+    takes_fingerprints = False  # Whether the keys are hashed already.
 
-    def __init__(self, count: int, device: torch.device) -> None:
+    def __init__(self, count: int, device: torch.device, takes_fingerprints: bool) -> None:
         super().__init__()
-        self.count = count
-        if count == 1:
+        self.count, self.takes_fingerprints = count, takes_fingerprints
+        if count == 1 or takes_fingerprints:
             return
         groups = torch.arange(10**4, device="cpu")
         texts = sum((groups // 10 ** (3 - i) % 10 + ord("0")) << 8 * i for i in range(4))
@@ -42,6 +43,8 @@ class Buckets(Constants):
         if self.count == 1:
             return torch.where(unknown, first, ids)
         data = parts_of(keys)[0]
+        if self.takes_fingerprints:
+            return torch.where(unknown, Word(data.long()) % self.count + first, ids)
         words = data.long().unbind(-1) if isinstance(keys, Tuples) else [data.long()]
         # Stacking ends inductor's loop. In one long loop with the hash, the cache misses of
         # successive lookups could not overlap.

@@ -6,8 +6,16 @@ from typing import Any, TypeVar
 
 from torch import nn
 
+from torchmx._arguments.convert import require_flag
 from torchmx._portable.modules import blank_for
-from torchmx._portable.survey import copied_state, is_convertible, modules_in, obstacles_in
+from torchmx._portable.survey import (
+    collision_in,
+    copied_state,
+    is_convertible,
+    modules_in,
+    obstacle_in,
+    refuse_any,
+)
 from torchmx._state.packed_module import PackedModule
 from torchmx._torch.exporters import forbid_kernels_in_exports
 from torchmx._torch.modes import outside_graphs
@@ -17,8 +25,8 @@ _Module = TypeVar("_Module", bound=nn.Module)
 
 
 @outside_graphs
-def portable(module: _Module) -> _Module:
-    """Return a copy for inference whose integer-keyed tables and layers are PyTorch's own ops.
+def portable(module: _Module, *, hash_strings: bool = False) -> _Module:
+    """Return a copy for inference whose tables and layers are PyTorch's own ops.
 
     The copy exports to ONNX and AOTInductor, and what it exports runs where torchmx is not
     installed. It is in eval mode, and gives what ``module`` gives in eval mode, OOV buckets
@@ -26,11 +34,13 @@ def portable(module: _Module) -> _Module:
 
     Args:
         module: A model, a table or a layer. Subclasses keep their methods.
+        hash_strings: Whether to convert those whose keys are strings. In place of each string,
+            their copies take its :func:`fingerprint`, which any FarmHash library can give.
 
     Raises:
-        ValueError: It names everything in ``module`` that cannot be converted, such as string
-            tables, sharded tables and samplers. If ``forward`` calls a function of torchmx, that
-            is an error when the copy is exported.
+        ValueError: It names everything in ``module`` that cannot be converted, such as sharded
+            tables, samplers, string values and two stored strings with one fingerprint. If
+            ``forward`` calls a function of torchmx, that is an error when the copy is exported.
 
     Example:
         >>> import torch, torchmx
@@ -41,13 +51,14 @@ def portable(module: _Module) -> _Module:
     """
     if not isinstance(module, nn.Module):
         raise TypeError(f"portable: module must be an nn.Module, not {type(module).__name__}.")
+    require_flag("portable", "hash_strings", hash_strings)
     modules = list(modules_in(module))
-    if obstacles := obstacles_in(modules):
-        raise ValueError("\n- ".join(["portable: these cannot be converted:", *obstacles]))
+    refuse_any(modules, lambda x: obstacle_in(x, hash_strings))
     originals = [x for _, x in modules if is_convertible(x)]
     for original in originals:
         if isinstance(original, PackedModule):
             original._check_digest()
+    refuse_any(modules, collision_in)  # Only now does a weight average have all of its ids.
     for path, layer in modules:
         is_embedding = isinstance(layer, HashLayer) and is_convertible(layer)
         if is_embedding and layer.num_embeddings and not len(layer.table):  # type: ignore[arg-type]

@@ -15,16 +15,21 @@ from torchmx._portable.buckets import Buckets
 from torchmx._portable.constants import Constants
 from torchmx._portable.entries import PortableEntries, choose
 from torchmx._portable.pooling import pooled
+from torchmx._portable.string_keys import as_fingerprints
+from torchmx._portable.words import Word
 from torchmx._torch.compat import assert_in_graph
 from torchmx._torch.exporters import is_exporting_to_onnx, refuse_tracing_for_onnx
 from torchmx._torch.modes import can_look
-from torchmx.nn import HashEmbedding, HashEmbeddingBag, IntegerLookup
+from torchmx.hashing import fingerprint
+from torchmx.nn import HashEmbedding, HashEmbeddingBag, IntegerLookup, StringLookup
 from torchmx.nn._embedding.layer import HashLayer
 from torchmx.nn._embedding.table import RowTable
-from torchmx.tables import HashTable, MutableHashTable, VocabularyTable
+from torchmx.nn.lookup import _Lookup
+from torchmx.tables import HashTable, LookupTable, MutableHashTable, VocabularyTable
 from torchmx.tables._keys import columns
 from torchmx.tables._keys.convert import widens
 from torchmx.tables._keys.kind import Column
+from torchmx.tables._keys.queries import Queries
 from torchmx.tables._saving.stored_table import StoredTable
 
 _Module = TypeVar("_Module", bound=nn.Module)
@@ -65,12 +70,31 @@ class Portable(nn.Module):
         return blank_for, (self._made_from,), self.__getstate__()  # Its class cannot be imported.
 
 
-class _PortableTable(Portable, StoredTable):
+class _PortableLookupTable(Portable, LookupTable):
+    _takes_fingerprints = False
+
+    def _fill_from(self, original: Any) -> None:
+        if original.key_dtype is str:
+            self.key_dtype, self._takes_fingerprints = torch.int64, True
+
+    def lookup(self, keys: Any, default_value: Any = None, pad: Any = None) -> Any:
+        return super().lookup(self._checked(keys), default_value, pad)
+
+    def contains(self, keys: Any) -> Tensor:
+        return super().contains(self._checked(keys))
+
+    def _checked(self, keys: Any) -> Any:
+        return as_fingerprints(self.name, keys) if self._takes_fingerprints else keys
+
+
+class _PortableTable(_PortableLookupTable, StoredTable):
     _initialized = True
     _contents: PortableEntries
 
     def _fill_from(self, original: StoredTable) -> None:
-        pair = original._with_entries(lambda entries: entries.unordered())
+        super()._fill_from(original)
+        keys, values = original._with_entries(lambda entries: entries.unordered())
+        pair = fingerprint(keys) if self._takes_fingerprints else keys, values
         # An embedding's shapes stay the same as it trains, so that a server can swap constants.
         capacity = original._store.own_rows if isinstance(original, RowTable) else None
         self._contents = PortableEntries(pair, original._default, capacity)
@@ -132,9 +156,10 @@ class PortableMutableHashTable(_PortableTable, MutableHashTable):
     insert = add = remove = reserve = clear = freeze = Portable._refuse
 
 
-class PortableVocabularyTable(Portable, VocabularyTable):
+class PortableVocabularyTable(_PortableLookupTable, VocabularyTable):
     def _fill_from(self, original: VocabularyTable) -> None:
-        self._oov = Buckets(self.num_oov_buckets, original.table._device)
+        super()._fill_from(original)
+        self._oov = Buckets(self.num_oov_buckets, original.table._device, self._takes_fingerprints)
 
     def _with_buckets(self, keys: Column, ids: Tensor, unknown: Tensor) -> Tensor:
         filled: Tensor = self._oov(keys, ids, unknown, self.table.size())
@@ -157,10 +182,10 @@ class _Tripwire(Constants):
         return self.zero.index_select(0, (2 * failures).expand(2)).cumsum(0)[1]
 
 
-class PortableIntegerLookup(Portable, IntegerLookup):
+class _PortableLookup(Portable, _Lookup):
     adapt = set_vocabulary = Portable._refuse
 
-    def _fill_from(self, original: IntegerLookup) -> None:
+    def _fill_from(self, original: _Lookup) -> None:
         if self.num_oov_indices == 0:
             self._tripwire = _Tripwire(original.table._device)
 
@@ -172,13 +197,40 @@ class PortableIntegerLookup(Portable, IntegerLookup):
         return checked
 
 
+class PortableIntegerLookup(_PortableLookup, IntegerLookup):
+    pass
+
+
+class PortableStringLookup(_PortableLookup, StringLookup):
+    """Its tokens are fingerprints, those of `get_vocabulary` too."""
+
+    _dtype = torch.int64  # type: ignore[assignment]
+
+    def _fill_from(self, original: _Lookup) -> None:
+        super()._fill_from(original)
+        self._special = fingerprint(original._special).tolist()
+        self._mask = self._special[: len(original._mask)]
+
+    def forward(self, inputs: Any, pad: Any = None) -> Any:
+        return super().forward(self.table._checked(inputs), pad)
+
+    def _oov_slots(self, tokens: Column, unknown: Tensor) -> Tensor:
+        return Word(columns.parts_of(tokens)[0].long()) % self.num_oov_indices
+
+
 class _PortableHashLayer(Portable, HashLayer):
     process_group = None
     evict = auto_evict = resize = stats = Portable._refuse
 
     def _fill_from(self, original: HashLayer) -> None:
-        self._oov = Buckets(self.num_oov_buckets, original.table._device)
+        has_strings = original.table.key_dtype is str
+        self._oov = Buckets(self.num_oov_buckets, original.table._device, has_strings)
+        if has_strings and self._padding is not None:
+            self._padding = int(fingerprint(original._padding))
         self.sparse = False  # With padding, a sparse gradient needs sizes that depend on the ids.
+
+    def _read_ids(self, ids: Any) -> Queries:
+        return super()._read_ids(self.table._checked(ids))  # type: ignore[operator]
 
     def _note_read(self, rows: Tensor, vectors: Tensor, are_saved: bool = False) -> Tensor:
         return vectors
@@ -205,6 +257,7 @@ PORTABLE_CLASSES: dict[type[nn.Module], type[Portable]] = {
     MutableHashTable: PortableMutableHashTable,
     VocabularyTable: PortableVocabularyTable,
     IntegerLookup: PortableIntegerLookup,
+    StringLookup: PortableStringLookup,
     HashEmbedding: PortableHashEmbedding,
     HashEmbeddingBag: PortableHashEmbeddingBag,
 }

@@ -1,7 +1,7 @@
 """Finds the modules that a model holds, and says which cannot be made portable."""
 
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -10,9 +10,11 @@ from torch import Tensor, nn
 from torchmx._ops.shards import is_sharded
 from torchmx._portable.constants import Constants
 from torchmx._portable.modules import PORTABLE_CLASSES, Portable
+from torchmx._portable.string_keys import collision_among
 from torchmx._state.live_state import STATE
 from torchmx.distributed import ShardedHashTable
 from torchmx.nn import PoissonNoise
+from torchmx.nn._embedding.layer import HashLayer
 from torchmx.nn._embedding.table import RowTable
 from torchmx.tables import HashTable, LookupTable
 from torchmx.tables._layer import TableLayer
@@ -74,17 +76,21 @@ def copied_state(module: nn.Module) -> dict[str, Any]:
     return state if isinstance(state, dict) else vars(module)
 
 
-def obstacles_in(modules: list[tuple[str, nn.Module]]) -> list[str]:
-    """A line for each module that cannot be converted. A layer speaks for its table."""
+def refuse_any(
+    modules: list[tuple[str, nn.Module]], obstacle_in: Callable[[nn.Module], str | None]
+) -> None:
+    """Raise one error, with a line for each obstacle. A layer speaks for its table."""
     inner = {id(module.table) for _, module in modules if isinstance(module, TableLayer)}
-    return [
+    lines = [
         f"{path or 'the module itself'} ({type(module).__name__}): {obstacle}"
         for path, module in modules
-        if id(module) not in inner and (obstacle := _obstacle(module))
+        if id(module) not in inner and (obstacle := obstacle_in(module))
     ]
+    if lines:
+        raise ValueError("\n- ".join(["portable: these cannot be converted:", *lines]))
 
 
-def _obstacle(module: nn.Module) -> str | None:
+def obstacle_in(module: nn.Module, hash_strings: bool) -> str | None:
     if isinstance(module, (Portable, Constants, PoissonNoise)):  # In eval mode it adds no noise.
         return None
     if isinstance(module, ShardedHashTable):
@@ -93,7 +99,7 @@ def _obstacle(module: nn.Module) -> str | None:
             "put that in its place."
         )
     if isinstance(module, (StoredTable, TableLayer)):
-        return _obstacle_in_table(module)
+        return _obstacle_in_table(module, hash_strings)
     if isinstance(module, (torch.fx.GraphModule, torch.jit.ScriptModule)):
         calls_us = "ops.torchmx." in getattr(module, "code", "")
         return "it has recorded torchmx's ops. Pass the model it was made of." if calls_us else None
@@ -103,12 +109,27 @@ def _obstacle(module: nn.Module) -> str | None:
     return None
 
 
-def _obstacle_in_table(module: StoredTable | TableLayer) -> str | None:
+def collision_in(module: nn.Module) -> str | None:
+    """For a module that has no other obstacle."""
+    table: Any = module.table if isinstance(module, TableLayer) else module
+    if not is_convertible(module) or table.key_dtype is not str:
+        return None
+    strings = table._with_entries(lambda entries: entries.unordered()[0])
+    collision = collision_among(strings, module._padding if isinstance(module, HashLayer) else None)
+    return collision and f"{collision} Remove or rename such a key in the original."
+
+
+def _obstacle_in_table(module: StoredTable | TableLayer, hash_strings: bool) -> str | None:
     table = module.table if isinstance(module, TableLayer) else module
-    if str in (table.key_dtype, table.value_dtype):
+    if table.value_dtype is str:
         return (
-            "PyTorch's own ops cannot handle strings. Turn them into integers before the model, "
-            "and back after it, as docs/guides/deployment.md shows."
+            "PyTorch's own ops cannot give strings. Have the model give integers, and turn them "
+            "into strings after it."
+        )
+    if table.key_dtype is str and not hash_strings:
+        return (
+            "PyTorch's own ops cannot take strings. Pass hash_strings=True, and give the copy "
+            "their fingerprints, from torchmx.fingerprint or any FarmHash library."
         )
     if table._device.type == "meta":
         return "it is on the meta device, so it has no entries. Load its state first."

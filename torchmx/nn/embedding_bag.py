@@ -4,14 +4,15 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn, cast
 
+import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
 from torchmx import _data
 from torchmx._arguments.checks import check_integers, check_same_device
-from torchmx._arguments.convert import as_choice
-from torchmx._ops.tables.strings import offsets_of
+from torchmx._arguments.convert import as_choice, require_flag
+from torchmx._ops.tables.strings import offsets_of, offsets_of_any_batch
 from torchmx._torch.compat import ragged_dim
 from torchmx._torch.modes import can_look
 from torchmx.nn._embedding.gradients import summing_repeats
@@ -24,7 +25,7 @@ from torchmx.tables._layer import Settings
 
 class _Bags(NamedTuple):
     ids: Queries
-    present: Tensor | None  # Which of the ids are in no hole of a jagged tensor.
+    present: Tensor | None  # Which of the ids are in a bag, if some may be in none.
     starts: Tensor  # Of each bag, among the flattened ids.
     shape: tuple[int, ...]  # Of the batch of bags.
 
@@ -37,6 +38,8 @@ class HashEmbeddingBag(HashLayer, nn.EmbeddingBag):
 
     Args:
         mode: ``"mean"``, ``"sum"`` or ``"max"``.
+        include_last_offset: Whether ``offsets`` have one more entry, the end of the last bag, as
+            in CSR and Arrow. Ids after that end are in no bag, and are not admitted.
 
     Example:
         >>> tags = HashEmbeddingBag(100, 8, key_dtype=str)
@@ -59,11 +62,13 @@ class HashEmbeddingBag(HashLayer, nn.EmbeddingBag):
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
         mode: str = "mean",
+        include_last_offset: bool = False,
         **refused: NoReturn,
     ) -> None:
         call = type(self).__name__
         if as_choice(call, "mode", mode, ("mean", "sum", "max")) == "max" and sparse:
             raise ValueError(f"{call}: torch has no sparse gradient for mode='max'.")
+        require_flag(call, "include_last_offset", include_last_offset)
         super().__init__(
             num_embeddings,
             embedding_dim,
@@ -78,7 +83,7 @@ class HashEmbeddingBag(HashLayer, nn.EmbeddingBag):
             dtype=dtype,
             **refused,
         )
-        self.mode = mode
+        self.mode, self.include_last_offset = mode, bool(include_last_offset)
         self._own_table()
 
     def forward(self, ids: Any, offsets: Any = None, per_sample_weights: Any = None) -> Tensor:
@@ -87,7 +92,8 @@ class HashEmbeddingBag(HashLayer, nn.EmbeddingBag):
         Args:
             ids: Ragged lists, a column of lists, or a jagged tensor. Or dense ids, whose last
                 dimension runs through a bag. Or, with ``offsets``, a vector.
-            offsets: Where each bag starts, rising from 0.
+            offsets: Where each bag starts, rising from 0. With ``include_last_offset``, the end of
+                the last one follows.
             per_sample_weights: A factor for each id, arranged as the ids are. It needs
                 ``mode="sum"``.
         """
@@ -103,16 +109,20 @@ class HashEmbeddingBag(HashLayer, nn.EmbeddingBag):
         return pooled if len(bags.shape) == 1 else pooled.view(*bags.shape, pooled.shape[1])
 
     def extra_repr(self) -> str:
-        return f"{super().extra_repr()}, mode={self.mode!r}"
+        last = ", include_last_offset=True" * self.include_last_offset
+        return f"{super().extra_repr()}, mode={self.mode!r}{last}"
 
     def _settings(self) -> Settings:
-        return {**super()._settings(), "mode": self.mode}
+        own = {"mode": self.mode, "include_last_offset": self.include_last_offset}
+        return super()._settings() | own
 
     def _pool(self, rows: Tensor, starts: Tensor, weights: Tensor | None, has_gaps: bool) -> Tensor:
         """With `has_gaps`, some of the rows may be `NO_ROW`."""
         if has_gaps:
             stand_in = self._row_for_padding(rows)
             rows, starts, weights = _with_a_last_bag(rows, starts, weights, stand_in)
+        if self.include_last_offset:
+            starts = torch.cat([starts, starts.new_full((1,), rows.shape[0])])
         pooled = super().forward(rows, starts, weights)
         pooled = summing_repeats(pooled) if self.sparse else pooled
         return pooled[:-1] if has_gaps else pooled
@@ -150,6 +160,8 @@ class HashEmbeddingBag(HashLayer, nn.EmbeddingBag):
                     f"{call}: offsets go with a vector of ids. These have bags already."
                 )
             starts = _read_offsets(call, offsets, shape[0], device)
+            if self.include_last_offset:
+                return _bags_between(call, queries, starts)
         if starts is None and _has_no_lists(queries):
             starts = torch.zeros(shape[0], dtype=torch.int64, device=device)
             return _Bags(Queries(queries.present()), None, starts, (shape[0],))
@@ -167,6 +179,22 @@ class HashEmbeddingBag(HashLayer, nn.EmbeddingBag):
 def _has_no_lists(queries: Queries) -> bool:
     """Whether it is a column of nulls alone, which cannot show that it is one of lists."""
     return queries.source is not None and len(queries.shape) == 1 and not len(queries.present())
+
+
+def _bags_between(call: str, ids: Queries, offsets: Tensor) -> _Bags:
+    """The last of the offsets is an end."""
+    if can_look(offsets) and not len(offsets):
+        raise ValueError(
+            f"{call}: with include_last_offset=True, offsets have an entry more than there are "
+            "bags, but these are empty. For no bags, pass [0]."
+        )
+    count, present = ids.shape[0], None
+    if not can_look(offsets) or int(offsets[-1]) < count:
+        present = torch.arange(count, device=offsets.device) < offsets[-1:]
+        if ids.codes is not None:  # Among categories, only a null goes uncounted.
+            ids = ids._replace(codes=np.where(present.numpy(force=True), ids.codes, -1))
+    starts = offsets_of_any_batch(offsets)[:-1]
+    return _Bags(ids, present, starts, (starts.shape[0],))
 
 
 def _read_offsets(call: str, offsets: Any, count: int, device: torch.device) -> Tensor:

@@ -116,11 +116,14 @@ class _Lookup(TableLayer):
             return self._require_known(indices, tokens)
         if oov_count > 1:
             unknown = indices < 0
-            slots = kind_for(self._dtype).oov_slots(tokens, unknown, oov_count)
+            slots = self._oov_slots(tokens, unknown)
             indices = torch.where(unknown, slots + first_oov if first_oov else slots, indices)
         if queries.source is None:
             return indices
         return queries.in_rows(queries.spread(indices, first_oov), pad)
+
+    def _oov_slots(self, tokens: Column, unknown: Tensor) -> Tensor:
+        return kind_for(self._dtype).oov_slots(tokens, unknown, self.num_oov_indices)
 
     def _require_known(self, indices: Tensor, tokens: Column) -> Tensor:
         return require_known(indices, *columns.parts_of(tokens), self._call)

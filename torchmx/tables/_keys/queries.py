@@ -1,6 +1,6 @@
 """Keys that a user asks a table about, which may be null, categorical or ragged."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,13 +8,15 @@ import torch
 from torch import Tensor
 
 from torchmx import _data
+from torchmx._arguments.checks import check_integers
 from torchmx._arguments.dtypes import SIGNED
 from torchmx._native.gathering import gather
 from torchmx._torch.exporters import refuse_tracing_for_onnx
 from torchmx._torch.modes import is_eager, outside_graphs
-from torchmx.strings import Strings
+from torchmx.strings import Strings, items_in, with_any_batch_size
 from torchmx.tables._keys import columns
 from torchmx.tables._keys.columns import kind_for, kind_of
+from torchmx.tables._keys.convert import numbers_in
 from torchmx.tables._keys.kind import Column, ColumnDtype
 from torchmx.tables._keys.padding import padded
 
@@ -108,6 +110,19 @@ def read_queries(
         return Queries(kind.checked_queries(call, torch.from_numpy(data).to(device), dtype))
     found, keys = kind.whole_keys_in(call, name, _data.read(call, name, data, as_keys=True), dtype)
     return queries_of(found, kind.checked_queries(call, keys, dtype), device)
+
+
+def read_any_keys(call: str, name: str, data: Any, device: torch.device) -> Queries:
+    """Integers or strings, whichever they are. Only lists and arrays go to `device`."""
+    if isinstance(data, (Tensor, Strings)):
+        queries = Queries(with_any_batch_size(data) if isinstance(data, Strings) else data)
+    else:
+        found = _data.read(call, name, list(data) if isinstance(data, Set) else data, as_keys=True)
+        reader = items_in if isinstance(found.items, _data.Text) else numbers_in
+        queries = queries_of(found, reader(call, name, found), device)
+    if isinstance(queries.keys, Tensor):
+        check_integers(call, name, queries.keys)
+    return queries
 
 
 def keys_to_store(

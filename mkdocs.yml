@@ -16,6 +16,7 @@ nav:
       - guides/count-models.md
       - guides/image-noise.md
       - guides/vocabularies.md
+      - guides/joins.md
       - guides/recommenders.md
       - guides/several-machines.md
       - guides/deployment.md

@@ -96,12 +96,16 @@ def outside_transforms(function: Callable[..., Any], *arguments: Any) -> Any:
 
 def outside_graphs(function: Function) -> Function:
     """As `torch.compiler.disable`, which would import the compiler and so take seconds."""
+    reason = "This call of torchmx's runs in Python. Make it outside the compiled function."
+    # Wrapping it anew in each eager call would take as long as a small optimizer step.
+    disabled = functools.cache(lambda: torch.compiler.disable(function, reason=reason))
 
     @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
-        if is_compiling() or "torch._dynamo" in sys.modules:
-            reason = "This call of torchmx's runs in Python. Make it outside the compiled function."
+        if is_compiling():
             return torch.compiler.disable(function, reason=reason)(*arguments, **keywords)
+        if "torch._dynamo" in sys.modules:
+            return disabled()(*arguments, **keywords)
         return function(*arguments, **keywords)
 
     return cast(Function, call)

@@ -77,25 +77,34 @@ struct RowUpdate {
     }
   }
 
-  // Row-wise Adagrad has three steps. First each thread adds up its parts of the squared gradient.
-  TMX_INLINE Real own_squares(int rank) const {
-    static_assert(TEAM == 1 || TEAM == ROW_PARTS);
-    constexpr int OWN = ROW_PARTS / TEAM;
-    Real parts[OWN] = {};
-    int64_t j = rank;
-    for (; j + OWN <= width; j += ROW_PARTS) {
-      for (int k = 0; k < OWN; ++k) parts[k] += gradient[j + k] * gradient[j + k];
-    }
-    for (int k = 0; k < OWN - 1; ++k) {
-      if (j + k < width) parts[k] += gradient[j + k] * gradient[j + k];
-    }
-    for (int step = 1; step < OWN; step *= 2) {
-      for (int k = 0; k < OWN; k += 2 * step) parts[k] += parts[k + step];
-    }
-    return parts[0];
+  // Row-wise Adagrad has three steps. First the parts of the squared gradient are added up.
+#ifdef __CUDACC__
+  TMX_INLINE Real part_of_squares(int rank) const {
+    static_assert(TEAM == ROW_PARTS);
+    Real part = 0;
+    for (int64_t j = rank; j < width; j += TEAM) part += gradient[j] * gradient[j];
+    return part;
   }
+#else
+  // Left to itself, the compiler keeps the parts out of vectors, which doubles the time of a row.
+  TMX_INLINE Real sum_of_squares() const {
+    typedef Real Parts __attribute__((vector_size(ROW_PARTS * sizeof(Real))));
+    Parts parts = {};
+    for (int64_t j = 0; j < width; j += ROW_PARTS) {
+      Parts terms = {};
+      if (j + ROW_PARTS <= width) {
+        memcpy(&terms, gradient + j, sizeof terms);
+      } else {
+        for (int k = 0; k < ROW_PARTS; ++k) terms[k] = j + k < width ? gradient[j + k] : 0;
+      }
+      parts += terms * terms;
+    }
+    return ((parts[0] + parts[1]) + (parts[2] + parts[3])) +
+           ((parts[4] + parts[5]) + (parts[6] + parts[7]));
+  }
+#endif
 
-  // Then one of them adds the row's total to its accumulator, and finds the gradient's factor.
+  // Then one thread adds the row's total to its accumulator, and finds the gradient's factor.
   TMX_INLINE Real accumulate(Real squares) const {
     T& stored = static_cast<T*>(job.squares)[row];
     const Real sum = value_of(stored) + squares / Real(width);
@@ -123,14 +132,16 @@ struct RowUpdate {
   }
 };
 
+#ifndef __CUDACC__
 // For a thread that has the row to itself.
 TMX_INLINE void update_alone(const UpdateJob& job, int64_t i) {
   with_float_type(job.dtype, [&](auto type) {
     const RowUpdate<decltype(type), 1> update(job, i);
     if (job.rule == ADAGRAD) return update.adagrad(0);
     if (job.rule == ADAM) return update.adam(0);
-    update.descend_by(update.accumulate(update.own_squares(0)), 0);
+    update.descend_by(update.accumulate(update.sum_of_squares()), 0);
   });
 }
+#endif
 
 }  // namespace tmx

@@ -11,7 +11,7 @@ cdef enum:
     GRAIN = 1 << 15  # In elements.
     LINE = 64
     # A row is a cache miss in each tensor, so it is asked for this many rows ahead.
-    AHEAD = 12
+    AHEAD = 24
     # The processor sees for itself that the rest of a longer row will be read.
     MOST_FETCHED = 4 * LINE
 

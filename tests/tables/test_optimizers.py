@@ -288,6 +288,17 @@ def test_a_compiled_model_and_step_equal_eager(kind, name, backend, real_device)
     assert layer.stats()["evicted"]
 
 
+@pytest.mark.usefixtures("fresh_compiler")
+@pytest.mark.parametrize("kind", [HashEmbedding, HashEmbeddingBag])
+def test_only_training_breaks_the_graph_and_says_why(kind):
+    layer, ids = kind(3, 2, sparse=True), torch.tensor([[5, 7]])
+    compiled = torch.compile(layer, fullgraph=True, backend="aot_eager")
+    with torch.no_grad():
+        assert_same(compiled(ids), layer(ids))
+    with pytest.raises(RuntimeError, match="sparse=True breaks the graph"):
+        compiled(ids)
+
+
 # State.
 
 

@@ -16,3 +16,11 @@ def call(function: Callable[[int], None], argument: int) -> bool:
 @torch.compiler.disable(reason="generator= breaks the graph. Pass key= from torchmx.random.")
 def call_with_generator(function: Callable[..., Any], *arguments: Any) -> Any:
     return function(*arguments)
+
+
+@torch.compiler.disable(
+    reason="In training, sparse=True breaks the graph, since inductor fails on sparse gradients. "
+    "Call the layer outside the compiled function, or do without fullgraph=True."
+)
+def call_sparse_layer(forward: Callable[..., Any], *arguments: Any) -> Any:
+    return forward(*arguments)

@@ -52,10 +52,13 @@ class HashEmbedding(HashLayer, nn.Embedding):
         A null gets the first shared row, and is not admitted. Ragged lists give a jagged tensor.
         With ``pad`` they give a dense one, whose short rows are filled up with that number.
         """
-        breaks_the_graph = self.sparse and self._is_compiled_for_training()
-        if needs_no_reading(ids, self._modules["table"]) and not breaks_the_graph:
+        if self.sparse and self._is_compiled_for_training():
+            from torchmx._torch.trace_time import call_sparse_layer
+
+            return cast(Tensor, call_sparse_layer(HashEmbedding.forward, self, ids, pad))
+        if needs_no_reading(ids, self._modules["table"]):
             return self._embed(self._rows(ids, True, None))
-        if breaks_the_graph or is_untraceable(ids):
+        if is_untraceable(ids):
             return cast(Tensor, in_python(HashEmbedding.forward, self, ids, pad))
         if pad is None:
             return self._map_rows(ids, True, self._embed)

@@ -97,8 +97,12 @@ class HashEmbeddingBag(HashLayer, nn.EmbeddingBag):
             per_sample_weights: A factor for each id, arranged as the ids are. It needs
                 ``mode="sum"``.
         """
-        if (self.sparse and self._is_compiled_for_training()) or is_untraceable(ids):
-            forward = HashEmbeddingBag.forward  # Not a subclass's, which may have called this one.
+        forward = HashEmbeddingBag.forward  # Not a subclass's, which may have called this one.
+        if self.sparse and self._is_compiled_for_training():
+            from torchmx._torch.trace_time import call_sparse_layer
+
+            return cast(Tensor, call_sparse_layer(forward, self, ids, offsets, per_sample_weights))
+        if is_untraceable(ids):
             return cast(Tensor, in_python(forward, self, ids, offsets, per_sample_weights))
         bags, weights = self._read(self.training, self._inputs, ids, offsets, per_sample_weights)
         rows = self._rows_of(bags.ids, True, bags.present).flatten()

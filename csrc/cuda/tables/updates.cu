@@ -23,7 +23,7 @@ __device__ __forceinline__ void update_as(const UpdateJob& job) {
     const bool is_inside = i == at / ROW_PARTS && job.has_row(i);
     const Update update(job, i);
     if (job.rule == ROWWISE_ADAGRAD) {
-      const auto squares = across_lanes(update.own_squares(rank), Add(), ROW_PARTS);
+      const auto squares = across_lanes(update.part_of_squares(rank), Add(), ROW_PARTS);
       const auto own = is_inside && rank == 0 ? update.accumulate(squares) : 0;
       const auto factor = from_lane(own, Warp::rank() - rank);
       if (is_inside) update.descend_by(factor, rank);

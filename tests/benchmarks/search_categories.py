@@ -346,7 +346,8 @@ def member(chooser: random.Random, rows: Rows) -> Work:
     backward = name in DIFFERENTIABLE and chooser.random() < 0.5
     most = max(1, 2e6 / rows.count / (rows.width if name == "entropy" else 1))
     totals = [size_between(chooser, 1, min(most, 256))] if kind == "Multinomial" else []
-    validate_args = can_validate and chooser.random() < 0.5
+    # Its Multinomial checks the probabilities that it derives from logits too.
+    validate_args = can_validate and chooser.random() < 0.5 and not (totals and rows.width >= 100)
 
     def calls(x: Tensor) -> Calls:
         def call_of(module: Any) -> Callable[[], Any]:
@@ -387,8 +388,8 @@ def random_case(chooser: random.Random) -> tuple[str, Callable[[], Calls]]:
     size = size_between(chooser, 100, 2e6)
     width = size_between(chooser, 2, size)
     dtype = chooser.choice([*FLOATS, torch.float32])
-    if kinds is ORDINARY_WEIGHTS and dtype is torch.float16:
-        width = min(width, 10_000)  # Or torch's sum of a row overflows.
+    if (kinds is ORDINARY_WEIGHTS or job is member) and dtype is torch.float16:
+        width = min(width, 10_000)  # Or torch's sum of a row overflows, and it refuses to draw.
     layout = chooser.choice([*LAYOUTS, "contiguous", "contiguous"])
     count, kind = -(-size // width), chooser.choice(list(kinds))
     rows = Rows(count, width, kinds is LOGITS, kind, dtype, layout)

@@ -339,6 +339,11 @@ cpdef tuple penalized(
             f"{call.name}: history has shape {tuple(history.shape)}, which must be the batch shape "
             f"of logits, {call.batch_shape()}, and then a dimension of tokens."
         )
+    if view.sizes[view.dims - 1] >> 32:  # Tokens are counted in 32 bits.
+        raise ValueError(
+            f"{call.name}: a row of history must have under 2^32 tokens, but has "
+            f"{history.shape[-1]}."
+        )
     job.rows, job.length = call.rows(), set_rows(&job.history, history, call.held)
     penalties = repetition, frequency, presence
     for i in range(PENALTIES):

@@ -121,6 +121,11 @@ def test_adapt_counts_many_short_lists_of_every_length_of_word():
     assert layer.get_vocabulary()[1:] == expected
 
 
+def test_adapt_names_the_batch_of_a_bad_token():
+    with pytest.raises(TypeError, match=r"data\[1\]\[2\] is 1"):
+        mx.nn.StringLookup().adapt([["a", "b"], ["c", "d", 1]])
+
+
 def test_adapt_uses_the_counts_of_a_mapping():
     words, layer = ["a", "a", "a", "b", "c", "c"], StringLookup(max_tokens=3)
     for data in (Counter(words), dict(Counter(words)), [Counter(words[:4]), words[4:]]):

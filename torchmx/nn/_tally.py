@@ -38,11 +38,15 @@ class Tally:
 
     def add_all(self, data: Any) -> None:
         is_collated = isinstance(data, DataLoader) and data.collate_fn is default_collate
-        for batch in _batches_of(data):
+        is_batch = _is_one_batch(data)
+        for i, batch in enumerate([data] if is_batch else data):
             if not self._buffer.add(batch):
                 _refuse_fields(self._call, batch, is_collated)
                 refuse_value_counts(self._call, batch)
-                self._add(*self._counts_in(batch) if isinstance(batch, Mapping) else (batch,))
+                given, counts = (
+                    self._counts_in(batch) if isinstance(batch, Mapping) else (batch, None)
+                )
+                self._add(given, counts, "data" if is_batch else f"data[{i}]")
             if len(self._buffer) > _AT_ONCE:
                 self._empty_buffer()
 
@@ -67,8 +71,8 @@ class Tally:
                     )
         return list(given), torch.from_numpy(np.array(counts, np.float64))
 
-    def _add(self, data: Any, counts: Tensor | None = None) -> None:
-        queries = read_queries(self._call, held_in(data), self._dtype, CPU, "data")
+    def _add(self, data: Any, counts: Tensor | None = None, name: str = "data") -> None:
+        queries = read_queries(self._call, held_in(data), self._dtype, CPU, name)
         if counts is not None and len(queries.shape) != 1:
             raise ValueError(f"{self._call}: each key of a mapping of counts must be one token.")
         tokens: Column = self._kind.widened(queries.keys).to(CPU)
@@ -102,15 +106,15 @@ class Tally:
         self._pieces, self._unmerged = [(columns.take(tokens, found.firsts), totals)], 0
 
 
-def _batches_of(data: Any) -> Iterable[Any]:
+def _is_one_batch(data: Any) -> bool:
     if isinstance(data, (list, tuple)) and data:
         is_one = not (
             _data.is_row(data[0]) or _data.is_array(data[0]) or isinstance(data[0], Mapping)
         )
         is_one = is_one or isinstance(data[0], np.generic)
-        return [data] if is_one and not any(map(_data.is_row, data[:1000])) else data
+        return is_one and not any(map(_data.is_row, data[:1000]))
     is_one = isinstance(data, (Strings, str, bytes, Mapping, range)) or _data.is_array(data)
-    return [data] if is_one or not isinstance(data, Iterable) else data
+    return is_one or not isinstance(data, Iterable)
 
 
 def _refuse_fields(call: str, batch: Any, is_collated: bool) -> None:

@@ -45,6 +45,7 @@ def shape_array(
         out: A tensor with the result's shape, dtype and device, which is filled and returned.
 
     Example:
+        >>> import torch
         >>> shape_array(torch.empty(2, 3, 5), lhs_begin=-2)
         tensor([3, 5])
     """
@@ -60,6 +61,7 @@ def size_array(data: Tensor) -> Tensor:
     """Return the number of elements, as an int64 tensor of shape ``(1,)`` on the same device.
 
     Example:
+        >>> import torch
         >>> size_array(torch.empty(2, 3, 5))
         tensor([30])
     """
@@ -93,6 +95,7 @@ def reshape_like(
         ``lhs.shape[:lhs_begin] + rhs.shape[rhs_begin:rhs_end] + lhs.shape[lhs_end:]``.
 
     Example:
+        >>> import torch
         >>> reshape_like(torch.empty(30, 7), torch.empty(15, 2, 4), lhs_end=1, rhs_end=2).shape
         torch.Size([15, 2, 7])
     """

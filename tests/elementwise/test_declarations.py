@@ -155,7 +155,7 @@ def test_a_bad_value_is_named_or_marked(sample, parameters, dtype, message, devi
         (lambda: sample_uniform(torch.ones(2), torch.ones(3)), ValueError, r"high has shape \(3,"),
         (lambda: sample_uniform(0, 1, dtype="int32"), TypeError, "must be a float.*torch.int32"),
         (lambda: sample_uniform(0, "1"), TypeError, "high must be a tensor or a number"),
-        (lambda: sample_uniform(False, 1), TypeError, "low must be .* a bool"),
+        (lambda: sample_uniform(False, 1), TypeError, "low must be .* type bool"),
         (lambda: sample_uniform(0, 10**400), ValueError, "does not fit in 64 bits"),
         (lambda: sample_uniform(0, torch.ones(1) * 1j), TypeError, "high must hold .*complex64"),
         (lambda: sample_uniform(1, 0, 0), ValueError, "low is 1 and high is 0"),

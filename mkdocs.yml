@@ -32,6 +32,8 @@ nav:
       - reference/data.md
       - reference/vocabularies.md
       - reference/embeddings.md
+      - reference/sharded-embeddings.md
+      - reference/deltas.md
       - reference/shapes.md
       - reference/compile.md
       - reference/distributed.md

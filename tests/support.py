@@ -33,10 +33,10 @@ def run_python(*arguments, cwd=ROOT, **environment):
     return done.stdout
 
 
-def run_on_two_ranks(script, cwd=ROOT):
+def run_on_ranks(script, cwd=ROOT, ranks=2):
     """Run a script under torchrun, on loopback."""
     meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    torchrun = ["-m", "torch.distributed.run", *meeting, "--nproc-per-node=2"]
+    torchrun = ["-m", "torch.distributed.run", *meeting, f"--nproc-per-node={ranks}"]
     return run_python(*torchrun, script, cwd=cwd, GLOO_SOCKET_IFNAME="lo")
 
 

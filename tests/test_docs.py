@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.support import ROOT, run_on_two_ranks, run_python
+from tests.support import ROOT, run_on_ranks, run_python
 
 FENCE = re.compile(r"^[ >]*(```+|~~~+)(.*?)\n(.*?)^[ >]*\1$", re.DOTALL | re.MULTILINE)
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -43,7 +43,7 @@ def programs_on(text):
 def printed_by(program, page, names):
     if program.lstrip().startswith("# torchrun"):
         Path("program.py").write_text(program, "utf-8")
-        return re.sub(r"(?m)^\[Gloo\].*\n", "", run_on_two_ranks("program.py", cwd=Path.cwd()))
+        return re.sub(r"(?m)^\[Gloo\].*\n", "", run_on_ranks("program.py", cwd=Path.cwd()))
     with contextlib.redirect_stdout(io.StringIO()) as output:
         exec(compile(program, page, "exec"), names)
     return output.getvalue()

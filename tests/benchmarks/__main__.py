@@ -10,7 +10,17 @@ from pathlib import Path
 import torch
 from tqdm import tqdm
 
-from tests.benchmarks import eviction, gpu, interfaces, report, search, sharded, sweeps, workloads
+from tests.benchmarks import (
+    embeddings,
+    eviction,
+    gpu,
+    interfaces,
+    report,
+    search,
+    sharded,
+    sweeps,
+    workloads,
+)
 from torchmx._backend import cpu
 
 # A turn repeats a call for this long, so that short calls are timed warm and in bulk.
@@ -83,13 +93,15 @@ def main():
     parser.add_argument("--search", type=int, metavar="N", help="the worst of N random inputs")
     parser.add_argument("--sharded", action="store_true", help="a table on one rank and on two")
     parser.add_argument("--eviction", action="store_true", help="a HashEmbedding's, by its size")
+    parser.add_argument("--embeddings", action="store_true", help="collections, shards and deltas")
     parser.add_argument("--gpu", action="store_true", help="the GPU's rows, with check=False")
     parser.add_argument("--rehearse", action="store_true", help="with --gpu: small, on the CPU")
     parser.add_argument("--kernels", action="store_true", help="with --gpu: each kernel's time")
     arguments = parser.parse_args()
-    if arguments.sharded or arguments.eviction:
-        print(machine(), (sharded if arguments.sharded else eviction).report(), sep="\n\n")
-        return
+    for name, part in {"sharded": sharded, "eviction": eviction, "embeddings": embeddings}.items():
+        if getattr(arguments, name):
+            print(machine(), part.report(), sep="\n\n")
+            return
 
     if arguments.interfaces:
         names = [name for name in interfaces.CASES if name.startswith(tuple(arguments.rows) or "")]

@@ -6,6 +6,7 @@ import inspect
 import io
 import multiprocessing
 import multiprocessing.connection
+import multiprocessing.reduction
 import os
 import tempfile
 import time
@@ -14,6 +15,8 @@ import traceback
 import pytest
 import torch
 import torch.distributed as dist
+
+from tests.distributed import network
 
 # Ranks are forked from one process that has done the slow imports, so a pool starts quickly.
 _context = multiprocessing.get_context("forkserver")
@@ -32,8 +35,10 @@ def _receive(pipe):
     return torch.load(io.BytesIO(pipe.recv_bytes()), weights_only=False)
 
 
-def _serve(pipe, rank, size, store, timeout, environment):
-    os.environ.update(environment, GLOO_SOCKET_IFNAME="lo")
+def _serve(pipe, rank, size, store, timeout, environment, is_apart):
+    os.environ.update(environment, GLOO_SOCKET_IFNAME=network.LINK if is_apart else "lo")
+    if is_apart:
+        multiprocessing.reduction.send_handle(pipe, network.move_to_own_host(rank), None)
     torch.set_num_threads(1)
     dist.init_process_group(
         "gloo",
@@ -55,18 +60,26 @@ def _serve(pipe, rank, size, store, timeout, environment):
 
 
 class Ranks:
-    """The processes of a default group, whose collectives give up after `timeout` seconds."""
+    """The processes of a default group, whose collectives give up after `timeout` seconds.
 
-    def __init__(self, size, timeout=300):
+    With a `delay`, each is on a host of its own, whose packets take so many seconds.
+    """
+
+    def __init__(self, size, timeout=300, delay=None):
         self._folder = tempfile.TemporaryDirectory()
         self._pipes, self._processes = [], []
         for rank in range(size):
             ours, theirs = _context.Pipe()
             arguments = (theirs, rank, size, f"{self._folder.name}/store", timeout, {**os.environ})
+            arguments += (delay is not None,)
             self._processes.append(_context.Process(target=_serve, args=arguments, daemon=True))
             self._processes[-1].start()
             self._pipes.append(ours)
             theirs.close()
+        self.switch = None
+        if delay is not None:
+            ends = [multiprocessing.reduction.recv_handle(pipe) for pipe in self._pipes]
+            self.switch = network.Switch(ends, delay)
 
     def outcomes(self, function, *arguments, deadline=600, **keywords):
         """Yield `(rank, failure, result)` as ranks finish. A failure is text, or None."""
@@ -84,6 +97,10 @@ class Ranks:
             yield (self._pipes.index(pipe), *outcome)
 
     def close(self):
+        if self.switch:
+            self.switch.stop()
+            for end in self.switch.ends:
+                os.close(end)
         for process in self._processes:
             process.kill()
             process.join()

@@ -19,7 +19,7 @@ from torch.utils.checkpoint import checkpoint
 import torchmx as mx
 from tests.distributed.ranks import on_ranks, run
 from tests.distributed.support import bytes_sent, collectives_in, contents, from_all, place
-from tests.support import ROOT, run_on_two_ranks, run_python
+from tests.support import ROOT, run_on_ranks, run_python
 from torchmx.distributed import ShardedHashTable
 
 STEPS, BATCH = 5, 12
@@ -228,7 +228,7 @@ def test_the_recommender_beats_the_modulo_each_day_alone_and_under_torchrun(tmp_
     example = ROOT / "docs" / "examples" / "recommender.py"
     alone, together = (
         torch.tensor([list(map(float, x.split())) for x in re.findall("by day:(.*)", printed)])
-        for printed in (run(example, cwd=tmp_path) for run in (run_python, run_on_two_ranks))
+        for printed in (run(example, cwd=tmp_path) for run in (run_python, run_on_ranks))
     )
     assert alone.shape == (2, 10) and (alone[0] > alone[1] + 0.02).all()
     torch.testing.assert_close(together, alone, atol=0.015, rtol=0)

@@ -17,7 +17,13 @@ from tests.portable.support import (
     tuples_of,
     vocabulary_of,
 )
-from torchmx.nn import HashEmbedding, HashEmbeddingBag, IntegerLookup, StringLookup
+from torchmx.nn import (
+    HashEmbedding,
+    HashEmbeddingBag,
+    HashEmbeddingCollection,
+    IntegerLookup,
+    StringLookup,
+)
 
 
 def each_of(modules, call=lambda module, *inputs: module(*inputs)):
@@ -197,6 +203,26 @@ def bags_of_strings():
     ]
 
 
+def collections():
+    def forward(model, users, words, items):
+        batch = {"user": users, "word": words, "items": items}
+        single = model.single({"user": users, "word": words})
+        return [single, *(layer(batch) for layer in model.parts)]
+
+    names, padding = ["user", "word", "items"], {"word": "<pad>", "items": MIN}
+    layers = [
+        HashEmbeddingCollection(names, 999, 3, num_oov_buckets=7, padding_id=padding, mode="sum"),
+        HashEmbeddingCollection(names, 999, 3, padding_id=MIN, mode="max"),
+        HashEmbeddingCollection(names[:2], 999, 3),
+    ]
+    columns = IDS[:402], WORDS, tuples_of(IDS, 2)[:402]
+    for layer in layers:
+        layer.weight.data = torch.randint(-99, 99, layer.weight.shape).float()
+        layer({name: x[::3] for name, x in zip(names, columns, strict=True)})
+    model = Model(forward, single=layers.pop(), parts=nn.ModuleList(layers)).eval()
+    return model, [(IDS[:n].clone(), WORDS[:n], columns[2][:n].clone()) for n in (5, 402, 1, 0)]
+
+
 CASES = [
     values,
     tables,
@@ -209,4 +235,5 @@ CASES = [
     bags_with_a_last_offset,
     strings,
     bags_of_strings,
+    collections,
 ]

@@ -15,11 +15,12 @@ from torch.optim.swa_utils import AveragedModel
 from torch.utils.checkpoint import checkpoint
 
 from tests.cuda.ptx.device import on_ptx
+from tests.support import assert_same
 from tests.tables import embedding_model
 from tests.tables.embedding_model import DECAY, EPS, LEARNING_RATE, MOMENTUM, EmbeddingModel
 from tests.tables.marks import slow_except
 from tests.tables.test_eviction import KINDS, owners, through_a_file
-from torchmx import optim
+from torchmx import fingerprint, optim, portable
 from torchmx.nn import HashEmbedding
 from torchmx.nn._embedding import queue
 
@@ -28,6 +29,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*rows are taken")
 ACTIONS = {"train": 25, "step": 25, "start_a_pass": 3, "end_a_pass": 5, "checkpointed": 6}
 ACTIONS |= {"without_gradients": 4, "evaluate": 2, "evict": 5, "remove": 2, "insert": 3}
 ACTIONS |= {"resize": 1, "average": 6, "hold_a_state": 1, "snapshot": 1, "resume": 3}
+ACTIONS |= {"send_a_delta": 6, "follow_from_here": 1}
 
 # By whether the layer is sparse: the model's rule for each of two optimizers.
 RULES = {
@@ -47,6 +49,7 @@ class Program:
         self.model = EmbeddingModel(40, min_count, policy, free, self.vectors(self.layer))
         self.optimizers, self.snapshots = self.new_optimizers(), []
         self.start_afresh()
+        self.follow_from_here()
 
     def new_optimizers(self):
         if self.layer.sparse:
@@ -170,9 +173,30 @@ class Program:
         layer.load_state_dict(through_a_file(state))
         return layer
 
+    def follow_from_here(self):
+        self.follower = self.loaded(self.layer.state_dict())
+        self.served = portable(self.layer, hash_strings=True)
+
+    def send_a_delta(self):
+        delta = through_a_file(self.layer.delta())
+        self.follower.apply_delta(delta)
+        self.compare(self.follower, self.model)
+        assert_same(self.follower.weight, self.layer.weight)
+        if self.served.num_embeddings < self.model.size:  # Its shapes cannot follow a resize.
+            with pytest.raises(ValueError, match="num_embeddings"):
+                self.served.apply_delta(delta)
+            self.served = portable(self.layer, hash_strings=True)
+            return
+        self.served.apply_delta(delta)
+        ids = [self.key_of(n) for n in range(200)]
+        given = fingerprint(ids) if self.layer.table.key_dtype is str else torch.tensor(ids)
+        vectors = self.served(given.to(self.served.weight.device))
+        assert_same(vectors, self.layer.weight.detach()[self.model.find(ids)])
+
     def resume(self):
         for which in sorted(self.unmet) * (len(self.unmet) == 1):  # A state cannot say which it is.
             self.step(which)
+        self.send_a_delta()  # The next has only what changes after the load.
         how = self.choice.choice(["state", "state", "pickle", "copy"])
         if how == "state":
             states = through_a_file([x.state_dict() for x in self.optimizers])

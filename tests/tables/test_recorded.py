@@ -1,5 +1,6 @@
 """Compiled, exported or traced, a table's or layer's members give eager's answer or an error."""
 
+import copy
 import inspect
 import io
 
@@ -92,6 +93,13 @@ OTHERS = {
     "set_vocabulary": lambda x, keys: (x.set_vocabulary(x.get_vocabulary()), x(keys))[1],
     "evict": lambda x, keys: (x.rows(keys), x.evict(keys), x.rows(keys), x.weight)[2:],
     "resize": lambda x, keys: (x.resize(x.num_embeddings + 1), x(keys))[1],
+    "delta": lambda x, keys: (x(keys), x.delta()["keys"]),
+    "apply_delta": lambda x, keys: (
+        twin := copy.deepcopy(x),
+        twin(keys),
+        x.apply_delta(twin.delta()),
+        x.rows(keys),
+    )[3],
     "stats": lambda x, keys: (x(keys), x.stats()),
     "state_dict": lambda x, keys: (x(keys), dict(x.state_dict())),
     "load_state_dict": lambda x, keys: (x.load_state_dict(x.state_dict()), x(keys))[1],

@@ -40,6 +40,35 @@ def own_chunk(size: int, ranks: int, rank: int) -> tuple[int, int]:
     return before, min(chunk, size - before)
 
 
+def local_part(call: str, tensor: Any) -> tuple[Tensor, list[int]]:
+    """This rank's part of a tensor, which may be a DTensor, and where it starts."""
+    starts, sizes = [0] * tensor.dim(), list(tensor.shape)
+    if not is_sharded(tensor):
+        return tensor.detach(), starts
+    from torch.distributed.tensor import Shard  # It is slow to import.
+
+    mesh = tensor.device_mesh
+    for axis, placement in enumerate(tensor.placements):
+        if type(placement) is Shard:  # Its strided subclass lays rows out otherwise.
+            dim = placement.dim
+            before, sizes[dim] = own_chunk(sizes[dim], mesh.size(axis), mesh.get_local_rank(axis))
+            starts[dim] += before
+        elif not (placement.is_replicate() or placement.is_partial()):
+            raise ValueError(
+                f"{call}: it cannot set rows of a weight that is placed as {placement}."
+            )
+    with torch.no_grad():
+        return tensor.to_local().detach(), starts
+
+
+def from_chunks(own: Tensor, mesh: Any, length: int) -> Tensor:
+    """The DTensor with `length` rows, of which `own` is this rank's `own_chunk`."""
+    from torch.distributed.tensor import DTensor, Shard
+
+    shape = torch.Size([length, *own.shape[1:]])
+    return DTensor.from_local(own, mesh, [Shard(0)], shape=shape, stride=_strides(shape))
+
+
 class LocalRows:
     """This rank's part of a batch: the first `dims` dimensions of the DTensor `like`.
 

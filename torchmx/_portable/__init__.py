@@ -4,6 +4,7 @@ convert.py        `portable`, which copies a model
 survey.py         finds what a model holds, and says what cannot be converted
 modules.py        the portable class of each table and layer
 entries.py        a table's keys and values, and the lookup
+deltas.py         applies a layer's deltas in place
 perfect_hash.py   gives each key a slot of its own
 buckets.py        the OOV bucket of a key
 string_keys.py    fingerprints in place of strings

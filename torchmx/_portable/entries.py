@@ -20,6 +20,9 @@ from torchmx.tables._keys.kind import Column
 class PortableEntries(Constants):
     """No key is reserved: a free slot holds a key that belongs in another.
 
+    With a `capacity` it is an embedding's, which deltas change. A free slot may then hold any key,
+    and is known by its value, which is no row.
+
     Attributes:
         size: The number of keys.
         seed: With which `_folded` mixes the keys.
@@ -38,15 +41,21 @@ class PortableEntries(Constants):
     values: Tensor
     rows: Tensor | None
 
-    def __init__(self, pair: Pair, default: Tensor, capacity: int | None = None) -> None:
-        """Its shapes follow from `capacity`, by default the number of keys."""
+    def __init__(
+        self,
+        pair: Pair,
+        default: Tensor,
+        capacity: int | None = None,
+        sizes: tuple[int, int] | None = None,
+    ) -> None:
+        """Unless they are given, its `sizes` follow from `capacity` or from the number of keys."""
         super().__init__()
         keys, values = columns.parts_of(pair[0])[0].cpu().long(), columns.parts_of(pair[1])[0]
         count = self.count = len(keys)
         self.dtype, self.capacity = default.dtype, capacity
-        seed, (salts, slots, self.slot_count) = _placement(
-            keys, count if capacity is None else capacity
-        )
+        sizes = sizes or perfect_hash.sizes_for(max(capacity or 0, count), capacity is not None)
+        seed, (salts, slots) = _placement(keys, sizes)
+        self.slot_count = sizes[1]
         self.register_buffer("size", torch.tensor(count, device="cpu"))
         self.register_buffer("seed", seed)
         self.register_buffer("salts", torch.from_numpy(salts))
@@ -66,22 +75,34 @@ class PortableEntries(Constants):
     def default(self) -> Tensor:
         return self.values[-1].to(self.dtype)
 
+    @property
+    def sizes(self) -> tuple[int, int]:
+        """How many groups and slots it has."""
+        return len(self.salts), self.slot_count
+
     def contains(self, keys: Column) -> Tensor:
+        if self.capacity is not None:
+            return self.look_up(keys)[1]
         return self._find(keys)[1].reshape(keys.shape)
 
     def look_up(self, keys: Column) -> tuple[Tensor, Tensor]:
         """The value of each key or the default, and whether the key is there."""
         slots, found = self._find(keys)
         values = self._values_in(torch.where(found, slots, self.slot_count))
+        found = found if self.capacity is None else values >= 0
         return values.reshape((*keys.shape, *values.shape[1:])), found.reshape(keys.shape)
 
     def unordered(self) -> tuple[Tensor, Tensor]:
         slots = torch.arange(self.slot_count, device=self.keys.device)
-        slots = slots[self._slots_of(self.keys) == slots]
+        is_used = self._slots_of(self.keys) == slots if self.capacity is None else self.values >= 0
+        slots = slots[is_used[: len(slots)]]
         return self.keys[slots], self._values_in(slots)
 
+    def folded(self, keys: Tensor) -> Tensor:
+        return _folded(keys, self.seed)
+
     def _slots_of(self, keys: Tensor) -> Tensor:
-        folded = _folded(keys, self.seed)
+        folded = self.folded(keys)
         salts = take(self.salts, folded % self.salts.shape[0])
         return perfect_hash.slots_of(folded, salts, self.slot_count)
 
@@ -106,17 +127,16 @@ class PortableEntries(Constants):
             self.register_buffer("seed", self.keys.new_zeros(()))
 
     def _load_from_state_dict(self, state: Any, prefix: str, *rest: Any) -> None:
-        """Its states lack them too, and have other shapes, so their entries are placed afresh."""
-        if f"{prefix}keys" in state and f"{prefix}seed" not in state:
+        """Its states lack them too. Those, and an embedding's of other sizes, are placed afresh."""
+        keys, seed = state.get(f"{prefix}keys"), state.get(f"{prefix}seed")
+        is_resized = keys is not None and self.capacity is not None and len(keys) != self.slot_count
+        if keys is not None and (seed is None or is_resized):
             old = copy.deepcopy(self)
             for name in ("salts", "keys", "values", "rows"):
                 setattr(old, name, state.get(prefix + name))
-            old.seed, old.slot_count = old.keys.new_zeros(()), len(old.keys)
-            state.update(
-                PortableEntries(old.unordered(), old.default, self.capacity).state_dict(
-                    prefix=prefix
-                )
-            )
+            old.seed, old.slot_count = keys.new_zeros(()) if seed is None else seed, len(keys)
+            fresh = PortableEntries(old.unordered(), old.default, self.capacity)
+            state.update(fresh.state_dict(prefix=prefix))
         super()._load_from_state_dict(state, prefix, *rest)
         self.count = self.count if self.size.is_meta else int(self.size)
 
@@ -153,13 +173,13 @@ def _folded(keys: Tensor, seed: Tensor) -> Tensor:
     return folded
 
 
-def _placement(keys: Tensor, capacity: int) -> tuple[Tensor, perfect_hash.Placement]:
+def _placement(keys: Tensor, sizes: tuple[int, int]) -> tuple[Tensor, perfect_hash.Placement]:
     """Under the first seed that tells the keys apart, and breaks any pattern among them."""
     for attempt in itertools.count():
         seed = torch.tensor(attempt * 0x9E3779B97F4A7C15 % 2**63, device="cpu")
         folded = _folded(keys, seed)
         are_apart = keys.dim() == 1 or len(columns.distinct(folded).firsts) == len(keys)
-        if are_apart and (placement := perfect_hash.place(folded.numpy(), capacity)):
+        if are_apart and (placement := perfect_hash.place(folded.numpy(), *sizes)):
             return seed, placement
     raise AssertionError
 

@@ -5,12 +5,14 @@ same code, and a user's subclass finds its `super()` in place.
 """
 
 import functools
+from collections.abc import Mapping
 from typing import Any, ClassVar, NoReturn, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from torchmx._arguments.checks import check_same_device
+from torchmx._portable import deltas
 from torchmx._portable.buckets import Buckets
 from torchmx._portable.constants import Constants
 from torchmx._portable.entries import PortableEntries, choose
@@ -19,16 +21,23 @@ from torchmx._portable.string_keys import as_fingerprints
 from torchmx._portable.words import Word
 from torchmx._torch.compat import assert_in_graph
 from torchmx._torch.exporters import is_exporting_to_onnx, refuse_tracing_for_onnx
-from torchmx._torch.modes import can_look
+from torchmx._torch.modes import can_look, outside_graphs
 from torchmx.hashing import fingerprint
-from torchmx.nn import HashEmbedding, HashEmbeddingBag, IntegerLookup, StringLookup
+from torchmx.nn import (
+    HashEmbedding,
+    HashEmbeddingBag,
+    HashEmbeddingCollection,
+    IntegerLookup,
+    StringLookup,
+)
+from torchmx.nn._embedding import delta_form, features
 from torchmx.nn._embedding.layer import HashLayer
 from torchmx.nn._embedding.table import RowTable
 from torchmx.nn.lookup import _Lookup
 from torchmx.tables import HashTable, LookupTable, MutableHashTable, VocabularyTable
 from torchmx.tables._keys import columns
 from torchmx.tables._keys.convert import widens
-from torchmx.tables._keys.kind import Column
+from torchmx.tables._keys.kind import Column, Tuples
 from torchmx.tables._keys.queries import Queries
 from torchmx.tables._saving.stored_table import StoredTable
 
@@ -95,6 +104,8 @@ class _PortableTable(_PortableLookupTable, StoredTable):
         super()._fill_from(original)
         keys, values = original._with_entries(lambda entries: entries.unordered())
         pair = fingerprint(keys) if self._takes_fingerprints else keys, values
+        if isinstance(layer := original._layer and original._layer(), HashEmbeddingCollection):
+            pair = Tuples(layer._as_served(keys)), values
         # An embedding's shapes stay the same as it trains, so that a server can swap constants.
         capacity = original._store.own_rows if isinstance(original, RowTable) else None
         self._contents = PortableEntries(pair, original._default, capacity)
@@ -220,14 +231,40 @@ class PortableStringLookup(_PortableLookup, StringLookup):
 
 class _PortableHashLayer(Portable, HashLayer):
     process_group = None
-    evict = auto_evict = resize = stats = Portable._refuse
+    evict = auto_evict = resize = stats = delta = Portable._refuse
+    # What says which delta comes next. A state that is loaded into the copy brings no clock.
+    _delta_settings: dict[str, Any] | None = None
+    _clock: list[int] | None = None
+    _last_delta = 0
 
     def _fill_from(self, original: HashLayer) -> None:
-        has_strings = original.table.key_dtype is str
-        self._oov = Buckets(self.num_oov_buckets, original.table._device, has_strings)
+        has_strings, store = original.table.key_dtype is str, original.table._store
+        self._oov = Buckets(self._hashed_buckets, original.table._device, has_strings)
         if has_strings and self._padding is not None:
             self._padding = int(fingerprint(original._padding))
         self.sparse = False  # With padding, a sparse gradient needs sizes that depend on the ids.
+        store.changes.watch_weight()
+        self._delta_settings = delta_form.settings_of(original)
+        self._clock, self._last_delta = store.clock, store.changes.previous
+
+    @property
+    def _hashed_buckets(self) -> int:
+        return self.num_oov_buckets
+
+    @outside_graphs
+    def apply_delta(self, delta: Mapping[str, Tensor], optimizer: Any = None) -> None:
+        """Take the ids and vectors of the original's next delta. Every tensor keeps its shape."""
+        if optimizer is not None:
+            raise TypeError(f"{type(self).__name__}: a portable copy is not trained.")
+        deltas.apply(self, delta)
+
+    def _note_ids(self, ids: Column) -> None:
+        """Those of the original, or of a delta."""
+
+    def _load_from_state_dict(self, state: Any, prefix: str, *rest: Any) -> None:
+        if f"{prefix}weight" in state:
+            self._clock, self._last_delta = None, 0
+        nn.Module._load_from_state_dict(self, state, prefix, *rest)
 
     def _read_ids(self, ids: Any) -> Queries:
         return super()._read_ids(self.table._checked(ids))  # type: ignore[operator]
@@ -252,6 +289,48 @@ class PortableHashEmbeddingBag(_PortableHashLayer, HashEmbeddingBag):
         return super()._pool(rows, starts, weights, has_gaps)
 
 
+class _Kinds(Constants):
+    are_strings: Tensor  # For each feature. A delta may bring the first ids of one.
+
+    def __init__(self, are_strings: list[bool], device: torch.device) -> None:
+        super().__init__()
+        self.register_buffer("are_strings", torch.tensor(are_strings, device=device))
+
+
+class PortableHashEmbeddingCollection(PortableHashEmbeddingBag, HashEmbeddingCollection):
+    """A feature of strings takes their fingerprints, and 0 for a null."""
+
+    _hashed_buckets = 1  # A collection picks the shared rows itself.
+
+    def _fill_from(self, original: Any) -> None:
+        super()._fill_from(original)
+        self._kinds = _Kinds([x is str for x in original._dtypes], original.table._device)
+        self._note_ids(original.table._store.unordered()[0])
+        self._string_paddings = [
+            int(fingerprint(x)) if isinstance(x, bytes) else None for x in self._paddings
+        ]
+
+    def _note_ids(self, ids: Column) -> None:
+        kinds = features.kinds_in(columns.parts_of(ids)[0], len(self.features))
+        self._kinds.are_strings |= kinds[:, 1]
+
+    def _check_kinds(self, kinds: Any) -> None:
+        """Fingerprints and integers look alike."""
+
+    def _read_feature(
+        self, call: str, number: int, column: Any, device: torch.device
+    ) -> features.Feature:
+        dtype = self._dtypes[number] if self._width else None
+        feature = features.read_feature(call, column, dtype, self._width, device)
+        if feature.are_strings:
+            as_fingerprints(call, column)
+        if (padding := self._string_paddings[number]) is not None:
+            return feature.padded(feature.ids == padding)
+        if (padding := self._paddings[number]) is None:
+            return feature
+        return feature.padded(feature.equal_to(padding) & ~self._kinds.are_strings[number])
+
+
 PORTABLE_CLASSES: dict[type[nn.Module], type[Portable]] = {
     HashTable: PortableHashTable,
     MutableHashTable: PortableMutableHashTable,
@@ -260,6 +339,7 @@ PORTABLE_CLASSES: dict[type[nn.Module], type[Portable]] = {
     StringLookup: PortableStringLookup,
     HashEmbedding: PortableHashEmbedding,
     HashEmbeddingBag: PortableHashEmbeddingBag,
+    HashEmbeddingCollection: PortableHashEmbeddingCollection,
 }
 
 

@@ -8,13 +8,16 @@ import torch
 from torch import Tensor, nn
 
 from torchmx._ops.shards import is_sharded
+from torchmx._ops.tables.sets import repeats
 from torchmx._portable.constants import Constants
 from torchmx._portable.modules import PORTABLE_CLASSES, Portable
 from torchmx._portable.string_keys import collision_among
 from torchmx._state.live_state import STATE
 from torchmx.distributed import ShardedHashTable
-from torchmx.nn import PoissonNoise
+from torchmx.nn import HashEmbeddingCollection, PoissonNoise
+from torchmx.nn._embedding.features import kinds_in
 from torchmx.nn._embedding.layer import HashLayer
+from torchmx.nn._embedding.masks import are_first
 from torchmx.nn._embedding.table import RowTable
 from torchmx.tables import HashTable, LookupTable
 from torchmx.tables._layer import TableLayer
@@ -112,11 +115,33 @@ def obstacle_in(module: nn.Module, hash_strings: bool) -> str | None:
 def collision_in(module: nn.Module) -> str | None:
     """For a module that has no other obstacle."""
     table: Any = module.table if isinstance(module, TableLayer) else module
+    if is_convertible(module) and isinstance(module, HashEmbeddingCollection):
+        return _collision_in_collection(module)
     if not is_convertible(module) or table.key_dtype is not str:
         return None
     strings = table._with_entries(lambda entries: entries.unordered()[0])
     collision = collision_among(strings, module._padding if isinstance(module, HashLayer) else None)
     return collision and f"{collision} Remove or rename such a key in the original."
+
+
+def _collision_in_collection(layer: HashEmbeddingCollection) -> str | None:
+    keys = layer._as_served(layer.table._store.unordered()[0])
+    is_later = ~are_first(repeats(keys, None, True).firsts)
+    if not is_later.any():
+        return None
+    number, value = keys[is_later][0, :2].tolist()
+    return (
+        f"two strings of feature {layer.features[number]!r} have the fingerprint {value}. Evict "
+        "one of them from the original."
+    )
+
+
+def _has_strings(module: StoredTable | TableLayer, table: Any) -> bool:
+    if not isinstance(module, HashEmbeddingCollection):
+        return table.key_dtype is str
+    if str in module._dtypes or not len(table):
+        return str in module._dtypes
+    return bool(kinds_in(table._store.unordered()[0].data, len(module.features))[:, 1].any())
 
 
 def _obstacle_in_table(module: StoredTable | TableLayer, hash_strings: bool) -> str | None:
@@ -126,7 +151,7 @@ def _obstacle_in_table(module: StoredTable | TableLayer, hash_strings: bool) -> 
             "PyTorch's own ops cannot give strings. Have the model give integers, and turn them "
             "into strings after it."
         )
-    if table.key_dtype is str and not hash_strings:
+    if not hash_strings and _has_strings(module, table):
         return (
             "PyTorch's own ops cannot take strings. Pass hash_strings=True, and give the copy "
             "their fingerprints, from torchmx.fingerprint or any FarmHash library."

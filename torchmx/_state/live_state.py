@@ -86,7 +86,7 @@ class LiveState(Tensor):
 
     def __create_write_items__(self, name: str, state: Any) -> list[Any]:
         if self.has_fixed_size():
-            return _write_as_tensor(name, self)
+            return write_as_chunk(name, self, 0, self.shape)
         self._is_being_saved = True
         return write_as_object(name, state)
 
@@ -104,14 +104,13 @@ def write_as_object(name: str, state: Any) -> list[Any]:
     return [WriteItem(MetadataIndex(name), WriteItemType.BYTE_IO)]
 
 
-def _write_as_tensor(name: str, state: Tensor) -> list[Any]:
+def write_as_chunk(name: str, part: Tensor, start: int, whole: torch.Size) -> list[Any]:
     from torch.distributed.checkpoint import metadata, planner
 
-    start, size = torch.Size([0]), state.shape
-    properties = metadata.TensorProperties.create_from_tensor(state)
-    data = planner.TensorWriteData(metadata.ChunkStorageMetadata(start, size), properties, size)
-    index = metadata.MetadataIndex(name, start)
-    return [planner.WriteItem(index, planner.WriteItemType.TENSOR, tensor_data=data)]
+    chunk = metadata.ChunkStorageMetadata(torch.Size([start]), part.shape)
+    data = planner.TensorWriteData(chunk, metadata.TensorProperties.create_from_tensor(part), whole)
+    kind = planner.WriteItemType.TENSOR if part.shape == whole else planner.WriteItemType.SHARD
+    return [planner.WriteItem(metadata.MetadataIndex(name, chunk.offsets), kind, tensor_data=data)]
 
 
 def as_plain(state: Any) -> Any:

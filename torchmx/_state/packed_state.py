@@ -13,7 +13,7 @@ import struct
 import weakref
 import zlib
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -23,7 +23,7 @@ from torchmx._state.live_state import as_plain
 
 FORMAT_VERSION = 3
 ALIGNMENT = 16
-_NUMBERS = struct.Struct("<qII")
+NUMBERS = struct.Struct("<qII")
 _DTYPES = {name: dtype for name, dtype in BY_NAME.items() if not name.startswith("q")}
 
 
@@ -42,18 +42,49 @@ def check_version(call: str, version: object, newest: int = FORMAT_VERSION) -> N
         )
 
 
+class Span(NamedTuple):
+    """Where an array lies in a state."""
+
+    start: int
+    dtype: torch.dtype
+    shape: torch.Size
+
+    @property
+    def stop(self) -> int:
+        return self.start + math.prod(self.shape) * self.dtype.itemsize
+
+
+def aligned(size: int) -> int:
+    return size + -size % ALIGNMENT
+
+
+def index_of(arrays: Mapping[str, Tensor]) -> bytes:
+    index = {name: [dtype_name(x.dtype), x.shape] for name, x in arrays.items()}
+    return json.dumps(index).encode()
+
+
+def spans_in(index: bytes) -> tuple[dict[str, Span], int]:
+    """Also where the zeros after the last array start."""
+    spans, start = {}, NUMBERS.size + aligned(len(index))
+    for name, (dtype, shape) in json.loads(index).items():
+        spans[name] = Span(start, _DTYPES[dtype], torch.Size(shape))
+        if min(shape, default=0) < 0:
+            raise ValueError(f"{name} has the shape {shape}")
+        start = aligned(spans[name].stop)
+    return spans, start
+
+
 def pack(arrays: Mapping[str, Tensor], device: torch.device, size: int = 0) -> Tensor:
     """If it is shorter than `size`, zeros fill it up."""
-    index = {name: [dtype_name(x.dtype), x.shape] for name, x in arrays.items()}
-    text = json.dumps(index).encode()
-    head = on_device(bytes(_NUMBERS.size) + text, device)
+    index = index_of(arrays)
+    head = on_device(bytes(NUMBERS.size) + index, device)
     pieces = []
     for piece in (head, *map(as_bytes, arrays.values())):
         pieces += [piece, piece.new_zeros(-len(piece) % ALIGNMENT)]
     state = torch.cat([*pieces, head.new_zeros(max(size - sum(map(len, pieces)), 0))])
     if not state.is_meta:
-        numbers = _NUMBERS.pack(FORMAT_VERSION, len(text), _crc_of(state))
-        state[: _NUMBERS.size] = on_device(numbers, device)
+        numbers = NUMBERS.pack(FORMAT_VERSION, len(index), _crc_of(state))
+        state[: NUMBERS.size] = on_device(numbers, device)
     return state
 
 
@@ -62,11 +93,11 @@ def on_device(data: bytes, device: torch.device) -> Tensor:
 
 
 def _crc_of(state: Tensor) -> int:
-    return zlib.crc32(state[_NUMBERS.size :].cpu().numpy().data)
+    return zlib.crc32(state[NUMBERS.size :].cpu().numpy().data)
 
 
 def _numbers_in(state: Tensor) -> tuple[int, ...]:
-    return _NUMBERS.unpack(state[: _NUMBERS.size].cpu().numpy().tobytes())
+    return NUMBERS.unpack(state[: NUMBERS.size].cpu().numpy().tobytes())
 
 
 def checksum_in(state: Tensor) -> int:
@@ -89,14 +120,14 @@ def unpack(call: str, state: object) -> dict[str, Tensor]:
         and not (state.is_meta or state.is_nested)
     ):
         raise TypeError(f"{call}: the state must be a dense vector of uint8 with data: {state!r}.")
-    if len(state) < _NUMBERS.size:
+    if len(state) < NUMBERS.size:
         raise ValueError(f"{call}: the state is damaged: it has only {len(state)} bytes.")
     version, length, crc = _numbers_in(state)
     check_version(call, version)
     if state.data_ptr() % ALIGNMENT or state.storage_offset() % ALIGNMENT or state.stride(0) != 1:
         state = state.clone(memory_format=torch.contiguous_format)
     try:
-        arrays = _arrays_in(state[_NUMBERS.size :], length)
+        arrays = _arrays_in(state, length)
     except (ValueError, TypeError, KeyError, AttributeError, RuntimeError) as error:
         raise ValueError(f"{call}: the state is damaged ({error!r:.200}).") from error
     if crc != _crc_of(state):
@@ -104,22 +135,13 @@ def unpack(call: str, state: object) -> dict[str, Tensor]:
     return arrays
 
 
-def _arrays_in(data: Tensor, length: int) -> dict[str, Tensor]:
-    def take(size: int) -> Tensor:
-        nonlocal data
-        padded = size + -size % ALIGNMENT
-        if not 0 <= size <= padded <= len(data):
-            raise ValueError(f"a piece needs {size} bytes, and {len(data)} are left")
-        piece, data = data[:size], data[padded:]
-        return piece
-
-    arrays = {}
-    for name, (dtype, shape) in json.loads(take(length).cpu().numpy().tobytes()).items():
-        size = math.prod(torch.Size(shape)) * _DTYPES[dtype].itemsize
-        arrays[name] = take(size).view(_DTYPES[dtype]).view(shape)
-    if data.cpu().numpy().any():
-        raise ValueError(f"{len(data)} bytes follow the last array")
-    return arrays
+def _arrays_in(state: Tensor, length: int) -> dict[str, Tensor]:
+    spans, end = spans_in(state[NUMBERS.size :][:length].cpu().numpy().tobytes())
+    if end > len(state):
+        raise ValueError(f"its arrays need {end} bytes, and it has {len(state)}")
+    if state[end:].cpu().numpy().any():
+        raise ValueError(f"{len(state) - end} bytes follow the last array")
+    return {name: state[x.start : x.stop].view(x.dtype).view(x.shape) for name, x in spans.items()}
 
 
 def to_pickle(tensor: Tensor) -> tuple[Tensor, torch.dtype, tuple[int, ...]]:

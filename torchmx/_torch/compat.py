@@ -210,6 +210,18 @@ def is_managed_by_fsdp(module: torch.nn.Module) -> bool:
     return "_is_fsdp_managed_module" in vars(module)
 
 
+def exempt_from_fsdp(module: torch.nn.Module) -> None:
+    """`fully_shard` passes over what `replicate` has marked. Unmarked, it refuses a DTensor."""
+    # It is sought here, since that package takes a second to import.
+    if (key := _find("torch.distributed._composable.contract:REGISTRY_KEY")) is not None:
+        vars(module).setdefault(key, {}).setdefault("replicate", None)
+
+
+def replace_local_part(tensor: Any, part: Tensor) -> None:
+    """Of a DTensor that we made."""
+    tensor._local_tensor = part
+
+
 # Telling the compiler about our objects.
 
 

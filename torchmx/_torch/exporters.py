@@ -47,7 +47,7 @@ def refuse_symbolic_tracing(call: str) -> None:
         refuse_recording(call, "torch.fx.symbolic_trace")
 
 
-def call_while_tracing(function: Callable[[int], None], argument: int) -> None:
+def call_while_tracing(function: Callable[[Any], None], argument: Any) -> None:
     """Call it now. Strict export would otherwise trace the call, and drop its effect."""
     if is_dynamo_compiling():
         from torchmx._torch.trace_time import call  # Dynamo runs an import as it traces.

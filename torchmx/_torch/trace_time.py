@@ -7,7 +7,7 @@ import torch
 
 
 @torch.compiler.assume_constant_result
-def call(function: Callable[[int], None], argument: int) -> bool:
+def call(function: Callable[[Any], None], argument: Any) -> bool:
     function(argument)
     return True
 
@@ -20,7 +20,8 @@ def call_with_generator(function: Callable[..., Any], *arguments: Any) -> Any:
 
 @torch.compiler.disable(
     reason="In training, sparse=True breaks the graph, since inductor fails on sparse gradients. "
-    "Call the layer outside the compiled function, or do without fullgraph=True."
+    "A sharded layer always does. Call the layer outside the compiled function, or do without "
+    "fullgraph=True."
 )
-def call_sparse_layer(forward: Callable[..., Any], *arguments: Any) -> Any:
+def call_layer(forward: Callable[..., Any], *arguments: Any) -> Any:
     return forward(*arguments)

@@ -182,6 +182,11 @@ class Channel:
                 ]
         return Delivery(self._deliver(columns, pieces, sizes, sum(arriving)), arriving, notes)
 
+    def deal(self, what: str, parts: Sequence[Tensor]) -> Tensor:
+        """Send each rank its part, and return those that came, joined."""
+        joined: Tensor = self.send(what, [torch.cat(list(parts))], [*map(len, parts)]).columns[0]
+        return joined
+
     def reply(self, columns: Sequence[Column], counts: list[int], asked: list[int]) -> list[Any]:
         """Send a row back for each that came. `asked` is the counts that this rank sent."""
         if not all(kind_of(column).has_fixed_size for column in columns):

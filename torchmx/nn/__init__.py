@@ -2,7 +2,15 @@
 
 from torchmx.nn.embedding import HashEmbedding
 from torchmx.nn.embedding_bag import HashEmbeddingBag
+from torchmx.nn.embedding_collection import HashEmbeddingCollection
 from torchmx.nn.lookup import IntegerLookup, StringLookup
 from torchmx.nn.poisson_noise import PoissonNoise
 
-__all__ = ["HashEmbedding", "HashEmbeddingBag", "IntegerLookup", "PoissonNoise", "StringLookup"]
+__all__ = [
+    "HashEmbedding",
+    "HashEmbeddingBag",
+    "HashEmbeddingCollection",
+    "IntegerLookup",
+    "PoissonNoise",
+    "StringLookup",
+]

@@ -6,7 +6,6 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from torchmx.nn._embedding.gradients import summing_repeats
 from torchmx.nn._embedding.ids import needs_no_reading
 from torchmx.nn._embedding.layer import NO_ROW, HashLayer
 from torchmx.tables._keys.queries import in_python, is_untraceable
@@ -52,10 +51,10 @@ class HashEmbedding(HashLayer, nn.Embedding):
         A null gets the first shared row, and is not admitted. Ragged lists give a jagged tensor.
         With ``pad`` they give a dense one, whose short rows are filled up with that number.
         """
-        if self.sparse and self._is_compiled_for_training():
-            from torchmx._torch.trace_time import call_sparse_layer
+        if (self.sparse or self._is_spread) and self._leaves_the_graph():
+            from torchmx._torch.trace_time import call_layer
 
-            return cast(Tensor, call_sparse_layer(HashEmbedding.forward, self, ids, pad))
+            return cast(Tensor, call_layer(HashEmbedding.forward, self, ids, pad))
         if needs_no_reading(ids, self._modules["table"]):
             return self._embed(self._rows(ids, True, None))
         if is_untraceable(ids):
@@ -82,12 +81,3 @@ class HashEmbedding(HashLayer, nn.Embedding):
         else:
             vectors = self._vectors(rows.where(kept, stand_in)).masked_fill(~kept[..., None], 0)
         return self._note_read(rows, vectors)
-
-    def _vectors(self, rows: Tensor) -> Tensor:
-        """As `nn.Embedding.forward`, whose Python is a fifth of a small call."""
-        weight = self._parameters.get("weight")
-        if weight is None or self.max_norm is not None or self.padding_idx is not None:
-            vectors = super().forward(rows)
-        else:
-            vectors = torch.embedding(weight, rows, -1, self.scale_grad_by_freq, self.sparse)
-        return summing_repeats(vectors) if self.sparse else vectors

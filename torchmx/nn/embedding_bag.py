@@ -15,7 +15,6 @@ from torchmx._arguments.convert import as_choice, require_flag
 from torchmx._ops.tables.strings import offsets_of, offsets_of_any_batch
 from torchmx._torch.compat import ragged_dim
 from torchmx._torch.modes import can_look
-from torchmx.nn._embedding.gradients import summing_repeats
 from torchmx.nn._embedding.layer import NO_ROW, HashLayer
 from torchmx.tables._keys.convert import arranged, numbers_in
 from torchmx.tables._keys.queries import Queries, in_python, is_untraceable
@@ -98,10 +97,10 @@ class HashEmbeddingBag(HashLayer, nn.EmbeddingBag):
                 ``mode="sum"``.
         """
         forward = HashEmbeddingBag.forward  # Not a subclass's, which may have called this one.
-        if self.sparse and self._is_compiled_for_training():
-            from torchmx._torch.trace_time import call_sparse_layer
+        if self._leaves_the_graph():
+            from torchmx._torch.trace_time import call_layer
 
-            return cast(Tensor, call_sparse_layer(forward, self, ids, offsets, per_sample_weights))
+            return cast(Tensor, call_layer(forward, self, ids, offsets, per_sample_weights))
         if is_untraceable(ids):
             return cast(Tensor, in_python(forward, self, ids, offsets, per_sample_weights))
         bags, weights = self._read(self.training, self._inputs, ids, offsets, per_sample_weights)
@@ -125,10 +124,12 @@ class HashEmbeddingBag(HashLayer, nn.EmbeddingBag):
         if has_gaps:
             stand_in = self._row_for_padding(rows)
             rows, starts, weights = _with_a_last_bag(rows, starts, weights, stand_in)
-        if self.include_last_offset:
-            starts = torch.cat([starts, starts.new_full((1,), rows.shape[0])])
-        pooled = super().forward(rows, starts, weights)
-        pooled = summing_repeats(pooled) if self.sparse else pooled
+        weight, rows = self._source_of(rows)
+        options = self.max_norm, self.norm_type, self.scale_grad_by_freq, self.mode, self.sparse
+        pooled = nn.functional.embedding_bag(
+            rows, weight, starts, *options, weights, padding_idx=self.padding_idx
+        )
+        pooled = self._summing_repeats(pooled)
         return pooled[:-1] if has_gaps else pooled
 
     def _inputs(self, ids: Any, offsets: Any, weights: Any) -> tuple[_Bags, Tensor | None]:

@@ -39,9 +39,9 @@ class SparseAdam(torch.optim.SparseAdam):
     def _update_all(self) -> None:
         groups = self.param_groups
         trained = [(x, group) for group in groups for x in group["params"] if x.grad is not None]
-        for weight, _ in trained:
-            if not weight.grad.is_sparse:  # It is the type of error that torch's class raises.
-                raise RuntimeError(
+        for weight, group in trained:
+            if not weight.grad.is_sparse and group["lr"]:
+                raise RuntimeError(  # It is the type of error that torch's class raises.
                     "SparseAdam does not support dense gradients, but a parameter of shape "
                     f"{tuple(weight.shape)} has one. Pass sparse=True to its layer, or give it to "
                     "torch.optim.Adam."
@@ -53,6 +53,8 @@ class SparseAdam(torch.optim.SparseAdam):
         state = self.state[weight]
         if not state:
             state |= {"step": 0} | {x: torch.zeros_like(weight) for x in ("exp_avg", "exp_avg_sq")}
+        if not gradient.is_sparse:  # `get_state_dict` has the state made by a step with lr=0.
+            return
         step, (beta1, beta2) = float(state["step"]) + 1, map(float, group["betas"])
         step_size = float(group["lr"]) * math.sqrt(1 - beta2**step) / (1 - beta1**step)
         settings = step_size, beta1, beta2, group["eps"], bool(group.get("maximize"))

@@ -19,19 +19,37 @@ from torchmx.tables._storage.entries import Entries
 class RowAllocator:
     def __init__(self, history: History, own_rows: int, pending: Tensor) -> None:
         self._own_rows, self._history = own_rows, history
-        # Free rows are sought in order from `_cursor` on. Those freed behind it wait in `_gaps`.
-        self._cursor, self._gap_count = 0, 0
-        self._gaps = RowQueue(
-            history.usage[:0], own_rows, lambda rows: rows.where(history.usage[rows] < 0, -1)
-        )
+        # Once owners have been asked for: what the slots with this seed know each row's id by.
+        self._identities = history.usage.new_empty(0)
+        self._seed: int | None = None
         # Whether a free row may have a gradient to come, or its last owner's vector.
         self._may_be_stale = bool(
             len(self._free_among(pending)) or (history.usage == ABANDONED).any()
         )
-        # From the first eviction: the rows in use, and for each row what the slots know its id by.
-        self._owned: RowQueue | None = None
-        self._identities = history.usage.new_empty(0)
-        self._queued_for, self._left_behind = ("", 0), 0
+        self.forget_order(False)
+
+    def forget_order(self, may_be_stale: bool) -> None:
+        """After the use of rows was overwritten. It still knows their owners."""
+        history = self._history
+        self._may_be_stale |= may_be_stale
+        # Free rows are sought in order from `_cursor` on. Those freed behind it wait in `_gaps`.
+        self._cursor, self._gap_count = 0, 0
+        self._gaps = RowQueue(
+            history.usage[:0], self._own_rows, lambda rows: rows.where(history.usage[rows] < 0, -1)
+        )
+        self._owned: RowQueue | None = None  # From the first eviction, the rows in use.
+        self._queued_for, self._left_behind = "", 0
+
+    def owners_of(self, entries: Entries, rows: Tensor) -> Column:
+        """Each of the rows has one."""
+        if self._seed != entries.seed:
+            ids = entries.ids()
+            with torch.inference_mode(False):
+                self._identities = ids.new_empty(len(self._history.usage))
+            self._identities.index_copy_(0, entries.values_of(ids), ids)
+            self._seed = entries.seed
+        owners: Column = entries.keys_of(self._identities[rows])
+        return owners
 
     def take_free_rows(
         self, count: int, owned: int, pending: Callable[[], Tensor]
@@ -89,24 +107,20 @@ class RowAllocator:
     ) -> tuple[Column, Tensor]:
         """Up to `count` ids and their rising rows, but none that is `busy` or used in this step."""
         # Rows that were freed by other means stay in the queue, which must not grow for ever.
-        if (policy, entries.seed) != self._queued_for or 2 * self._left_behind > self._own_rows:
-            self._queue_all(entries, policy)
+        if policy != self._queued_for or 2 * self._left_behind > self._own_rows:
+            history = self._history
+            owned = entries.values_of(entries.ids())
+            self._owned = RowQueue(owned, len(history.usage), lambda x: history.scores(x, policy))
+            self._queued_for, self._left_behind = policy, 0
         assert self._owned is not None
         rows = self._owned.take(count, lambda x: self._history.were_used_in_step(x) | isin(x, busy))
         self._left_behind -= len(rows)  # `note_freed` adds them.
-        return entries.keys_of(self._identities[rows]), rows
-
-    def _queue_all(self, entries: Entries, policy: str) -> None:
-        ids, history = entries.ids(), self._history
-        rows = entries.values_of(ids)
-        with torch.inference_mode(False):
-            self._identities = ids.new_empty(len(history.usage)).index_copy_(0, rows, ids)
-        self._owned = RowQueue(rows, len(history.usage), lambda x: history.scores(x, policy))
-        self._queued_for, self._left_behind = (policy, entries.seed), 0
+        return self.owners_of(entries, rows), rows
 
     def note_taken(self, entries: Entries, ids: Column, rows: Tensor) -> None:
-        if self._owned is not None:
+        if self._seed == entries.seed:
             self._identities.index_copy_(0, rows, entries.identify(ids))
+        if self._owned is not None:
             self._owned.push(rows)
 
     def note_freed(self, rows: Tensor, usage: int, are_taken_again: bool) -> None:

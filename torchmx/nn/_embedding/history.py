@@ -76,6 +76,9 @@ class Waiting:
         serials = torch.arange(len(counts), device=counts.device)
         self._store = Store(build_entries("waiting_keys", ids, serials << COUNT_BITS | counts))
         self.next_serial = len(counts)
+        # The ids that were noted or forgotten since the last delta, unless they are too many.
+        self.changed: list[Column] | None = None
+        self._changed_count = 0
 
     def __len__(self) -> int:
         count: int = self._store.locked(self._store.size)
@@ -94,17 +97,40 @@ class Waiting:
 
     def note(self, ids: Column, counts: Tensor, serial: int, added: int | None) -> None:
         """Repeating it with the same `serial`, which was `next_serial`, changes nothing more."""
+        self._note_changed(ids)
         self.next_serial = serial + len(counts)
         serials = torch.arange(serial, self.next_serial, device=counts.device)
         self._store.locked(self._store.insert_counted, ids, serials << COUNT_BITS | counts, added)
 
     def forget(self, ids: Column, removed: int | None) -> None:
         if len(ids):
+            self._note_changed(ids)
             self._store.locked(self._store.remove_counted, ids, removed)
 
-    def pruned(self, own_rows: int) -> "Waiting":
-        """Past `most_waiting`, the half that was seen longest ago is forgotten."""
-        kept = most_waiting(own_rows) // 2
+    def watch_changes(self) -> None:
+        self.changed, self._changed_count = [self._store.entries.schema.empty(self._device)[0]], 0
+
+    def changes(self) -> tuple[Any, Tensor]:
+        """As `in_order`, for the ids in `changed`. Those that wait no more have a count of -1."""
+        ids = columns.concatenate(self.changed or [])
+        ids = columns.take(ids, columns.distinct(ids).firsts)
+        values, order = self._store.locked(self._store.look_up, ids, -1).sort(stable=True)
+        return columns.take(ids, order), values.fmod_(2**COUNT_BITS)
+
+    @property
+    def _device(self) -> torch.device:
+        return self._store.entries.slots.device
+
+    def _note_changed(self, ids: Column) -> None:
+        if self.changed is not None:
+            self.changed.append(ids)
+            self._changed_count += len(ids) + 32  # A tensor takes as much memory as so many ids.
+            if self._changed_count > max(self._store.entries.count, 2**14):
+                self.changed = None
+
+    def pruned(self, most: int) -> "Waiting":
+        """Past that many ids, the half that was seen longest ago is forgotten."""
+        kept = most // 2
         if len(self) <= 2 * kept and self.next_serial < _MOST_SERIAL:
             return self
         ids, counts = self.in_order()
@@ -140,6 +166,11 @@ class History:
     @property
     def shared(self) -> int:
         return 0 if self.totals.is_meta else int(self.totals[1])
+
+    def clock(self, owned: int) -> list[int]:
+        """The steps, admissions, evictions and shared lookups so far. None of them ever falls."""
+        admitted = max(self.admitted, owned)
+        return [self.steps, admitted, admitted - owned, self.shared]
 
     def cover(self, rows: int) -> None:
         """Make `usage` at least that long."""

@@ -42,6 +42,11 @@ def _at_a_step(hook: Callable[..., None], optimizer: Optimizer, *arguments: Any)
     stores = list(STORES)
     trained = {id(x) for group in optimizer.param_groups for x in group["params"]} if stores else ()
     for store in stores:
+        if any(id(x()) in trained for x in store.weights.replaced):
+            raise ValueError(
+                f"{store.call}: this optimizer was made before shard, so it has a weight that is "
+                "no longer used. Make it after shard."
+            )
         computed_from = (x for layer in store.weights.layers for x in layer.parameters())
         if any(id(x) in trained for x in store.weights.parameters() or computed_from):
             store.locked(hook, store, optimizer)
@@ -58,8 +63,12 @@ def _before_step(store: Any, optimizer: Optimizer) -> None:
     for link in list(store.copies):
         link.catch_up()
     weights.fit_state(store.call, optimizer)
+    store.placement.fit_gradient(optimizer)
+    store.changes.before_step(optimizer)
     if history.unreset is not None and optimizer not in weights.optimizers:
-        weights.state_reset(store.call, optimizer, history.unreset.nonzero().flatten())()
+        rows = history.unreset.nonzero().flatten()
+        store.changes.note_rows(rows)
+        weights.state_reset(store.call, optimizer, store.placement.all_in_weight(rows))()
     weights.optimizers.add(optimizer)
     if len(weights.optimizers) >= history.optimizers:
         history.optimizers, history.unreset = 1, None
@@ -70,19 +79,20 @@ def _after_step(store: Any, optimizer: Optimizer) -> None:
     handles, store.eval_hooks = store.eval_hooks, None
     for handle in handles or ():
         handle.remove()
+    store.changes.after_step(optimizer)
     store.end_step()
 
 
 def note_gradients_in_eval_mode(store: Any) -> None:
     """A layer with no ids refuses them. The hook is on its weight, which compiled code reaches."""
     store.eval_hooks = store.eval_hooks or []
-    if store.eval_hooks or not _has_never_trained(store):
+    if store.eval_hooks or not store.has_never_trained:
         return
     held = weakref.ref(store)
 
     @unserializable_hook
     def refuse(gradient: Tensor) -> None:
-        if (alive := held()) is not None and _has_never_trained(alive):
+        if (alive := held()) is not None and alive.has_never_trained:
             raise ValueError(
                 f"{alive.call}: it has only ever been in eval mode, so no id has a row and all "
                 "would train the OOV rows. Call train() first, or load its state. To keep it as it "
@@ -93,13 +103,14 @@ def note_gradients_in_eval_mode(store: Any) -> None:
     store.eval_hooks = [x.register_hook(refuse) for x in weights if x.requires_grad]
 
 
-def _has_never_trained(store: Any) -> bool:
-    return bool(store.own_rows) and not (store.history.admitted or store.history.waiting)
-
-
 def _on_new_submodule(parent: nn.Module, name: str, child: nn.Module | None) -> None:
-    if isinstance(parent, DistributedDataParallel):
-        _WRAPPERS.add(parent)
+    """DDP sets its module before it broadcasts anything, or makes its buckets."""
+    if not isinstance(parent, DistributedDataParallel) or child is None:
+        return
+    _WRAPPERS.add(parent)
+    for path, module in child.named_modules(remove_duplicate=False):
+        if getattr(module, "_is_spread", False):  # DDP spells the name of a root's in both ways.
+            parent.parameters_to_ignore |= {f"{path}.weight", f"{path}.weight".removeprefix(".")}
 
 
 def retire_wrappers(store: Any) -> None:

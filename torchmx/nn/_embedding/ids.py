@@ -25,26 +25,29 @@ def needs_no_reading(ids: Any, table: Any) -> bool:
     return is_dense and ids.dtype is table.key_dtype and not (table.key_shape or is_traced)
 
 
-def read_ids(call: str, ids: Any, dtype: ColumnDtype, device: torch.device) -> Queries:
-    """Only lists and arrays go to `device`."""
-    kind = kind_for(dtype)
+def read_ids(call: str, ids: Any, dtype: ColumnDtype | None, device: torch.device) -> Queries:
+    """Only lists and arrays go to `device`. With no `dtype`, they may be integers or strings."""
     if isinstance(ids, (Tensor, Strings)):
-        _check_kind(call, isinstance(ids, Strings), dtype)
-    if isinstance(ids, Tensor):
-        return Queries(kind.checked_queries(call, _as_int64(call, ids), dtype))
-    if isinstance(ids, Strings):
-        return read_queries(call, ids, dtype, device, "ids")
+        dtype = _checked_kind(call, isinstance(ids, Strings), dtype)
+        if isinstance(ids, Strings):
+            return read_queries(call, ids, dtype, device, "ids")
+        return Queries(kind_for(dtype).checked_queries(call, _as_int64(call, ids), dtype))
     found = _data.read(call, "ids", ids, as_keys=True)
-    if isinstance(found.items, _data.Text):
-        _check_kind(call, True, dtype)
+    if dtype is None or isinstance(found.items, _data.Text):
+        dtype = _checked_kind(call, isinstance(found.items, _data.Text), dtype)
     elif dtype is str and len(found.items):
-        _check_kind(call, False, dtype, f", but {found.describe('ids', 0)}")
+        _checked_kind(call, False, dtype, f", but {found.describe('ids', 0)}")
+    kind = kind_for(dtype)
     found, keys = kind.whole_keys_in(call, "ids", found, dtype)
     keys = keys if dtype is str else _as_int64(call, parts_of(keys)[0])
     return queries_of(found, kind.checked_queries(call, keys, dtype), device)
 
 
-def _check_kind(call: str, are_strings: bool, dtype: ColumnDtype, given: str = "") -> None:
+def _checked_kind(
+    call: str, are_strings: bool, dtype: ColumnDtype | None, given: str = ""
+) -> ColumnDtype:
+    if dtype is None:
+        return str if are_strings else torch.int64
     if are_strings and dtype is not str:
         raise TypeError(f"{call}: ids must be integers. For strings, make it with key_dtype=str.")
     if dtype is str and not are_strings:
@@ -52,6 +55,7 @@ def _check_kind(call: str, are_strings: bool, dtype: ColumnDtype, given: str = "
             f"{call}: with key_dtype=str, ids must be strings{given}. For integers, leave "
             "key_dtype out."
         )
+    return dtype
 
 
 def _as_int64(call: str, ids: Tensor) -> Tensor:

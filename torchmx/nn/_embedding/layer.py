@@ -1,7 +1,7 @@
-"""What `HashEmbedding` and `HashEmbeddingBag` share."""
+"""What the three embedding layers share."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn, cast
 
 import numpy as np
@@ -14,15 +14,18 @@ from torch.utils.hooks import RemovableHandle
 
 from torchmx._arguments.convert import as_count, as_dtype
 from torchmx._ops.shards import is_sharded
+from torchmx._ops.tables.strings import fingerprint
 from torchmx._torch.compat import in_torch_func, is_exporting, is_managed_by_fsdp
 from torchmx._torch.modes import in_jit_trace, outside_graphs
 from torchmx.distributed._channel import Channel
-from torchmx.nn._embedding import pairing
+from torchmx.nn._embedding import deltas, pairing
+from torchmx.nn._embedding.gradients import summing_repeats
 from torchmx.nn._embedding.history import MOST_COUNT, as_policy, as_std
 from torchmx.nn._embedding.ids import as_key_shape, as_padding, read_ids
 from torchmx.nn._embedding.numbering import check_rows
 from torchmx.nn._embedding.table import RowTable, find_rows
 from torchmx.nn._embedding.weights import group_of, set_rows
+from torchmx.strings import Strings
 from torchmx.tables._keys import columns
 from torchmx.tables._keys.columns import Pair, as_column_dtype, kind_of
 from torchmx.tables._keys.kind import Column
@@ -50,6 +53,10 @@ class HashLayer(TableLayer):
     num_oov_buckets: int
     embedding_dim: int
     sparse: bool
+    scale_grad_by_freq: bool
+    padding_idx: int | None
+    max_norm: float | None
+    norm_type: float
     min_count: int = 1
     _padding: Any = None
     _given_padding: Any = None
@@ -57,6 +64,7 @@ class HashLayer(TableLayer):
     _weight_id = 0
     # Under `fully_shard`, the weight that is trained. During a pass, `weight` is a gathered copy.
     _shard: Tensor | None = None
+    _is_spread = False  # Over ranks, by `distributed.shard`.
 
     def __init__(
         self,
@@ -97,17 +105,24 @@ class HashLayer(TableLayer):
         self._padding = as_padding(call, padding_id, table._key_type)
         self._given_padding = padding_id
         self.num_oov_buckets, self.min_count = shared, int(min_count)
-        super().__init__(own + shared, width, sparse=sparse, device=device, dtype=dtype)
+        super().__init__(own + self._shared_rows, width, sparse=sparse, device=device, dtype=dtype)
         self.num_embeddings, self.table = own, table
         self.process_group = process_group
 
     def reset_parameters(self) -> None:
         """Draw the rows as ``nn.Embedding`` does. The OOV rows, which may go untrained, are 0."""
-        super().reset_parameters()  # type: ignore[misc]
+        if self._is_spread:
+            cast(Any, self.table._store.placement).draw(self.weight)
+        else:
+            super().reset_parameters()  # type: ignore[misc]
         end = len(self.weight)
-        shared = torch.arange(end - self.num_oov_buckets, end, device=self.weight.device)
+        shared = torch.arange(end - self._shared_rows, end, device=self.weight.device)
         if not self.weight.is_meta:
             set_rows(type(self).__name__, self.weight, shared, 0)()
+
+    @property
+    def _shared_rows(self) -> int:
+        return self.num_oov_buckets
 
     @property
     def process_group(self) -> "dist.ProcessGroup | None":
@@ -117,6 +132,8 @@ class HashLayer(TableLayer):
 
     @process_group.setter
     def process_group(self, group: "dist.ProcessGroup | None") -> None:
+        if self._is_spread and group is not None:
+            raise ValueError(f"{self.table.name}: it is sharded, so it has no replicas to join.")
         self.table._store.channel = None if group is None else Channel(self.table.name, group)
 
     @property
@@ -156,7 +173,7 @@ class HashLayer(TableLayer):
                 )
             table._check_digest()
             self._add_optimizer(optimizer)
-            keys = self._read_ids(held_in(ids, bool(table.key_shape))).present().to(table._device)
+            keys = self._ids_in(ids).to(table._device)
             return kind_of(keys).widened(columns.flat(keys)), as_std(table.name, std)
 
         store.locked(store.evict, *self._read(True, read))
@@ -209,6 +226,11 @@ class HashLayer(TableLayer):
         before, after = self.num_embeddings, as_count(call, "num_embeddings", num_embeddings, 0)
         if after < before:
             raise ValueError(f"{call}: resize only grows, but {after} is less than {before}.")
+        if self._is_spread:
+            raise ValueError(
+                f"{call}: a sharded layer cannot grow. Load its checkpoint into an unsharded one, "
+                "resize and save that, and load the result into a larger sharded layer."
+            )
         if is_sharded(self.weight) or is_managed_by_fsdp(self):
             raise ValueError(f"{call}: call resize before fully_shard.")
         self._add_optimizer(optimizer)
@@ -223,10 +245,40 @@ class HashLayer(TableLayer):
         often one has got a row and lost it. ``oov`` counts the ids, with their repeats, that got a
         shared row in training mode.
         """
-        in_use, history = len(self.table), self.table._store.history
-        admitted = max(history.admitted, in_use)
-        counts = {"rows_in_use": in_use, "admitted": admitted, "evicted": admitted - in_use}
-        return {**counts, "oov": history.shared}
+        self.table._check_digest()
+        store = self.table._store
+        _, admitted, evicted, oov = store.placement.total_of(store.locked(lambda: store.clock))
+        counts = {"rows_in_use": admitted - evicted, "admitted": admitted, "evicted": evicted}
+        return {**counts, "oov": oov}
+
+    @outside_graphs
+    def delta(self, optimizer: Optimizer | None = None) -> dict[str, Tensor]:
+        """Return what has changed since the last delta, or since the layer was built or loaded.
+
+        That is the ids admitted and evicted, their vectors and their use. A state that was saved
+        since the last delta, and the deltas from this one on, make up the live layer bit for bit.
+        For a sharded layer it is a collective, which gives each rank the changes of all.
+
+        Args:
+            optimizer: One that trains ``weight``, whose state for it is then included.
+
+        Returns:
+            Tensors on the CPU, for ``torch.save`` or safetensors.
+        """
+        return deltas.make(self, optimizer)
+
+    @outside_graphs
+    def apply_delta(self, delta: Mapping[str, Tensor], optimizer: Optimizer | None = None) -> None:
+        """Make the changes that another layer's ``delta`` holds.
+
+        Args:
+            delta: The next in order.
+            optimizer: One that trains ``weight``, which takes the optimizer's state in the delta.
+
+        Raises:
+            ValueError: If the delta is damaged, out of order or of another layer. Nothing changes.
+        """
+        deltas.apply(self, delta, optimizer)
 
     def extra_repr(self) -> str:
         options = [f"num_oov_buckets={self.num_oov_buckets}"]
@@ -239,6 +291,13 @@ class HashLayer(TableLayer):
     def _add_optimizer(self, optimizer: Any) -> None:
         """The layer would learn of it at its next step."""
         store = self.table._store
+        self._check_optimizer(optimizer)
+        # With rows that are unreset, that step must find it unknown.
+        if optimizer is not None and store.history.unreset is None:
+            store.weights.optimizers.add(optimizer)
+
+    def _check_optimizer(self, optimizer: Any) -> None:
+        store = self.table._store
         if optimizer is None:
             return
         if not isinstance(optimizer, Optimizer):
@@ -248,10 +307,8 @@ class HashLayer(TableLayer):
         if not any(group_of(optimizer, weight) for weight in store.weights.parameters()):
             raise ValueError(
                 f"{store.call}: this optimizer does not train the layer's weight. Pass one that "
-                "does, made after any fully_shard."
+                "does, made after any shard or fully_shard."
             )
-        if store.history.unreset is None:  # Otherwise that step has those rows to reset.
-            store.weights.optimizers.add(optimizer)
 
     # From ids to rows. Only a forward pass admits and counts ids.
 
@@ -285,12 +342,22 @@ class HashLayer(TableLayer):
         table = self.table
         return read_ids(table.name, ids, table._key_type, table._device)
 
+    def _ids_in(self, ids: Any) -> Any:
+        """Those that are not null, in any arrangement."""
+        return self._read_ids(held_in(ids, bool(self.table.key_shape))).present()
+
+    def _as_served(self, ids: Column) -> Tensor:
+        """Flat ids, as a portable copy has them."""
+        data, offsets = columns.parts_of(ids)
+        served: Tensor = fingerprint(data, offsets) if isinstance(ids, Strings) else data
+        return served
+
     def _read(self, is_collective: bool, read: Callable[..., Any], *arguments: Any) -> Any:
         """If reading the input of a collective fails, the other ranks must not wait for it."""
         try:
             return read(*arguments)
         except Exception as error:
-            if is_collective and not is_compiling():
+            if (is_collective or self._is_spread) and not is_compiling():
                 self.table._store.report(error)
             raise
 
@@ -325,10 +392,35 @@ class HashLayer(TableLayer):
         """Before the lookup, these ops would tie an export to batches of two strings or more."""
         return rows.masked_fill(kind_of(ids).equal_to(ids, self._padding), NO_ROW)
 
-    def _is_compiled_for_training(self) -> bool:
-        """A sparse layer then runs outside the graph, since inductor fails on its gradient."""
-        learns = is_dynamo_compiling() and self.training and torch.is_grad_enabled()
-        return learns and self.weight.requires_grad and not is_exporting()
+    def _leaves_the_graph(self) -> bool:
+        """inductor fails on a sparse gradient, and the sizes of an exchange depend on the ids."""
+        if not is_dynamo_compiling() or is_exporting():
+            return False
+        learns = self.training and torch.is_grad_enabled() and self.weight.requires_grad
+        return self._is_spread or (self.sparse and learns)
+
+    def _source_of(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """A matrix that has these rows of the weight, and their places in it."""
+        weight: Any = self._parameters.get("weight")  # `self.weight` is a twentieth of a call.
+        weight = self.weight if weight is None else weight
+        if not self._is_spread:
+            return weight, rows
+        gathered: tuple[Tensor, Tensor] = cast(Any, self.table._store).gather(weight, rows, self)
+        return gathered
+
+    def _summing_repeats(self, vectors: Tensor) -> Tensor:
+        return summing_repeats(vectors) if self.sparse and not self._is_spread else vectors
+
+    def _vectors(self, rows: Tensor) -> Tensor:
+        """As `nn.Embedding.forward`, whose Python is a fifth of a small call."""
+        weight, rows = self._source_of(rows)
+        scales, sparse = self.scale_grad_by_freq, self.sparse
+        if self.max_norm is None and self.padding_idx is None:
+            vectors = torch.embedding(weight, rows, -1, scales, sparse)
+        else:
+            options = self.padding_idx, self.max_norm, self.norm_type, scales, sparse
+            vectors = torch.nn.functional.embedding(rows, weight, *options)
+        return self._summing_repeats(vectors) if sparse else vectors
 
     def _row_for_padding(self, rows: Tensor) -> Tensor | int | None:
         """A row that may get a gradient of zeros in place of padding, or None if padding must go.
@@ -345,7 +437,8 @@ class HashLayer(TableLayer):
 
     def _note_read(self, rows: Tensor, vectors: Tensor, are_saved: bool = False) -> Tensor:
         """The rows keep their owners until the gradient of these vectors has come back."""
-        if not (is_dynamo_compiling() or in_torch_func()) and type(rows) is Tensor:
+        is_noted = self._is_spread  # By `gather`, on the ranks that number them.
+        if not (is_dynamo_compiling() or in_torch_func() or is_noted) and type(rows) is Tensor:
             table: Any = self._modules["table"]
             table._store.passes.note_read(rows, vectors, not self.training, are_saved)
         return vectors
@@ -425,3 +518,4 @@ class HashLayer(TableLayer):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         self._note_weight()
+        self.table._store.changes.watch_weight()

@@ -27,8 +27,18 @@ from torchmx.distributed._replicas import check_alone, of_all_ranks
 from torchmx.nn._embedding import hooks
 from torchmx.nn._embedding.allocator import RowAllocator
 from torchmx.nn._embedding.averages import CopyLink
-from torchmx.nn._embedding.history import ABANDONED, FREE, LAST_STEP, ONE_USE, History, Policy
+from torchmx.nn._embedding.changes import Changes
+from torchmx.nn._embedding.history import (
+    ABANDONED,
+    FREE,
+    LAST_STEP,
+    ONE_USE,
+    History,
+    Policy,
+    most_waiting,
+)
 from torchmx.nn._embedding.passes import Passes
+from torchmx.nn._embedding.placement import Placement
 from torchmx.nn._embedding.weights import DEFAULT_STD, Prepared, Weights
 from torchmx.tables._keys import columns
 from torchmx.tables._keys.columns import kind_of
@@ -71,7 +81,8 @@ class Numbering(Store):
     def __init__(self, entries: Entries) -> None:
         super().__init__(entries)
         self.history = History(entries.schema, entries.slots.device)
-        self.weights, self.passes = Weights(), Passes()
+        self.weights, self.passes, self.placement = Weights(), Passes(), Placement()
+        self.changes = Changes(self)
         self.copies: weakref.WeakSet[CopyLink] = weakref.WeakSet()
         self.records = 0  # It rises whenever the history changes and the entries may not.
         # At most one, under the id of its handle. It overrules the policy of a loaded state.
@@ -84,6 +95,18 @@ class Numbering(Store):
     @property
     def policy(self) -> Policy | None:
         return next(iter(self.given_policies.values()), self.history.policy)
+
+    @property
+    def clock(self) -> list[int]:
+        return self.history.clock(self.entries.count)
+
+    @property
+    def most_waiting(self) -> int:
+        return most_waiting(self.own_rows)
+
+    @property
+    def has_never_trained(self) -> bool:
+        return bool(self.own_rows) and not (self.history.admitted or self.history.waiting)
 
     # Finding rows.
 
@@ -121,6 +144,8 @@ class Numbering(Store):
         self.records += 1
         found = self._launch(ids, history.totals, history.usage, times, stops)
         history.is_in_step |= learns and not found[1]
+        if self.changes.notes_uses and learns and not found[1]:
+            self.changes.note_rows(found[0])
         return found
 
     def _launch(
@@ -148,7 +173,7 @@ class Numbering(Store):
         rows, unknown = self._record(ids, times, learns, not is_full or min_count > 1)
         if not unknown:
             return rows
-        check_alone(self.call)
+        self._check_alone()
         return self._admit(ids, min_count, times, rows, unknown, learns)
 
     def _train_with_replicas(self, ids: Column, min_count: int, times: Any, learns: bool) -> Tensor:
@@ -208,7 +233,7 @@ class Numbering(Store):
                 if unknown.counts is not None:
                     waiting.note(unknown.ids, unknown.counts, serial, self._if_sure(unknown.unseen))
                 waiting.forget(new, self._if_sure(len(taken)) if min_count > 1 else None)
-                history.waiting = waiting.pruned(self.own_rows)
+                history.waiting = waiting.pruned(self.most_waiting)
             if not self._is_repeating or history.totals.equal(totals):
                 rows = self._record(ids, times, learns, stops=False)[0]
             history.is_in_step |= learns
@@ -224,8 +249,9 @@ class Numbering(Store):
             busy = "Each was used in this step, or by a pass that awaits its gradient:"
             way_out = busy if self.policy else "Call auto_evict(), or"
             warnings.warn(
-                f"{self.call}: all {self.own_rows} rows are taken, so new ids share the OOV "
-                f"rows. {way_out} call resize(), or raise min_count.",
+                f"{self.call}: all {self.own_rows} rows{self.placement.whose} are taken, so new "
+                f"ids share the OOV rows. {way_out} {self.placement.way_to_grow}, or raise "
+                "min_count.",
                 stacklevel=1,
             )
 
@@ -235,7 +261,7 @@ class Numbering(Store):
         """In a group it is a collective, which evicts the ids of every rank."""
         self.check_process("evict")
         if self.channel is None:
-            check_alone(self.call)
+            self._check_alone()
             return self._evict(ids, std)
         self._together(lambda: self._evict(of_all_ranks(self, "evicting", [ids])[0], std))
 
@@ -265,7 +291,7 @@ class Numbering(Store):
         if lacking <= 0 or history.admitted <= self.own_rows:  # So far all ids have fitted.
             return count()
         if self.channel is None:
-            check_alone(self.call)
+            self._check_alone()
         allocator = self._take_allocator()
         gone, freed = self._least_used(allocator, lacking, history.usage[:0])
         change = Change(gone, freed, columns.take(gone, freed[:0]), freed[:0])
@@ -278,14 +304,19 @@ class Numbering(Store):
         busy = torch.cat([in_use, self._pending_rows()])
         return allocator.take_least_used(self.entries, count, policy.policy, busy)
 
+    def owners_of(self, rows: Tensor) -> Any:
+        """The widened ids that own these rows. The first call goes through all ids."""
+        allocator = self._take_allocator()
+        owners, self._allocator = allocator.owners_of(self.entries, rows), allocator
+        return owners
+
     def _reset(self, rows: Tensor, std: float | None = None, steps: int | None = None) -> Prepared:
         """A function that gives the rows new vectors, and no gradient or optimizer state."""
         if not len(rows):
             return lambda: None
         history, weights = self.history, self.weights
-        if std is None:
-            std = self.policy.std if self.policy else DEFAULT_STD
-        reset = weights.reset(self.call, rows, history.steps if steps is None else steps, std)
+        steps, std = history.steps if steps is None else steps, self._std_or(std)
+        reset = weights.reset(self.call, rows, steps, std)
 
         def reset_and_mark() -> None:
             reset()
@@ -293,6 +324,9 @@ class Numbering(Store):
                 history.mark_unreset(rows)
 
         return reset_and_mark
+
+    def _std_or(self, given: float | None) -> float:
+        return given if given is not None else self.policy.std if self.policy else DEFAULT_STD
 
     def grow(self, own_rows: int) -> None:
         table, averages = self.table(), self._before_change(True)
@@ -369,6 +403,7 @@ class Numbering(Store):
         if self.channel is not None:
             self._refuse_pending(gone, freed)
         averages = self._before_change(bool(len(freed))) if len(freed) + len(taken) else []
+        self.changes.note_owners(freed, taken)
 
         def free() -> None:
             if not moves:
@@ -403,6 +438,23 @@ class Numbering(Store):
             average.mirror(change)
         self.table()._digest.write_if_replaced(self.table())
 
+    def take_over(self, owned: Tensor, own: Tensor) -> None:
+        """Before `overwrite`. Of the weight's rows that are `owned`, it is to number `own`."""
+
+    def overwrite(self, change: Change, write: Prepared) -> None:
+        """Make a change of another numbering's. `write` then sets vectors and their use."""
+        self._refuse_pending(change.gone, change.freed)
+        self._refuse_pending(change.new, change.taken)
+
+        def write_and_record() -> None:
+            write()
+            self.records += 1
+
+        self.commit(change, afterwards=write_and_record)
+        allocator = self._take_allocator()
+        allocator.forget_order(may_be_stale=True)
+        self._allocator = allocator
+
     def _if_sure(self, count: int) -> int | None:
         """How many entries a stage adds or removes, unless it may have run before."""
         return None if self._is_repeating else count
@@ -414,6 +466,9 @@ class Numbering(Store):
         return averages
 
     # Replicas.
+
+    def _check_alone(self) -> None:
+        check_alone(self.call)
 
     def _together(self, collective: Callable[[], None]) -> None:
         assert self.channel is not None
@@ -467,6 +522,7 @@ class Numbering(Store):
     def set_sizes(self, own_rows: int, buckets: int) -> None:
         if (own_rows, buckets) != (self.own_rows, self.buckets):
             self.history.cover(own_rows)
+            self.changes.lose_track()
             self._allocator, self.own_rows, self.buckets = None, own_rows, buckets
 
     def set_history(self, history: History) -> None:
@@ -475,6 +531,7 @@ class Numbering(Store):
         if history.unreset is not None:  # So that the next step of each resets those rows.
             self.weights.optimizers.clear()
         history.cover(self.own_rows)
+        self.changes.lose_track()
         self._allocator, self.history = None, history
         self.records += 1
 

@@ -36,7 +36,7 @@ def check_table(layer: Any, table: Any) -> None:
     """Before a layer is assigned a table."""
     for other in table._store.weights.layers[:1]:
         own, theirs = (
-            (x.num_embeddings, x.num_oov_buckets, x.table._key_type) for x in (layer, other)
+            (x.num_embeddings, x._shared_rows, x.table._key_type) for x in (layer, other)
         )
         if own != theirs:
             raise ValueError(
@@ -85,11 +85,14 @@ def load(
         given = as_plain(state[name])
         saved = table._settings_in(given) or {}
         # Users may have left the weights out of a state, or resized them to suit another layer.
-        sizes = [saved.get("num_embeddings"), saved.get("num_oov_buckets")]
+        groups = len(features) if isinstance(features := saved.get("features"), list) else 1
+        sizes = [saved.get("num_embeddings"), *[saved.get("num_oov_buckets")] * groups]
         rows = sum(x for x in sizes if isinstance(x, int))
         if isinstance(state.get(weight), Tensor) and state[weight].shape[:1] == (rows,):
             layer._require_settings(saved)
         load_ids = table._read_state(given)
+    if isinstance(state.get(weight), Tensor):
+        state[weight] = table._as_weight(state[weight])
     source = state[name].module() if isinstance(state[name], LiveState) else None
     if assigns and weight in state and source not in (None, table):
         state[weight] = state[weight].detach().clone()  # Two numberings must not share memory.
@@ -102,6 +105,7 @@ def load(
 
     finish_even_if_interrupted(load_both)
     state[name] = LOADED
+    table._store.changes.watch_weight()
     if table._link is not None:
         table._link.note_weights()
 

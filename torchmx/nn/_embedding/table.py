@@ -1,6 +1,7 @@
 """The table of a `HashEmbedding`: the module through which torch's tools reach its numbering."""
 
 import copy
+import json
 import math
 import weakref
 from collections.abc import Callable, Mapping
@@ -19,7 +20,8 @@ from torchmx._torch.modes import in_jit_trace
 from torchmx.distributed._channel import in_order
 from torchmx.nn._embedding import hooks
 from torchmx.nn._embedding.averages import CopyLink, copy_rows, rows_that_differ
-from torchmx.nn._embedding.history import history_in, most_waiting
+from torchmx.nn._embedding.changes import Changes
+from torchmx.nn._embedding.history import History, history_in, most_waiting
 from torchmx.nn._embedding.numbering import Numbering
 from torchmx.tables._keys.columns import Pair, kind_of, operands_of
 from torchmx.tables._keys.kind import Column
@@ -101,10 +103,13 @@ class RowTable(MutableHashTable):
         rows = self._layer_settings["num_embeddings"]
         id_bytes = 8 * math.prod(self.key_shape) + TEXT_BYTES * (self.key_dtype is str)
         waiting = most_waiting(rows) * self._counts_ids
-        return int(2048 + rows * (id_bytes + 28) + waiting * (id_bytes + 8))
+        # A collection's settings grow with its features.
+        named = len(json.dumps(self._layer_settings)) * ("features" in self._layer_settings)
+        return int(2048 + named + rows * (id_bytes + 28) + waiting * (id_bytes + 8))
 
     def _extras(self, pair: Pair) -> dict[str, Tensor]:
         store = self._store
+        store.changes.watch_weight()  # A delta must serve whoever loads this state.
         arrays = store.history.arrays(pair[1], store.policy, len(store.weights.optimizers))
         if self._link is not None and self._link.is_recognized:
             arrays["is_average"] = torch.ones((), dtype=torch.bool, device=self._device)
@@ -124,11 +129,20 @@ class RowTable(MutableHashTable):
                 kept = len(pair[0]) - len(rows_that_differ(self, pair)) if pair and has_ids else -1
                 self._leave_programs(kept != self._local_count())
             put_entries()
-            self._store.locked(self._store.set_history, history)
+            self._start_from(history)
             if self._link is not None and "is_average" in extras:
                 self._link.is_average = self._link.is_recognized = True
 
         return lambda: finish_even_if_interrupted(put)
+
+    def _start_from(self, history: History) -> None:
+        """That of a state, whose entries it has just been given."""
+        self._store.locked(self._store.set_history, history)
+        self._store.changes = Changes(self._store)
+
+    def _as_weight(self, given: Tensor) -> Tensor:
+        """A state's weight, in the form that the layer's takes."""
+        return given
 
     def _has_the_entries(self, pair: Pair | None) -> bool:
         """In training, a state that was taken a few steps ago lacks the ids admitted since."""

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from torchmx._ops.shards import is_sharded, own_chunk
+from torchmx._ops.shards import is_sharded, local_part
 from torchmx._ops.tables.sets import isin
 from torchmx._torch.compat import coo_parts
 from torchmx.random import fold_in, key
@@ -29,6 +29,7 @@ class Weights:
     def __init__(self) -> None:
         self._layers: list[weakref.ref[Any]] = []
         self.optimizers: weakref.WeakSet[Optimizer] = weakref.WeakSet()
+        self.replaced: list[weakref.ref[Tensor]] = []  # By `shard`.
 
     @property
     def layers(self) -> list[Any]:
@@ -70,26 +71,26 @@ class Weights:
             changes.append(set_rows(call, weight, rows, vectors.to(weight.dtype)))
             if weight.grad is not None:
                 changes.append(set_rows(call, weight.grad, rows, 0))
-        return _all_of(changes)
+        return all_of(changes)
 
     def state_reset(self, call: str, optimizer: Optimizer, rows: Tensor) -> Prepared:
         self.fit_state(call, optimizer)
-        return _all_of(
+        return all_of(
             [
                 set_rows(call, state[name], rows, initial)
                 for weight in self.parameters()
-                for state, name, initial in _state_by_row(optimizer, weight)
+                for state, name, initial in state_by_row(optimizer, weight)
             ]
         )
 
     def fit_state(self, call: str, optimizer: Optimizer) -> None:
         """Grow a state from before a resize, past whose end a fused step would write."""
-        buckets = self.layers[0].num_oov_buckets if self.layers else 0
+        buckets = self.layers[0]._shared_rows if self.layers else 0
         for weight in self.parameters():
             # A pass from before the resize leaves a gradient of the old size.
             if weight.grad is not None and (size := len(weight.grad)) < len(weight):
                 weight.grad = _with_rows(weight.grad, size - buckets, len(weight) - size, 0)
-            for state, name, initial in _state_by_row(optimizer, weight):
+            for state, name, initial in state_by_row(optimizer, weight):
                 size = len(state[name])
                 if not buckets <= size <= len(weight):
                     raise ValueError(
@@ -112,7 +113,7 @@ class Weights:
             gradient = None if weight.grad is None else _with_rows(weight.grad, at, count, 0)
             changes.append(functools.partial(_replace_data, weight, larger, gradient))
         changes += [functools.partial(self.fit_state, call, x) for x in self.optimizers]
-        return _all_of(changes)
+        return all_of(changes)
 
 
 def fresh_vectors(rows: Tensor, steps: int, width: int, std: float) -> Tensor:
@@ -128,25 +129,29 @@ def group_of(optimizer: Optimizer, weight: Tensor) -> dict[str, Any] | None:
     return next((group for group in groups if any(x is weight for x in group["params"])), None)
 
 
-def _state_by_row(optimizer: Any, weight: Tensor) -> Iterator[tuple[dict[str, Any], str, float]]:
+def holder_of_state(optimizer: Any) -> Any:
+    """A ZeroRedundancyOptimizer has its state in `optim`."""
+    return getattr(optimizer, "optim", optimizer)
+
+
+def state_by_row(optimizer: Any, weight: Tensor) -> Iterator[tuple[dict[str, Any], str, float]]:
     """Where the optimizer has an entry for each row, and that of an untrained row."""
-    # A ZeroRedundancyOptimizer has its state in `optim`.
-    state = getattr(optimizer, "optim", optimizer).state.get(weight, {})
+    state = holder_of_state(optimizer).state.get(weight, {})
     for name, x in list(state.items()):
         if not (isinstance(x, Tensor) and x.dim()) or name == "col_var":  # That is Adafactor's.
             continue
         if len(x) == len(weight) or (x.dim() == 2 and x.shape[1] in (1, weight.shape[1])):
-            yield state, name, _initial_value(name, group_of(optimizer, weight) or {})
+            yield state, name, initial_value(name, group_of(optimizer, weight) or {})
 
 
-def _initial_value(name: str, group: dict[str, Any]) -> float:
+def initial_value(name: str, group: dict[str, Any]) -> float:
     """Of torch's optimizers, only Adagrad and Rprop start from anything but 0."""
     if name == "step_size" and "step_sizes" in group:
         return float(group.get("initial_lr", group["lr"]))
     return float(group.get("initial_accumulator_value", 0)) if name == "sum" else 0
 
 
-def _all_of(changes: list[Prepared]) -> Prepared:
+def all_of(changes: list[Prepared]) -> Prepared:
     def change_all() -> None:
         for change in changes:
             change()
@@ -163,7 +168,7 @@ def set_rows(call: str, tensor: Tensor, rows: Tensor, values: Tensor | float) ->
         fill: Any = stored.data.masked_fill_
         return functools.partial(fill, chosen, values)
     if is_sharded(tensor):
-        own, starts = _local_part(call, tensor)
+        own, starts = local_part(call, tensor)
         chosen = (rows >= starts[0]) & (rows < starts[0] + len(own))
         own_rows = rows[chosen] - starts[0]
         if isinstance(values, Tensor):
@@ -172,23 +177,6 @@ def set_rows(call: str, tensor: Tensor, rows: Tensor, values: Tensor | float) ->
         own, own_rows = tensor, rows
     fill = own.data.index_copy_ if isinstance(values, Tensor) else own.data.index_fill_
     return functools.partial(fill, 0, own_rows, values)
-
-
-def _local_part(call: str, tensor: Any) -> tuple[Tensor, list[int]]:
-    """This rank's part of a DTensor, and where it starts."""
-    from torch.distributed.tensor import Shard  # It is slow to import.
-
-    starts, sizes, mesh = [0] * tensor.dim(), list(tensor.shape), tensor.device_mesh
-    for axis, placement in enumerate(tensor.placements):
-        if type(placement) is Shard:  # Its strided subclass lays rows out otherwise.
-            dim = placement.dim
-            before, sizes[dim] = own_chunk(sizes[dim], mesh.size(axis), mesh.get_local_rank(axis))
-            starts[dim] += before
-        elif not (placement.is_replicate() or placement.is_partial()):
-            raise ValueError(
-                f"{call}: it cannot set rows of a weight that is placed as {placement}."
-            )
-    return tensor.detach().to_local(), starts
 
 
 def _replace_data(weight: Tensor, data: Tensor, gradient: Tensor | None) -> None:

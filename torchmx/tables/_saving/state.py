@@ -17,13 +17,13 @@ EXTRA = "layer."
 Contents = tuple[Pair | None, dict[str, Tensor]]
 
 
-def _offsets_of(name: str) -> str:
+def offsets_name(name: str) -> str:
     return f"{name.removesuffix('s')}_offsets"
 
 
 def arrays_of(name: str, column: Column) -> dict[str, Tensor]:
     data, offsets = columns.parts_of(column)
-    return {name: data} if offsets is None else {name: data, _offsets_of(name): offsets}
+    return {name: data} if offsets is None else {name: data, offsets_name(name): offsets}
 
 
 def to_state(
@@ -34,18 +34,28 @@ def to_state(
     extras: Mapping[str, Tensor] | None = None,
     size: int = 0,
 ) -> Tensor:
+    return pack(to_arrays(schema, pair, device, settings, extras), device, size)
+
+
+def to_arrays(
+    schema: Schema,
+    pair: Pair | None,
+    device: torch.device,
+    settings: dict[str, Any] | None,
+    extras: Mapping[str, Tensor] | None,
+) -> dict[str, Tensor]:
     """`pair` is None for a table that is not initialized."""
     keys, values = pair or schema.empty(device)
     arrays = {"initialized": torch.tensor(pair is not None, device=device)}
     arrays |= arrays_of("keys", keys) | arrays_of("values", values)
     if settings:
         arrays["settings"] = on_device(json.dumps(settings).encode(), device)
-    return pack(arrays | {EXTRA + name: x for name, x in (extras or {}).items()}, device, size)
+    return arrays | {EXTRA + name: x for name, x in (extras or {}).items()}
 
 
 def from_state(call: str, state: object, schema: Schema) -> Pair | None:
     """The keys and values, on the state's device. Repeats are for the caller to find."""
-    return _contents_in(call, unpack(call, state), schema)[0]
+    return contents_in(call, unpack(call, state), schema)[0]
 
 
 def read_state(
@@ -54,7 +64,7 @@ def read_state(
     """The settings, if a layer saved the state, and a function that reads the rest."""
     arrays = unpack(call, state)
     settings = object_in(call, arrays, "settings")
-    return settings or None, lambda: _contents_in(call, arrays, schema)
+    return settings or None, lambda: contents_in(call, arrays, schema)
 
 
 def object_in(call: str, arrays: Mapping[str, Tensor], name: str) -> dict[str, Any]:
@@ -68,7 +78,7 @@ def object_in(call: str, arrays: Mapping[str, Tensor], name: str) -> dict[str, A
     return found
 
 
-def _contents_in(call: str, arrays: dict[str, Tensor], schema: Schema) -> Contents:
+def contents_in(call: str, arrays: dict[str, Tensor], schema: Schema) -> Contents:
     extras = {name[len(EXTRA) :]: x for name, x in arrays.items() if name.startswith(EXTRA)}
     optional = {"key_offsets", "value_offsets", "settings", *(EXTRA + name for name in extras)}
     if arrays.keys() - optional != {"initialized", "keys", "values"}:
@@ -104,13 +114,13 @@ def keys_in(call: str, name: str, arrays: Mapping[str, Tensor]) -> Column:
 def _column(call: str, name: str, arrays: Mapping[str, Tensor]) -> Column:
     if name not in arrays:
         raise ValueError(f"{call}: the state is damaged: it has no {name}.")
-    data, offsets = arrays[name], arrays.get(_offsets_of(name))
+    data, offsets = arrays[name], arrays.get(offsets_name(name))
     column = columns.from_parts(f"{call}: {name}", data, offsets)
     if offsets is not None and not (
         offsets[0] == 0 and offsets[-1] == len(data) and (offsets[1:] >= offsets[:-1]).all()
     ):
         raise ValueError(
-            f"{call}: {_offsets_of(name)} is damaged: it must rise from 0 to the {len(data)} bytes "
-            f"of {name}."
+            f"{call}: {offsets_name(name)} is damaged: it must rise from 0 to the {len(data)} "
+            f"bytes of {name}."
         )
     return column

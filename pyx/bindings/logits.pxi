@@ -342,7 +342,7 @@ cpdef tuple penalized(
     if view.sizes[view.dims - 1] >> 32:  # Tokens are counted in 32 bits.
         raise ValueError(
             f"{call.name}: a row of history must have under 2^32 tokens, but has "
-            f"{history.shape[-1]}."
+            f"{view.sizes[view.dims - 1]}."
         )
     job.rows, job.length = call.rows(), set_rows(&job.history, history, call.held)
     penalties = repetition, frequency, presence

@@ -161,6 +161,8 @@ def test_a_rank_holds_its_share_of_a_layer_from_the_meta_device():
     size = place()[1]
     with torch.device("meta"):
         layer = shard(HashEmbedding(1000, 8, sparse=True))
+    with pytest.raises(ValueError, match="to_empty"):
+        layer(torch.arange(3))
     layer.to_empty(device="cpu").reset_parameters()
     layer(torch.arange(300) + 300 * (dist.get_rank() % 2))
     assert layer.weight.to_local().untyped_storage().nbytes() <= (1001 // size + 1) * 32
@@ -210,6 +212,22 @@ def test_bad_input_or_another_call_on_one_rank_raises_on_all():
 
 
 @on_ranks(2)
+def test_ranks_must_agree_on_the_features_and_on_their_kinds():
+    rank = dist.get_rank()
+    for names, options in [(["a", "b"][:: 1 - 2 * rank], {}), (["a", "b"], {"padding_id": rank})]:
+        with pytest.raises(ValueError, match="every rank must make the same calls"):
+            shard(HashEmbeddingCollection(names, 99, 2, **options))({"a": [5], "b": [6]})
+    layer = shard(HashEmbeddingCollection(["a", "b"], 99, 2))
+    layer({"a": [1], "b": [None]})
+    with pytest.raises(TypeError, match="'b' has integers on one rank and strings on another"):
+        layer({"a": [2], "b": ["1" if rank else 1]})
+    layer({"a": [1], "b": [None if rank else 1]})
+    with pytest.raises(TypeError, match="'b' is given strings, but its ids so far are integers"):
+        layer({"a": [2], "b": ["1" if rank else None]})
+    assert layer.stats()["admitted"] == 2
+
+
+@on_ranks(2)
 def test_what_cannot_be_sharded_or_done_to_shards_is_refused():
     used, stepped = HashEmbedding(9, 2, process_group=dist.group.WORLD), HashEmbedding(9, 2)
     used([1])
@@ -219,6 +237,9 @@ def test_what_cannot_be_sharded_or_done_to_shards_is_refused():
     for unfit, cause in [(used, "has ids"), (stepped, "has an optimizer"), (layer, "already")]:
         with pytest.raises(ValueError, match=f"^shard: this HashEmbedding.*{cause}"):
             shard(unfit)
+    wrapper = DistributedDataParallel(HashEmbedding(9, 2))
+    with pytest.raises(ValueError, match="wrapped in DistributedDataParallel"):
+        shard(wrapper.module)
     with pytest.raises(TypeError, match="not a Sequential"):
         shard(nn.Sequential(layer))
     layer([1]).sum().backward()
@@ -227,6 +248,7 @@ def test_what_cannot_be_sharded_or_done_to_shards_is_refused():
         "only this rank's share": lambda: copy.deepcopy(layer),
         "pickle": lambda: pickle.dumps(layer),
         "changed by hand": lambda: layer.table.insert([5], [5]),
+        "one rank's share of": lambda: HashEmbedding(9, 2).load_state_dict(layer.state_dict()),
         "sharded": lambda: mx.portable(layer),
         "torchmx.optim.SparseAdam": lambda: torch.optim.SparseAdam(layer.parameters()).step(),
     }

@@ -39,13 +39,10 @@ def by_a_dict(layer, batch, rows, padding):
     """It admits an example's ids before the next one's."""
     vectors = []
     for example in zip(*(batch[name] for name in NAMES), strict=True):
-        for i, (name, cell) in enumerate(zip(NAMES, example, strict=True)):
+        for name, cell in zip(NAMES, example, strict=True):
             ids = cell if isinstance(cell, list) else [cell]
-            found = [
-                layer.num_embeddings + i if x is None else rows.setdefault((name, x), len(rows))
-                for x in ids
-                if x is None or x != padding.get(name)
-            ]
+            ids = [x for x in ids if x not in (None, padding.get(name))]
+            found = [rows.setdefault((name, x), len(rows)) for x in ids]
             zeros = layer.weight[0] * 0
             vectors.append(POOLS[layer.mode](layer.weight[found], 0) if found else zeros)
     return torch.stack(vectors).view(-1, len(NAMES), layer.embedding_dim)
@@ -98,6 +95,7 @@ def test_it_trains_as_a_bag_for_each_feature_does():
 
     def by_bags(batch):
         lists = ([x if isinstance(x, list) else [x] for x in batch[name]] for name in NAMES)
+        lists = ([[x for x in cell if x is not None] for cell in column] for column in lists)
         return torch.stack([bag(x) for bag, x in zip(bags, lists, strict=True)], 1)
 
     results = []
@@ -112,13 +110,41 @@ def test_it_trains_as_a_bag_for_each_feature_does():
     assert_close(*results)
 
 
+def test_a_null_gives_zeros_whatever_else_is_in_its_batch():
+    layer = HashEmbeddingCollection(["tags"], 9, 2)
+    oak = layer({"tags": ["oak"]})
+    nn.init.normal_(layer.weight[9:])
+    for column in ([None], [None, "oak"], [None, ["oak"]], [[None], ["oak", None]]):
+        assert not layer({"tags": column})[0].any()
+    served, word = mx.portable(layer, hash_strings=True), int(mx.fingerprint("oak"))
+    assert_same(
+        served({"tags": torch.tensor([[word, 0], [0, 0]])}), torch.cat([oak, 0 * oak.abs()])
+    )
+    with pytest.raises(TypeError, match="64-bit fingerprints"):
+        served({"tags": torch.tensor([word]).int()})
+
+
+@pytest.mark.slow
+def test_inductor_keeps_the_ids_of_lists_with_their_examples():
+    def batch(size):
+        return {"a": torch.arange(size), "b": torch.arange(5 * size).view(size, 5)}
+
+    layer = HashEmbeddingCollection(["a", "b"], 999, 8)
+    layer(batch(100))
+    for module in (layer.eval(), mx.portable(layer)):
+        compiled = torch.compile(module, dynamic=True, fullgraph=True)
+        for size in (9, 2, 13, 100):
+            assert_close(compiled(batch(size)), layer(batch(size)))
+
+
 def test_each_feature_has_its_own_shared_rows():
     layer = HashEmbeddingCollection(["a", "b", "c"], 10, 1, num_oov_buckets=7).eval()
     ids = {"a": list(range(0, 49_000, 7)), "b": [f"w{i}" for i in range(7000)], "c": [None, 5]}
     rows = layer.rows(ids)
     for name, first in (("a", 10), ("b", 17)):
         assert (rows[name] - first).bincount().tolist() == pytest.approx([1000] * 7, rel=0.15)
-    assert rows["c"][0] == 24 <= rows["c"][1] < len(layer.weight) == 31
+    assert rows["c"][0] == -1
+    assert 24 <= rows["c"][1] < len(layer.weight) == 31
 
 
 def test_strings_with_one_fingerprint_are_two_ids_which_cannot_be_served():
@@ -187,6 +213,7 @@ BAD_BATCHES = {
     "'b' has 2 and 'a' has 1": {"a": [1], "b": [1, 2]},
     "feature 'b'": {"a": [1], "b": [0.5]},
     "feature 'b'.*shape \\(1, 1, 1\\)": {"a": [1], "b": torch.ones(1, 1, 1, dtype=torch.int64)},
+    "two columns of that name": pd.DataFrame([[1, 2, 3]], columns=["a", "b", "b"]),
     "mapping from features": torch.ones(1, 2, dtype=torch.int64),
 }
 

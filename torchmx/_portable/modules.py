@@ -6,6 +6,7 @@ same code, and a user's subclass finds its `super()` in place.
 
 import functools
 from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any, ClassVar, NoReturn, TypeVar
 
 import torch
@@ -301,6 +302,7 @@ class PortableHashEmbeddingCollection(PortableHashEmbeddingBag, HashEmbeddingCol
     """A feature of strings takes their fingerprints, and 0 for a null."""
 
     _hashed_buckets = 1  # A collection picks the shared rows itself.
+    _has_strings: Mapping[int, bool] = MappingProxyType({})  # For each feature that has had ids.
 
     def _fill_from(self, original: Any) -> None:
         super()._fill_from(original)
@@ -313,8 +315,10 @@ class PortableHashEmbeddingCollection(PortableHashEmbeddingBag, HashEmbeddingCol
     def _note_ids(self, ids: Column) -> None:
         kinds = features.kinds_in(columns.parts_of(ids)[0], len(self.features))
         self._kinds.are_strings |= kinds[:, 1]
+        found = {i: now[1] for i, now in enumerate(kinds.tolist()) if any(now)}
+        self._has_strings = {**self._has_strings, **found}
 
-    def _check_kinds(self, kinds: Any) -> None:
+    def _check_kinds(self, given: Any) -> None:
         """Fingerprints and integers look alike."""
 
     def _read_feature(
@@ -322,8 +326,10 @@ class PortableHashEmbeddingCollection(PortableHashEmbeddingBag, HashEmbeddingCol
     ) -> features.Feature:
         dtype = self._dtypes[number] if self._width else None
         feature = features.read_feature(call, column, dtype, self._width, device)
-        if feature.are_strings:
+        if feature.are_strings or self._has_strings.get(number):
             as_fingerprints(call, column)
+        if self._has_strings.get(number, True) and not self._width:
+            feature = feature.padded((feature.ids == 0) & self._kinds.are_strings[number])
         if (padding := self._string_paddings[number]) is not None:
             return feature.padded(feature.ids == padding)
         if (padding := self._paddings[number]) is None:

@@ -42,11 +42,15 @@ def shard(layer: _Layer, group: "dist.ProcessGroup | None" = None) -> _Layer:
 
 
 def _obstacle_in(layer: Any) -> str | None:
+    from torchmx.nn._embedding.hooks import wrappers_of
+
     store = layer.table._store
     if layer._is_spread:
         return "is sharded already"
     if is_sharded(layer.weight) or is_managed_by_fsdp(layer):
         return "is managed by fully_shard. Call shard first"
+    if wrappers_of(store):
+        return "is wrapped in DistributedDataParallel. Call shard first"
     if len(layer.table) or store.history.waiting:
         return "has ids already. Shard a new layer, and load this one's state_dict() into it"
     if store.weights.optimizers:

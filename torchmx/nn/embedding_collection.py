@@ -1,6 +1,5 @@
 """One embedding for many features."""
 
-import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
@@ -10,8 +9,8 @@ from torch.compiler import is_dynamo_compiling
 
 from torchmx._torch.exporters import call_while_tracing
 from torchmx.nn._embedding import features as reading
-from torchmx.nn._embedding.features import MOST_FEATURES, NULL, PADDING, Feature
-from torchmx.nn._embedding.hooks import STORES
+from torchmx.nn._embedding import kinds
+from torchmx.nn._embedding.features import MOST_FEATURES, PADDING, Feature
 from torchmx.nn._embedding.ids import as_key_shape, as_padding
 from torchmx.nn._embedding.layer import NO_ROW
 from torchmx.nn.embedding_bag import HashEmbeddingBag
@@ -21,10 +20,6 @@ from torchmx.tables._keys.kind import Column, ColumnDtype, Tuples
 from torchmx.tables._keys.queries import in_python, is_untraceable
 from torchmx.tables._keys.strings import STRINGS
 from torchmx.tables._layer import Settings
-
-# For a numbering's history, which a load replaces: the features whose stored ids are known to be
-# of no other kind than their last column, and whether that was of strings.
-_CHECKED: weakref.WeakKeyDictionary[Any, dict[int, bool]] = weakref.WeakKeyDictionary()
 
 
 class HashEmbeddingCollection(HashEmbeddingBag):
@@ -92,8 +87,8 @@ class HashEmbeddingCollection(HashEmbeddingBag):
         Args:
             batch: A mapping or a data frame, with a column for each feature. Other columns are
                 ignored. A column has an integer or a string for each example, or a list of them,
-                as ragged lists, a jagged tensor or a padded matrix. A null gets its feature's first
-                shared row, and padding or an empty list gives zeros.
+                as ragged lists, a jagged tensor or a padded matrix. Nulls and padding are left out,
+                and a cell with no other id gives zeros.
         """
         forward = HashEmbeddingCollection.forward
         if self._leaves_the_graph():
@@ -103,6 +98,9 @@ class HashEmbeddingCollection(HashEmbeddingBag):
         if self._is_untraceable(batch):
             return cast(Tensor, in_python(forward, self, batch))
         features = self._read(self.training, self._whole_batch, batch)
+        if self._is_spread and self.training:
+            given = [(i, x.are_strings) for i, x in enumerate(features)]
+            kinds.agree(self.table._store, self.features, given)
         keys, starts = reading.by_example(features)
         rows = self._rows_of_keys(keys, True, features)
         has_gaps = any(x.has_padding for x in features)
@@ -114,7 +112,7 @@ class HashEmbeddingCollection(HashEmbeddingBag):
         return pooled.view(features[0].batch_size, len(features), pooled.shape[1])
 
     def rows(self, ids: Any) -> dict[str, Tensor]:  # type: ignore[override]
-        """Return the rows of each feature's ids, or -1 for padding. It admits and counts none."""
+        """Return the rows of each feature's ids, or -1 for a null or padding. It admits none."""
         if self._is_untraceable(ids):
             return cast(dict[str, Tensor], in_python(HashEmbeddingCollection.rows, self, ids))
         found = self._read(False, self._some_features, ids)
@@ -143,17 +141,15 @@ class HashEmbeddingCollection(HashEmbeddingBag):
         return reading.as_served(columns.parts_of(ids)[0])
 
     def _ids_in(self, ids: Any) -> Any:
-        found = self._some_features(ids)  # No stored key has the flag of a null or of padding.
+        found = self._some_features(ids)  # No stored key has the flag of padding.
         return Tuples(reading.keys_of(list(found), list(found.values())))
 
     def _rows_of_keys(self, keys: Tensor, is_forward: bool, features: list[Feature]) -> Tensor:
-        tags = None if all(x.flags is None for x in features) else keys[..., 0]
-        rows = self._rows(
-            Tuples(keys), is_forward, None if tags is None else tags & NULL + PADDING == 0
-        )
+        present = keys[..., 0] & PADDING == 0 if any(x.has_padding for x in features) else None
+        rows = self._rows(Tuples(keys), is_forward, present)
         shared = reading.shared_rows(keys, self.num_oov_buckets) + self.num_embeddings
         rows = rows.where(rows < self.num_embeddings, shared)
-        return rows if tags is None else rows.masked_fill(tags & PADDING != 0, NO_ROW)
+        return rows if present is None else rows.masked_fill(~present, NO_ROW)
 
     # Reading a batch. Everything is checked here, before any id is admitted.
 
@@ -184,7 +180,12 @@ class HashEmbeddingCollection(HashEmbeddingBag):
         names, found = _names_in(call, batch), {}
         for i, name in enumerate(self.features):
             if name in names:
-                found[i] = self._read_feature(f"{call}, feature {name!r}", i, batch[name], device)
+                place = f"{call}, feature {name!r}"
+                if isinstance(names, list) and names.count(name) > 1:
+                    raise ValueError(f"{place}: the frame has two columns of that name.")
+                if self._dtypes[i] and self._paddings[i] is not None:
+                    place += f" (whose ids are like its padding_id, {self._paddings[i]!r})"
+                found[i] = self._read_feature(place, i, batch[name], device)
         if not found:
             raise ValueError(
                 f"{call}: the batch has none of its features, {list(self.features)!r:.200}, but "
@@ -204,37 +205,12 @@ class HashEmbeddingCollection(HashEmbeddingBag):
         flags, fingerprint = reading.of_strings(STRINGS.column_of(text))
         return feature.padded((feature.flags == flags) & (feature.ids == fingerprint))
 
-    def _check_kinds(self, kinds: tuple[tuple[int, bool | None], ...]) -> None:
+    def _check_kinds(self, given: kinds.Kinds) -> None:
         store = self.table._store
         if is_dynamo_compiling():
-            call_while_tracing(_check_kinds_of, (store.number, kinds))
+            call_while_tracing(kinds.check_while_tracing, (store.number, given))
         else:
-            _check_kinds(store, self.features, kinds)
-
-
-def _check_kinds_of(numbers: tuple[int, Any]) -> None:
-    store = next(x for x in list(STORES) if x.number == numbers[0])
-    _check_kinds(store, store.weights.layers[0].features, numbers[1])
-
-
-def _check_kinds(
-    store: Any, names: Sequence[str], kinds: Sequence[tuple[int, bool | None]]
-) -> None:
-    """Ids of another kind than a feature has had would all be unknown."""
-    checked = _CHECKED.setdefault(store.history, {})
-    new = {i: kind for i, kind in kinds if kind is not None and checked.get(i) != kind}
-    if not new:
-        return
-    ids = store.locked(store.unordered)[0].data
-    stored = None if ids.is_meta else reading.kinds_in(ids, len(names)).tolist()
-    for i, are_strings in new.items():
-        if stored and stored[i][not are_strings]:
-            given, known = ("strings", "integers") if are_strings else ("integers", "strings")
-            raise TypeError(
-                f"{store.call}: feature {names[i]!r} is given {given}, but its ids so far are "
-                f"{known}. Convert the column. Only a portable copy takes fingerprints."
-            )
-    checked.update(new)
+            kinds.check(store, self.features, given)
 
 
 def _names_in(call: str, batch: Any) -> Any:

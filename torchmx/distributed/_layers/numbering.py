@@ -78,7 +78,7 @@ class ShardNumbering(Numbering):
                     counts.index_add_(0, found.inverse, present.flatten().long())
                 sent, what = [*sent, counts], f"training step {self.history.steps}"
                 what += f" with min_count={min_count} and {self.policy}"
-            what += f", for {self.entries.schema} in {self.total_rows} rows"
+            what += f", for {self.entries.schema} and {self.table()._layer_settings}"
             asked = channel.send(what + ", under no_grad" * (not learns), sent, found.sizes, 0, 8)
             is_change = training and not in_backward()
             if is_change:

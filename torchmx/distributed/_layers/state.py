@@ -117,7 +117,8 @@ class Reader:
         if crc != pieces.crc_of(placement, chunk[max(NUMBERS.size - first[placement.rank], 0) :]):
             raise ValueError(
                 f"{call}: the state is damaged: its bytes do not match its checksum. That happens "
-                "to a mix of two saves, so give each save a new folder."
+                "to a mix of two saves, so give each save a new folder, and when ranks load "
+                "one rank's file, which has only its share."
             )
         index = self._bytes(NUMBERS.size, NUMBERS.size + length).cpu().numpy().tobytes()
         self.spans = spans_in(index)[0]

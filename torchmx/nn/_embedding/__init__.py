@@ -19,6 +19,7 @@ passes.py     the forward passes whose backward passes are still to come
 hooks.py      learns of optimizer steps and of DDP, through torch's global hooks
 placement.py  says where the numbering's rows lie in the weight, which `shard` changes
 features.py   reads a collection's batch as the keys of one table
+kinds.py      keeps each feature of a collection to integers or to strings
 averages.py   keeps a weight average's ids those of the layer that it averages
 
 Deltas have these:

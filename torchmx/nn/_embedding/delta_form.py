@@ -116,8 +116,8 @@ def check_settings(call: str, delta: Delta, own: Mapping[str, Any]) -> None:
     if names := [name for name in {**theirs, **own} if theirs.get(name) != own.get(name)]:
         given, ours = (", ".join(f"{x}={side.get(x)!r}" for x in names) for side in (theirs, own))
         raise ValueError(
-            f"{call}: the delta is of another layer: that has {given}, and this one {ours}. Start "
-            "again from that layer's state."
+            f"{call}: the delta is of another layer, or of one that was resized: that has {given}, "
+            f"and this one {ours}. Start again from that layer's state."
         )
 
 

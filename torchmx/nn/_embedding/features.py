@@ -21,7 +21,7 @@ from torchmx.tables._keys.kind import ColumnDtype, Tuples
 from torchmx.tables._keys.structure import is_structured, map_stored, present_in
 
 MOST_FEATURES = 2**16
-STRING, NULL, PADDING = 2**16, 2**17, 2**18
+STRING, PADDING = 2**16, 2**18  # A null counts as padding, as an id or in place of a list.
 _SECOND_HASH = 2**63 - 2**19
 # Of the hash that picks an OOV row. No product of two numbers under it overflows.
 _PRIME, _FACTOR = 2**31 - 1, 1583458089
@@ -42,10 +42,9 @@ class Feature(NamedTuple):
         return (self.ids if self.lengths is None else self.lengths).shape[0]
 
     def equal_to(self, padding: Any) -> Tensor:
-        """For integers. A null is no padding, though its id is 0."""
+        """For integers."""
         ids = self.ids if self.ids.dim() == 1 else Tuples(self.ids)
-        is_equal = columns.kind_of(ids).equal_to(ids, padding)
-        return is_equal if self.flags is None else is_equal & (self.flags & NULL == 0)
+        return columns.kind_of(ids).equal_to(ids, padding)
 
     def padded(self, is_padding: Tensor) -> "Feature":
         flags = is_padding.long() * PADDING
@@ -84,14 +83,17 @@ def read_feature(
     if queries.codes is not None:
         places = queries.places()
         flags = ids.new_zeros(len(ids)) if flags is None else flags
-        flags = torch.cat([flags.new_full((1,), NULL), flags])[places]
+        flags = torch.cat([flags.new_full((1,), PADDING), flags])[places]
         ids = torch.cat([ids.new_zeros(1, *ids.shape[1:]), ids])[places]
     lengths = None
     if source is not None and source.rows is not None:
         lengths = _data.tensor_of(source.rows).to(device, torch.int64).diff()
     elif len(shape) == 2:
         lengths = ids.new_full(shape[:1], shape[1])
-    return Feature(ids, flags, lengths, are_strings, lambda x: queries.in_rows(x.view(shape)))
+    has_nulls = source is not None and source.has_nulls()
+    return Feature(
+        ids, flags, lengths, are_strings, lambda x: queries.in_rows(x.view(shape)), has_nulls
+    )
 
 
 def _read_jagged(
@@ -139,12 +141,11 @@ def by_example(features: Sequence[Feature]) -> tuple[Tensor, Tensor | None]:
     ones = keys.new_ones(features[0].batch_size)
     lengths = torch.stack([ones if x.lengths is None else x.lengths for x in features])
     before, starts = (offsets_of(x.flatten())[:-1] for x in (lengths, lengths.t()))
-    shifts = starts.view(-1, len(features)).t().flatten() - before
-    # Each list adds its shift at its start, less that of the list before.
-    steps = shifts - torch.cat([shifts.new_zeros(1), shifts])[:-1]
-    moves = keys.new_zeros(keys.shape[0] + 1).scatter_add(0, before, steps).cumsum(0)[:-1]
-    places = torch.arange(keys.shape[0], device=keys.device)
-    return keys.index_select(0, torch.zeros_like(places).scatter(0, places + moves, places)), starts
+    shifts = before.view(len(features), -1).t().flatten() - starts
+    # An empty list starts where the next does, so the last list to have started holds a place.
+    openings = keys.new_zeros(keys.shape[0] + 1).scatter_add(0, starts, torch.ones_like(starts))
+    lists, places = openings.cumsum(0)[:-1] - 1, torch.arange(keys.shape[0], device=keys.device)
+    return keys.index_select(0, places + shifts.index_select(0, lists)), starts
 
 
 def _flags_of(feature: Feature) -> Tensor:
@@ -156,7 +157,7 @@ def _joined(tags: Tensor, ids: Tensor) -> Tensor:
 
 
 def shared_rows(keys: Tensor, buckets: int) -> Tensor:
-    """Among the shared rows of all features. A null, whose id is 0, gets its feature's first."""
+    """Among the shared rows of all features."""
     tags, *words = keys.unbind(-1)
     rows = tags & MOST_FEATURES - 1
     if buckets == 1:

@@ -113,12 +113,15 @@ def _on_new_submodule(parent: nn.Module, name: str, child: nn.Module | None) -> 
             parent.parameters_to_ignore |= {f"{path}.weight", f"{path}.weight".removeprefix(".")}
 
 
+def wrappers_of(store: Any) -> list[nn.Module]:
+    weights = {id(x) for x in store.weights.parameters()}
+    return [ddp for ddp in list(_WRAPPERS) if any(id(x) in weights for x in ddp.parameters())]
+
+
 def retire_wrappers(store: Any) -> None:
     """After a resize, when their gradient buckets are too small. New wrappers will do."""
-    weights = {id(x) for x in store.weights.parameters()}
-    for wrapper in list(_WRAPPERS):
-        if any(id(x) in weights for x in wrapper.parameters()):
-            wrapper.register_forward_pre_hook(functools.partial(_refuse_training, store.call))
+    for wrapper in wrappers_of(store):
+        wrapper.register_forward_pre_hook(functools.partial(_refuse_training, store.call))
 
 
 def _refuse_training(call: str, *arguments: Any) -> None:

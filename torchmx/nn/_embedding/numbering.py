@@ -191,7 +191,8 @@ class Numbering(Store):
             elif counts is None:
                 counts = self.entries.slots.new_ones(len(own))
             what = f"training with {self.own_rows} rows and min_count={min_count}, for "
-            what += str(self.entries.schema) + ", under no_grad" * (not learns)
+            what += f"{self.entries.schema} and {self.table()._layer_settings}"
+            what += ", under no_grad" * (not learns)
             joined, counts = of_all_ranks(self, what, [own, counts])
             rows, size = self._launch(joined, None, None, None, is_on_host)
             self._admit(joined, min_count, counts, rows, size if is_on_host else None, learns)

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchmx._ops.shards import is_sharded
 from torchmx._state.live_state import STATE, LiveState, as_plain
 from torchmx._state.packed_module import finish_even_if_interrupted, loading
 from torchmx._torch.modes import is_eager, levels_of, outside_transforms
@@ -83,6 +84,11 @@ def load(
     layer._own_table()
     with loading(f"{prefix}table."):
         given = as_plain(state[name])
+        if is_sharded(given) and not layer._is_spread:
+            raise ValueError(
+                f"{table.name}: this state is one rank's share of a sharded layer. Save that with "
+                "torch.distributed.checkpoint, and load the checkpoint."
+            )
         saved = table._settings_in(given) or {}
         # Users may have left the weights out of a state, or resized them to suit another layer.
         groups = len(features) if isinstance(features := saved.get("features"), list) else 1

@@ -137,7 +137,7 @@ cdef class TableCall(Call):
                 f"empty, but the shape of {name} is {self.shape()}."
             )
         text.size, text.width = 8 * self.count(), 8 * self.view.sizes[self.view.dims - 1]
-        text.count = text.size // text.width
+        text.count, text.wide = text.size // text.width, False
         return 0
 
     cdef int keys(self, KeyBatch* batch, keys, offsets, bint tuples) except -1:

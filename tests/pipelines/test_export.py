@@ -100,4 +100,5 @@ def test_inductors_disk_cache_misses_after_an_upgrade_and_only_then(tmp_path):
     ]
     source = tmp_path / "torchmx" / "_ops" / "shapes.py"
     source.write_text(source.read_text().replace("data.numel()", "data.numel() + 1"))
+    (tmp_path / "torchmx" / "_version.py").write_text('__version__ = "99.0"')
     assert run_python("-c", COMPILE, **options).split() == ["4", "0"]

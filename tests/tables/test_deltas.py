@@ -136,6 +136,20 @@ def test_its_size_follows_the_changes():
     assert size_at(100)[1] < 2000
 
 
+def test_a_state_with_vectors_that_were_later_changed_back_takes_the_next_delta():
+    layer, follower = (mx.nn.HashEmbedding(9, 2) for _ in range(2))
+    layer([1, 2]), layer.delta()
+    with torch.no_grad():
+        layer.weight.neg_()
+        follower.load_state_dict(layer.state_dict())
+        served = mx.portable(layer)
+        layer.weight.neg_()
+    delta = layer.delta()
+    for receiver in (follower, served):
+        receiver.apply_delta(delta)
+        assert_same(receiver.weight.detach(), layer.weight.detach())
+
+
 def assert_refused(run, delta, message):
     before, served = run.state()[0], mx.portable(run.layer)
     constants = copy.deepcopy(served.state_dict())

@@ -244,7 +244,7 @@ class _PortableHashLayer(Portable, HashLayer):
         if has_strings and self._padding is not None:
             self._padding = int(fingerprint(original._padding))
         self.sparse = False  # With padding, a sparse gradient needs sizes that depend on the ids.
-        store.changes.watch_weight()
+        store.changes.note_differences()
         self._delta_settings = delta_form.settings_of(original)
         self._clock, self._last_delta = store.clock, store.changes.previous
 

@@ -127,6 +127,13 @@ class Changes:
                 self.lose_track()
         self._seen = now or before
 
+    def note_differences(self) -> None:
+        """Also when a state is taken, since a row that differs now may later change back."""
+        self.watch_weight()
+        if self.is_unsure and self._vectors is not None and self._weight() is not None:
+            first = local_part(self._store().call, self._weight())[1][0]
+            self.note_vectors(self._vectors.that_differ(self._vector_hashes) + first)
+
     def before_step(self, optimizer: Optimizer) -> None:
         self.watch_weight()
         if self._vectors is None and not self._is_lost and not self._is_sparse(optimizer):
@@ -172,7 +179,7 @@ class Changes:
         """The rising rows of the weight that have changed. It brings the hashes up to date."""
         store = self._store()
         placement, device = store.placement, store.history.usage.device
-        self.watch_weight()
+        self.note_differences()
         if max(placement.of_each_rank("a delta", [self._is_lost]))[0]:
             self._vectors = self._owners = None
             self._is_lost = True
@@ -184,8 +191,6 @@ class Changes:
                 was_used = (usage > 0) & (usage & LAST_STEP >= self.start[0])
                 numbered = torch.cat([numbered, was_used.nonzero().flatten()])
             first = local_part(store.call, layer.weight)[1][0]
-            if self.is_unsure and self._vectors is not None:
-                self.note_vectors(self._vectors.that_differ(self._vector_hashes) + first)
             numbered = placement.in_weight(numbered[numbered < store.own_rows])
             own = torch.cat([numbered, self._stepped.listed(device) + first]).unique()
             found = placement.joined("a delta", [own])[0].unique()

@@ -109,7 +109,7 @@ class RowTable(MutableHashTable):
 
     def _extras(self, pair: Pair) -> dict[str, Tensor]:
         store = self._store
-        store.changes.watch_weight()  # A delta must serve whoever loads this state.
+        store.changes.note_differences()  # A delta must serve whoever loads this state.
         arrays = store.history.arrays(pair[1], store.policy, len(store.weights.optimizers))
         if self._link is not None and self._link.is_recognized:
             arrays["is_average"] = torch.ones((), dtype=torch.bool, device=self._device)

@@ -238,6 +238,22 @@ def test_a_pickled_copy_goes_on_and_a_server_swaps_its_constants():
     assert_same(program(ids), live.layer.eval()(ids).detach())
 
 
+@pytest.mark.slow
+def test_a_package_has_every_constant_that_its_ids_depend_on(tmp_path):
+    layer = mx.nn.HashEmbeddingCollection(["n", "word"], 4, 2)
+    nn.init.normal_(layer.weight)
+    served, batch = mx.portable(layer, hash_strings=True), {"n": [5, 6], "word": ["oak", None]}
+    hashed = {"n": torch.tensor(batch["n"]), "word": mx.fingerprint(batch["word"])}
+    program, path = torch.export.export(served, (hashed,)), str(tmp_path / "model.pt2")
+    torch._inductor.aoti_compile_and_package(program, package_path=path)
+    package, wanted = torch._inductor.aoti_load_package(path), layer(batch).detach()
+    served.apply_delta(layer.delta())
+    state, names = served.state_dict(), package.get_constant_fqns()
+    assert set(state) - set(names) == {"table._contents.size"}  # No lookup reads it.
+    package.load_constants({name: state[name] for name in names}, check_full_update=True)
+    assert_same(package(hashed), wanted)
+
+
 def test_a_full_portable_copy_takes_thousands_of_new_owners():
     layer = HashEmbedding(2000, 1, sparse=True)
     optimizer, served = torch.optim.SGD(layer.parameters(), 1), mx.portable(layer)

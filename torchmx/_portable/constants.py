@@ -6,6 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+# AOTInductor builds a shorter vector, or any single element, into its code, where no server could
+# swap it. So what a delta may change is at least this long, or is held by `swappable`.
+SHORTEST = 9
+
 
 class Constants(nn.Module):
     """Its buffers follow `to(device)`. As for any table, `half()` and `type()` leave them alone."""
@@ -15,6 +19,11 @@ class Constants(nn.Module):
             return tensor.to(fn(torch.empty(0, device=tensor.device)).device)
 
         return super()._apply(moved, recurse)
+
+
+def swappable(small: Tensor) -> Tensor:
+    """With each element twice, in a matrix."""
+    return small.reshape(-1, 1).repeat(1, 2)
 
 
 def take(table: Tensor, rows: Tensor) -> Tensor:

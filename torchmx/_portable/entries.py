@@ -9,7 +9,7 @@ from torch import Tensor
 
 from torchmx._arguments.dtypes import SIGNED, UNSIGNED, as_signed
 from torchmx._portable import perfect_hash
-from torchmx._portable.constants import Constants, take
+from torchmx._portable.constants import SHORTEST, Constants, swappable, take
 from torchmx._portable.fingerprint import K1
 from torchmx._portable.words import Word
 from torchmx.tables._keys import columns
@@ -53,11 +53,12 @@ class PortableEntries(Constants):
         keys, values = columns.parts_of(pair[0])[0].cpu().long(), columns.parts_of(pair[1])[0]
         count = self.count = len(keys)
         self.dtype, self.capacity = default.dtype, capacity
-        sizes = sizes or perfect_hash.sizes_for(max(capacity or 0, count), capacity is not None)
+        room = count if capacity is None else max(capacity, count, SHORTEST)
+        sizes = sizes or perfect_hash.sizes_for(room, capacity is not None)
         seed, (salts, slots) = _placement(keys, sizes)
         self.slot_count = sizes[1]
         self.register_buffer("size", torch.tensor(count, device="cpu"))
-        self.register_buffer("seed", seed)
+        self.register_buffer("seed", swappable(seed))
         self.register_buffer("salts", torch.from_numpy(salts))
         owners = torch.full([self.slot_count + 1], -1, device="cpu")
         owners[torch.from_numpy(slots)] = torch.arange(count, device="cpu")
@@ -99,7 +100,7 @@ class PortableEntries(Constants):
         return self.keys[slots], self._values_in(slots)
 
     def folded(self, keys: Tensor) -> Tensor:
-        return _folded(keys, self.seed)
+        return _folded(keys, self.seed.flatten()[0])
 
     def _slots_of(self, keys: Tensor) -> Tensor:
         folded = self.folded(keys)
@@ -137,6 +138,8 @@ class PortableEntries(Constants):
             old.seed, old.slot_count = keys.new_zeros(()) if seed is None else seed, len(keys)
             fresh = PortableEntries(old.unordered(), old.default, self.capacity)
             state.update(fresh.state_dict(prefix=prefix))
+        if f"{prefix}seed" in state:
+            state[f"{prefix}seed"] = state[f"{prefix}seed"].flatten()[0].expand_as(self.seed)
         super()._load_from_state_dict(state, prefix, *rest)
         self.count = self.count if self.size.is_meta else int(self.size)
 

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torchmx._arguments.checks import check_same_device
 from torchmx._portable import deltas
 from torchmx._portable.buckets import Buckets
-from torchmx._portable.constants import Constants
+from torchmx._portable.constants import Constants, swappable
 from torchmx._portable.entries import PortableEntries, choose
 from torchmx._portable.pooling import pooled
 from torchmx._portable.string_keys import as_fingerprints
@@ -291,11 +291,15 @@ class PortableHashEmbeddingBag(_PortableHashLayer, HashEmbeddingBag):
 
 
 class _Kinds(Constants):
-    are_strings: Tensor  # For each feature. A delta may bring the first ids of one.
+    are_strings: Tensor  # A row for each feature. A delta may bring the first ids of one.
 
     def __init__(self, are_strings: list[bool], device: torch.device) -> None:
         super().__init__()
-        self.register_buffer("are_strings", torch.tensor(are_strings, device=device))
+        self.register_buffer("are_strings", swappable(torch.tensor(are_strings, device=device)))
+
+    @property
+    def by_feature(self) -> Tensor:
+        return self.are_strings.view(len(self.are_strings), -1)
 
 
 class PortableHashEmbeddingCollection(PortableHashEmbeddingBag, HashEmbeddingCollection):
@@ -314,7 +318,7 @@ class PortableHashEmbeddingCollection(PortableHashEmbeddingBag, HashEmbeddingCol
 
     def _note_ids(self, ids: Column) -> None:
         kinds = features.kinds_in(columns.parts_of(ids)[0], len(self.features))
-        self._kinds.are_strings |= kinds[:, 1]
+        self._kinds.by_feature.logical_or_(kinds[:, 1:])
         found = {i: now[1] for i, now in enumerate(kinds.tolist()) if any(now)}
         self._has_strings = {**self._has_strings, **found}
 
@@ -329,12 +333,12 @@ class PortableHashEmbeddingCollection(PortableHashEmbeddingBag, HashEmbeddingCol
         if feature.are_strings or self._has_strings.get(number):
             as_fingerprints(call, column)
         if self._has_strings.get(number, True) and not self._width:
-            feature = feature.padded((feature.ids == 0) & self._kinds.are_strings[number])
+            feature = feature.padded((feature.ids == 0) & self._kinds.by_feature[number, 0])
         if (padding := self._string_paddings[number]) is not None:
             return feature.padded(feature.ids == padding)
         if (padding := self._paddings[number]) is None:
             return feature
-        return feature.padded(feature.equal_to(padding) & ~self._kinds.are_strings[number])
+        return feature.padded(feature.equal_to(padding) & ~self._kinds.by_feature[number, 0])
 
 
 PORTABLE_CLASSES: dict[type[nn.Module], type[Portable]] = {

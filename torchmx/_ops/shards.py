@@ -61,6 +61,12 @@ def local_part(call: str, tensor: Any) -> tuple[Tensor, list[int]]:
         return tensor.to_local().detach(), starts
 
 
+def held_rows(call: str, tensor: Any, rows: Tensor) -> tuple[Tensor, int]:
+    """Those of a tensor's rows that are in this rank's part, and where that starts."""
+    part, (first, *_) = local_part(call, tensor)
+    return rows[(rows >= first) & (rows < first + len(part))], first
+
+
 def from_chunks(own: Tensor, mesh: Any, length: int) -> Tensor:
     """The DTensor with `length` rows, of which `own` is this rank's `own_chunk`."""
     from torch.distributed.tensor import DTensor, Shard

@@ -23,7 +23,7 @@ from torchmx._portable.words import Word
 from torchmx._torch.compat import assert_in_graph
 from torchmx._torch.exporters import is_exporting_to_onnx, refuse_tracing_for_onnx
 from torchmx._torch.modes import can_look, outside_graphs
-from torchmx.hashing import fingerprint
+from torchmx.hashing import NULL_FINGERPRINT, fingerprint
 from torchmx.nn import (
     HashEmbedding,
     HashEmbeddingBag,
@@ -333,7 +333,8 @@ class PortableHashEmbeddingCollection(PortableHashEmbeddingBag, HashEmbeddingCol
         if feature.are_strings or self._has_strings.get(number):
             as_fingerprints(call, column)
         if self._has_strings.get(number, True) and not self._width:
-            feature = feature.padded((feature.ids == 0) & self._kinds.by_feature[number, 0])
+            is_null = feature.ids == NULL_FINGERPRINT
+            feature = feature.padded(is_null & self._kinds.by_feature[number, 0])
         if (padding := self._string_paddings[number]) is not None:
             return feature.padded(feature.ids == padding)
         if (padding := self._paddings[number]) is None:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from torchmx._arguments.dtypes import widened
+from torchmx._ops.tables.strings import lists_begun
 from torchmx.nn._embedding.layer import NO_ROW
 
 
@@ -17,9 +18,8 @@ def pooled(
     table: Tensor, rows: Tensor, starts: Tensor, weights: Tensor | None, mode: str
 ) -> Tensor:
     """As `embedding_bag`, adding in the same order. `NO_ROW` is left out of its bag."""
-    openings = rows.new_zeros(rows.shape[0] + 1).scatter_add(0, starts, torch.ones_like(starts))
     # Bags are counted from 1 here, and bag 0 takes what is left out.
-    bags = openings.cumsum(0)[:-1] * (rows != NO_ROW)
+    bags = lists_begun(starts, rows.shape[0]) * (rows != NO_ROW)
     sizes = rows.new_zeros(starts.shape[0] + 1).scatter_add(0, bags, torch.ones_like(bags))[:, None]
     vectors = widened(table.index_select(0, rows.clamp(min=0)))
     if weights is not None:

@@ -18,6 +18,12 @@ def offsets_of(lengths: Tensor) -> Tensor:
     return torch.cat([lengths.new_zeros(1, dtype=torch.int64), lengths.cumsum(0)])
 
 
+def lists_begun(starts: Tensor, length: int) -> Tensor:
+    """For each of `length` places, how many lists start there or before. The last one holds it."""
+    openings = starts.new_zeros(length + 1).scatter_add(0, starts, torch.ones_like(starts))
+    return openings.cumsum(0)[:-1]
+
+
 def offsets_of_any_batch(offsets: Tensor, width: int = 1) -> Tensor:
     """The same offsets, with which an exported program takes one row of `width` items, or none.
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchmx._ops.shards import local_part
+from torchmx._ops.shards import held_rows
 from torchmx._ops.tables.sets import isin
 from torchmx._torch.compat import in_backward
 from torchmx.distributed._layers import vectors
@@ -157,8 +157,7 @@ class ShardNumbering(Numbering):
         (rows,) = self.placement.joined("resetting rows", [self.placement.in_weight(own)])
         if len(rows):
             self.table()._release_states()
-            part, (first, _) = local_part(self.call, weights.parameters()[0])
-            held = rows[(rows >= first) & (rows < first + len(part))]
+            held = held_rows(self.call, weights.parameters()[0], rows)[0]
             weights.reset(self.call, held, steps, self._std_or(std))()
             if len(weights.optimizers) < history.optimizers:
                 history.mark_unreset(own)  # On every rank, since a collective depends on it.

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.optim import SGD, Adagrad, Optimizer, SparseAdam
 
 from torchmx import optim
-from torchmx._ops.shards import local_part
+from torchmx._ops.shards import held_rows, local_part
 from torchmx._torch.compat import coo_parts, is_managed_by_fsdp, version_of
 from torchmx.nn._embedding.history import LAST_STEP
 from torchmx.nn._embedding.row_hashes import RowHashes, of_owners, of_vectors
@@ -100,9 +100,9 @@ class Changes:
 
     def note_delta(self, rows: Tensor) -> None:
         """Before these rising rows of the weight are overwritten, in case that is interrupted."""
-        held, numbered = self._own_among(rows)
-        self.note_rows(numbered)
-        self._stepped.add(held, len(local_part(self._store().call, self._weight())[0]))
+        store = self._store()
+        self.note_rows(store.placement.own_among(rows, store.own_rows)[1])
+        self.note_vectors(held_rows(store.call, self._weight(), rows)[0])
 
     def note_owners(self, freed: Tensor, taken: Tensor) -> None:
         self.watch_weight()
@@ -224,9 +224,8 @@ class Changes:
     def _own_among(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """Of rising rows of the weight: this rank's, in its part and in its numbering."""
         store = self._store()
-        part, (first, _) = local_part(store.call, self._weight())
-        held = rows[(rows >= first) & (rows < first + len(part))] - first
-        return held, store.placement.own_among(rows, store.own_rows)[1]
+        held, first = held_rows(store.call, self._weight(), rows)
+        return held - first, store.placement.own_among(rows, store.own_rows)[1]
 
     def _hash_vectors(self) -> None:
         if (weight := self._weight()) is not None:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchmx._ops.shards import from_chunks, is_sharded, local_part
+from torchmx._ops.shards import from_chunks, held_rows, is_sharded, local_part
 from torchmx._torch.compat import coo_parts
 from torchmx.nn._embedding.delta_form import Delta
 from torchmx.nn._embedding.weights import (
@@ -26,9 +26,9 @@ from torchmx.nn._embedding.weights import (
 
 def rows_of(store: Any, tensor: Tensor, rows: Tensor) -> Tensor:
     """For rising rows of the weight, or of anything that is sharded as it is."""
-    part, (first, *_) = local_part(store.call, tensor)
-    held = rows[(rows >= first) & (rows < first + len(part))] - first
-    found: Tensor = store.placement.joined("a delta", [part.index_select(0, held)])[0]
+    held, first = held_rows(store.call, tensor, rows)
+    own = local_part(store.call, tensor)[0].index_select(0, held - first)
+    found: Tensor = store.placement.joined("a delta", [own])[0]
     return found
 
 

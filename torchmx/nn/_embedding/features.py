@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from torchmx import _data
-from torchmx._ops.tables.strings import fingerprint, offsets_of
+from torchmx._ops.tables.strings import fingerprint, lists_begun, offsets_of
 from torchmx._torch.compat import ragged_dim
 from torchmx.nn._embedding.ids import read_ids
 from torchmx.strings import Strings
@@ -142,9 +142,8 @@ def by_example(features: Sequence[Feature]) -> tuple[Tensor, Tensor | None]:
     lengths = torch.stack([ones if x.lengths is None else x.lengths for x in features])
     before, starts = (offsets_of(x.flatten())[:-1] for x in (lengths, lengths.t()))
     shifts = before.view(len(features), -1).t().flatten() - starts
-    # An empty list starts where the next does, so the last list to have started holds a place.
-    openings = keys.new_zeros(keys.shape[0] + 1).scatter_add(0, starts, torch.ones_like(starts))
-    lists, places = openings.cumsum(0)[:-1] - 1, torch.arange(keys.shape[0], device=keys.device)
+    lists = lists_begun(starts, keys.shape[0]) - 1
+    places = torch.arange(keys.shape[0], device=keys.device)
     return keys.index_select(0, places + shifts.index_select(0, lists)), starts
 
 

@@ -84,7 +84,7 @@ def test_a_checkpoint_brings_its_vocabulary_to_a_table_of_any_size_or_order(keys
     ("damage", "message"),
     [
         (laid_out(INDEX, *ARRAYS, version=99), "format version is 99.*upgrade torchmx"),
-        (laid_out(INDEX, *ARRAYS)[:-1], "damaged.*need \\d+ bytes, and it has"),
+        (laid_out(INDEX, *ARRAYS)[:-1], "damaged.*need 144 bytes, and it has 143"),
         (laid_out(INDEX, *ARRAYS)[:9], "only 9 bytes"),
         (laid_out(INDEX, *ARRAYS, b"more"), "16 bytes follow"),
         (laid_out(INDEX, *ARRAYS).half(), "must be a dense vector of uint8"),

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchmx._arguments.dtypes import dtype_name
 from torchmx._ops.tables.sets import isin
 from torchmx._portable import perfect_hash
 from torchmx._portable.entries import PortableEntries
@@ -18,7 +19,6 @@ from torchmx.nn._embedding.row_hashes import RowHashes, of_owners, of_vectors
 from torchmx.nn._embedding.weights import Prepared
 from torchmx.strings import Strings
 from torchmx.tables._keys import columns
-from torchmx.tables._keys.kind import Tuples
 
 NONE = -1
 
@@ -117,7 +117,7 @@ def apply(layer: Any, given: Any) -> None:
     if layer._delta_settings is None:
         raise ValueError(f"{call}: an earlier release made this copy. Call torchmx.portable again.")
     delta = delta_form.opened(call, given, weight.device)
-    dtype = delta_form.settings_of(layer)["dtype"]
+    dtype = dtype_name(weight.dtype)
     delta_form.check_settings(call, delta, layer._delta_settings | {"dtype": dtype})
     delta_form.check_order(call, delta, layer._last_delta, layer._clock)
     index = _INDEXES.get(layer)
@@ -126,7 +126,7 @@ def apply(layer: Any, given: Any) -> None:
         index.versions = _versions_of(layer)
     own, wanted = delta.rows[delta.rows < layer.num_embeddings], delta.rows[delta.usage >= 0]
     keys = layer._as_served(delta.keys)
-    found = entries.look_up(_as_column(keys))[0]
+    found = entries.look_up(columns.as_keys(keys))[0]
     rest = [index.vectors.sum_without(delta.rows), index.owners.sum_without(own)]
     delta_form.check_contents(call, delta, rest, layer._clock, int((found < 0).sum()))
     _refuse_collisions(call, layer, delta.keys, keys, found[(found >= 0) & ~isin(found, own)])
@@ -154,14 +154,10 @@ def apply(layer: Any, given: Any) -> None:
         index.versions = _versions_of(layer)
 
 
-def _as_column(keys: Tensor) -> Any:
-    return keys if keys.dim() == 1 else Tuples(keys)
-
-
 def _refuse_collisions(call: str, layer: Any, ids: Any, keys: Tensor, elsewhere: Tensor) -> None:
     """`elsewhere` has the rows of those of the keys that the layer has and will keep."""
     problem = collision_among(ids, None) if isinstance(ids, Strings) else None
-    is_repeated = len(columns.distinct(_as_column(keys)).firsts) < len(keys)
+    is_repeated = len(columns.distinct(columns.as_keys(keys)).firsts) < len(keys)
     is_padding = isinstance(ids, Strings) and layer._padding is not None and layer._padding in keys
     if problem or is_repeated or is_padding or len(elsewhere):
         raise ValueError(
@@ -177,7 +173,7 @@ def _placed_afresh(
     """Under another seed, for keys that crowd into few groups. It goes through all of them."""
     old, rows = entries.unordered()
     stays = ~isin(rows, freed)
-    pair = _as_column(torch.cat([old[stays], keys])), torch.cat([rows[stays], taken])
+    pair = columns.as_keys(torch.cat([old[stays], keys])), torch.cat([rows[stays], taken])
     fresh = PortableEntries(pair, entries.default, entries.capacity, entries.sizes).state_dict()
 
     def write() -> None:

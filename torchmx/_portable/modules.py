@@ -38,7 +38,7 @@ from torchmx.nn.lookup import _Lookup
 from torchmx.tables import HashTable, LookupTable, MutableHashTable, VocabularyTable
 from torchmx.tables._keys import columns
 from torchmx.tables._keys.convert import widens
-from torchmx.tables._keys.kind import Column, Tuples
+from torchmx.tables._keys.kind import Column
 from torchmx.tables._keys.queries import Queries
 from torchmx.tables._saving.stored_table import StoredTable
 
@@ -104,12 +104,13 @@ class _PortableTable(_PortableLookupTable, StoredTable):
     def _fill_from(self, original: StoredTable) -> None:
         super()._fill_from(original)
         keys, values = original._with_entries(lambda entries: entries.unordered())
-        pair = fingerprint(keys) if self._takes_fingerprints else keys, values
-        if isinstance(layer := original._layer and original._layer(), HashEmbeddingCollection):
-            pair = Tuples(layer._as_served(keys)), values
+        if isinstance(layer := original._layer and original._layer(), HashLayer):
+            keys = layer._as_served(keys)
+        elif self._takes_fingerprints:
+            keys = fingerprint(keys)
         # An embedding's shapes stay the same as it trains, so that a server can swap constants.
         capacity = original._store.own_rows if isinstance(original, RowTable) else None
-        self._contents = PortableEntries(pair, original._default, capacity)
+        self._contents = PortableEntries((keys, values), original._default, capacity)
 
     @property
     def _default(self) -> Tensor:  # type: ignore[override]

@@ -89,7 +89,7 @@ class ShardNumbering(Numbering):
             answers = [placement.in_weight(self._asked)]
             rows: Tensor = channel.reply(answers, asked.counts, found.sizes)[0]
             if is_change:
-                self._reset_freed(None, self.history.steps)
+                self._reset_freed()
             return rows.index_select(0, found.inverse).view(ids.shape)
 
         rows: Tensor = self._at_once(ask)
@@ -112,7 +112,7 @@ class ShardNumbering(Numbering):
             (own,) = self.placement.to_homes(f"evicting with std={std}", distinct)
             self.table()._release_states()
             self._evict(own, std)
-            self._reset_freed(std, self.history.steps)
+            self._reset_freed(std)
 
         self._at_once(evict)
 
@@ -122,7 +122,7 @@ class ShardNumbering(Numbering):
 
         def end_step() -> None:
             Numbering.end_step(self)
-            self._reset_freed(None, self.history.steps)
+            self._reset_freed()
 
         self._at_once(end_step)
 
@@ -151,14 +151,14 @@ class ShardNumbering(Numbering):
             self.weights.check_are_parameters(self.call)
         return lambda: self._freed.update({id(rows): rows} if len(rows) else {})
 
-    def _reset_freed(self, std: float | None, steps: int) -> None:
+    def _reset_freed(self, std: float | None = None) -> None:
         history, weights = self.history, self.weights
         own = torch.cat([history.usage[:0], *self._freed.values()])
         (rows,) = self.placement.joined("resetting rows", [self.placement.in_weight(own)])
         if len(rows):
             self.table()._release_states()
             held = held_rows(self.call, weights.parameters()[0], rows)[0]
-            weights.reset(self.call, held, steps, self._std_or(std))()
+            weights.reset(self.call, held, history.steps, self._std_or(std))()
             if len(weights.optimizers) < history.optimizers:
                 history.mark_unreset(own)  # On every rank, since a collective depends on it.
         self._freed = {}

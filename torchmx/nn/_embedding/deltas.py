@@ -67,7 +67,8 @@ def _make(layer: Any, optimizer: Any) -> dict[str, Tensor]:
     lacks_changes = waiting is not None and waiting.changed is None
     own = [*changes.start, *store.clock, *changes.rest(rows), changes.is_unsure, lacks_changes]
     ranks = placement.of_each_rank("a delta", own)
-    *rest, is_unsure, has_all_waiting = map(sum, list(zip(*ranks, strict=True))[8:])
+    totals = total_of(ranks)
+    start, (*rest, is_unsure, has_all_waiting) = totals[:4], totals[8:]
 
     waiting_ids = store.entries.schema.empty(rows.device)
     if waiting is not None:
@@ -81,7 +82,7 @@ def _make(layer: Any, optimizer: Any) -> dict[str, Tensor]:
     header = Header(
         delta_form.settings_of(layer),
         changes.previous,
-        total_of([x[:4] for x in ranks]),
+        start,
         [x[4:8] for x in ranks],
         rest,
         bool(history.is_in_step),
@@ -167,11 +168,8 @@ def _check(layer: Any, delta: Delta, optimizer: Any) -> int:
     changes.settle(layer)
     known = int(store.entries.contains(delta.keys).sum())
     own = [*store.clock, *changes.rest(delta.rows), known]
-    ranks = placement.of_each_rank(f"applying delta {delta.checksum:x}", own)
-    clock, (*rest, known) = (
-        total_of([x[:4] for x in ranks]),
-        map(sum, [*zip(*ranks, strict=True)][4:]),
-    )
+    totals = total_of(placement.of_each_rank(f"applying delta {delta.checksum:x}", own))
+    clock, (*rest, known) = totals[:4], totals[4:]
     delta_form.check_order(call, delta, changes.previous, clock)
     delta_form.check_contents(call, delta, rest, clock, len(delta.keys) - known)
     return int(size)

@@ -17,7 +17,7 @@ from torchmx._torch.compat import ragged_dim
 from torchmx.nn._embedding.ids import read_ids
 from torchmx.strings import Strings
 from torchmx.tables._keys import columns
-from torchmx.tables._keys.kind import ColumnDtype, Tuples
+from torchmx.tables._keys.kind import ColumnDtype
 from torchmx.tables._keys.structure import is_structured, map_stored, present_in
 
 MOST_FEATURES = 2**16
@@ -43,7 +43,7 @@ class Feature(NamedTuple):
 
     def equal_to(self, padding: Any) -> Tensor:
         """For integers."""
-        ids = self.ids if self.ids.dim() == 1 else Tuples(self.ids)
+        ids = columns.as_keys(self.ids)
         return columns.kind_of(ids).equal_to(ids, padding)
 
     def padded(self, is_padding: Tensor) -> "Feature":
@@ -68,7 +68,7 @@ def read_feature(
     if is_structured(column):
         return _read_jagged(call, column, dtype, width, device)
     queries = read_ids(call, column, dtype, device)
-    keys, shape, source, flags = columns.flat(queries.keys), queries.shape, queries.source, None
+    keys, shape, source = columns.flat(queries.keys), queries.shape, queries.source
     if keys.device != device:
         raise ValueError(f"{call}: its ids are on {keys.device}, but the layer is on {device}.")
     if not 1 <= len(shape) <= 2 - queries.is_ragged:

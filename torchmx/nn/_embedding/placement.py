@@ -66,6 +66,6 @@ class Placement:
 
 
 def total_of(clocks: Sequence[Sequence[int]]) -> list[int]:
-    """Every rank counts the same steps."""
+    """Every rank counts the same steps. Whatever follows them is added up."""
     steps, *counts = zip(*clocks, strict=True)
     return [steps[0], *map(sum, counts)]

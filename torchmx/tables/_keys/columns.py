@@ -121,6 +121,11 @@ def from_parts(call: str, data: Tensor, offsets: Tensor | None) -> Column:
     return strings_of(data, offsets)
 
 
+def as_keys(flat: Column) -> Column:
+    """The rows of a matrix are tuples."""
+    return Tuples(flat) if isinstance(flat, Tensor) and flat.dim() == 2 else flat
+
+
 def unpickled(form: Any) -> Any:
     """The column that `Kind.to_pickle` gave this form."""
     return from_pickle(*form) if isinstance(form, tuple) else form

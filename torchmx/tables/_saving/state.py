@@ -10,7 +10,7 @@ from torch import Tensor
 from torchmx._state.packed_state import on_device, pack, unpack
 from torchmx.tables._keys import columns
 from torchmx.tables._keys.columns import Pair, Schema
-from torchmx.tables._keys.kind import Column, Tuples
+from torchmx.tables._keys.kind import Column
 
 # A layer's own arrays, its *extras*, have names that start so. Other tables ignore them.
 EXTRA = "layer."
@@ -108,7 +108,7 @@ def keys_in(call: str, name: str, arrays: Mapping[str, Tensor]) -> Column:
             f"{call}: {name} must have shape (n,), or (n, d) with a key_shape, but they have "
             f"{tuple(keys.shape)}."
         )
-    return Tuples(keys) if isinstance(keys, Tensor) and keys.dim() == 2 else keys
+    return columns.as_keys(keys)
 
 
 def _column(call: str, name: str, arrays: Mapping[str, Tensor]) -> Column:

@@ -1,6 +1,7 @@
 """A rank that runs out of memory at any point of a call leaves no other waiting, or changed."""
 
 import itertools
+import sys
 from unittest import mock
 
 import pytest
@@ -11,6 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import torchmx as mx
 from tests.distributed.ranks import on_ranks
 from tests.distributed.support import contents, from_all
+from tests.support import run_on_ranks
 from tests.tables.marks import slow_except
 from torchmx.distributed import ShardedHashTable, _channel
 from torchmx.tables._saving import sharded_state
@@ -91,3 +93,30 @@ def test_the_default_device_is_one_that_the_group_can_send_from():
             assert channel.default_device() == torch.device(device)
     with mock.patch.object(dist, "get_backend_config", return_value="meta:other"):
         assert ShardedHashTable(torch.int64, torch.int64, 0).default_value.is_meta
+
+
+# With a long switch interval and one core, gloo's threads get the GIL only when it is given up.
+# Half of such processes aborted.
+ENDS_IN_A_COLLECTIVE = """
+import os, sys, torch, torch.distributed as dist, torchmx
+sys.setswitchinterval(5)
+cores = sorted(os.sched_getaffinity(0))
+os.sched_setaffinity(0, {cores[int(os.environ["RANK"]) % len(cores)]})
+dist.init_process_group("gloo")
+layer = torchmx.nn.HashEmbedding(100, 8, process_group=dist.group.WORLD)
+model = torch.nn.parallel.DistributedDataParallel(layer)
+optimizer = torch.optim.SGD(model.parameters())
+layer.auto_evict()
+model(torch.tensor([dist.get_rank()])).sum().backward()
+optimizer.step()
+dist.destroy_process_group()
+print("done")
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="it pins each rank to a core")
+def test_a_program_that_ends_in_a_collective_exits_cleanly(tmp_path):
+    (tmp_path / "program.py").write_text(ENDS_IN_A_COLLECTIVE)
+    for _ in range(2):
+        assert run_on_ranks("program.py", cwd=tmp_path).count("done") == 2

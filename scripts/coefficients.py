@@ -218,7 +218,8 @@ def tables() -> dict[str, dict[str, Table]]:
             "binomial_sum_total": atanh_series(8),
             **dict(list(binomial.items())[:8]),
         },
-        "elementwise/cdf_formulas.h": {**tail, "temme_sum": temme_series(26)},
+        "math/normal_tail.h": tail,
+        "elementwise/cdf_formulas.h": {"temme_sum": temme_series(26)},
         "elementwise/poisson_rule.h": poisson,
         "elementwise/poisson_shortcuts.h": {
             "poisson_short_sum": short_sum_series(),

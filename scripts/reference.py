@@ -26,8 +26,8 @@ Every public name. `scripts/reference.py` writes this page from the docstrings.
 # Each title takes the names that its pattern is the first to match.
 SECTIONS = {
     "Logits": r"(sample_)?categorical.*|penalize_|SamplingProcessor",
-    "Samplers": r"sample_[a-z_]+|AliasSampler",
-    "Replacements for PyTorch's samplers": r"multinomial|poisson|WeightedRandomSampler",
+    "Samplers": r"sample_[a-z_]+|permutation|AliasSampler",
+    "Replacements for PyTorch's samplers": r"multinomial|poisson|dropout|(Weighted)?RandomSampler",
     "Distributions": r"distributions\..*",
     "Keys": r"random\..*",
     "Layers and transforms": r"(nn|transforms)\..*|portable",

@@ -10,6 +10,7 @@ import scipy.special
 import scipy.stats
 
 SPLIT, FOLD_IN, POISSON, MULTINOMIAL, RACE, ALIAS, RACE_LEADS = 0, 1, 2, 4, 6, 8, 10
+TRUNCATED_NORMAL, BERNOULLI, INTEGERS, SHUFFLE, CIPHER, SEGMENT_RACE = range(28, 34)
 LOW = np.uint64(2**32 - 1)
 
 # A correct sampler fails a test once in a million seeds: investigate, do not reseed.
@@ -40,8 +41,12 @@ def race_heads(key, draws, words):
     return leads[np.arange(len(draws)), draws % 16].astype(np.uint64) << 24 | words >> 8
 
 
+def words(key, stream, n):
+    return np.stack(blocks(key, stream, np.arange((n + 3) // 4)), axis=1).flatten()[:n]
+
+
 def heads_and_extensions(key, stream, n):
-    heads = np.stack(blocks(key, stream, np.arange((n + 3) // 4)), axis=1).flatten()[:n]
+    heads = words(key, stream, n)
     if stream == RACE:
         heads = race_heads(key, np.arange(n), heads)
     low, high, _, _ = blocks(key, stream + 1, np.arange(n))
@@ -56,6 +61,59 @@ def uniforms(key, stream, n):
 def exact_uniforms(key, stream, n):
     pairs = zip(*heads_and_extensions(key, stream, n), strict=True)
     return [Fraction(int(head) << 64 | int(extension), 2**96) for head, extension in pairs]
+
+
+def endless_uniforms(key, stream, n, first=0):
+    """Numbers that have as many 32-bit digits as it takes. Six are plenty for a test."""
+    digits = [words(key, stream + 256 * place, n).astype(object) for place in range(first, 6)]
+    joined = sum(x << 32 * place for place, x in enumerate(reversed(digits)))
+    return [Fraction(x, 2 ** (32 * len(digits))) for x in joined]
+
+
+def bernoulli_uniforms(key, n):
+    leads = words(key, BERNOULLI, n // 4 + 1).astype("<u4").view(np.uint8)[:n].tolist()
+    rests = endless_uniforms(key, BERNOULLI, n, first=1)
+    return [(lead + rest) / 256 for lead, rest in zip(leads, rests, strict=True)]
+
+
+def enciphered(keys, n, places, pairs=None):
+    """For a tensor of keys, in shape (keys, places)."""
+    bits = (n - 1).bit_length()
+    low_bits = bits // 2
+    factor_bits = bits - low_bits if bits <= 24 else 8 if bits <= 36 else 0
+    zeros = bits - low_bits - factor_bits
+    factor = (n - 1 >> low_bits + zeros) + 1
+    first, second = keys.numpy().view(np.uint64).T[..., None]
+    upper = second + np.uint64(CIPHER * 0x9E3779B97F4A7C15 % 2**64)
+    rounds = [
+        philox((i, 0, upper & LOW, upper >> 32), (first & LOW, first >> 32))
+        for i in range(pairs or (4 if bits > 18 else 6))
+    ]
+
+    def hashed(x, a, b):
+        x = (x ^ a) * np.uint64(0xD2511F53) & LOW
+        return (x ^ x >> 16) * (b | 1) & LOW
+
+    x, is_open = np.array(places, np.uint64), np.array(True)
+    while is_open.any():
+        high, low = x >> low_bits, x % 2**low_bits
+        for a, b, c, d in rounds:
+            low = (low + (hashed(high, a, b) >> 32 - low_bits)) % 2**low_bits
+            step = (hashed(low, c, d) >> factor_bits) * factor >> 32 - factor_bits - zeros
+            high = (high + step) % (factor << zeros)
+        x = np.where(is_open, high << low_bits | low, x)
+        is_open = x >= n
+    return x.astype(np.int64)
+
+
+def permuted(key, n, places):
+    if n > 1024:
+        return enciphered(key[None], n, list(places))[0].tolist()
+    deck = list(range(n))
+    for i, u in enumerate(endless_uniforms(key, SHUFFLE, n)):
+        j = i + int(u * (n - i))
+        deck[i], deck[j] = deck[j], deck[i]
+    return [deck[place] for place in places]
 
 
 def categories_for(weights, exact):

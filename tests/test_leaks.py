@@ -61,6 +61,14 @@ SAMPLERS = {
     "binomial": lambda last: mx.sample_binomial(900, values(300, last=last)),
     "dirichlet": lambda last: mx.sample_dirichlet(values(2, 3000, last=last)),
     "counts": lambda last: mx.sample_counts(99, values(2, 3000, last=last)),
+    "bernoulli": lambda last: mx.sample_bernoulli(values(300, last=last)),
+    "integers": lambda last: mx.sample_integers(0, (values(300, last=last) * 9).long()),
+    "truncated normal": lambda last: mx.sample_truncated_normal(
+        0, values(30, last=last).requires_grad_(), -1, 1
+    )[0].backward(),
+    "dropout": lambda last: mx.dropout(values(9, 9).requires_grad_().T, last)[0, 0].backward(),
+    "permutation": lambda last: mx.permutation(2000, index=(values(9, last=last) * 3000).long()),
+    "segments": lambda last: mx.sample_segments(torch.tensor([0, 9, 99]), 5, values(99, last=last)),
     "count model": lambda last: (
         mx.distributions.NegativeBinomial(3, values(9, last=last).requires_grad_(), None, True)
         .log_prob(torch.ones(9))[0]

@@ -59,6 +59,13 @@ CALLS = {
     "AliasSampler, weights": lambda n: mx.AliasSampler(wide(n)),
     "AliasSampler.sample": lambda n: mx.AliasSampler(ONES).sample(n),
     "WeightedRandomSampler": lambda n: next(iter(mx.WeightedRandomSampler(ONES, n, False))),
+    "sample_bernoulli": lambda n: mx.sample_bernoulli(0.5, n),
+    "sample_integers": lambda n: mx.sample_integers(0, 9, n),
+    "dropout": lambda n: mx.dropout(wide(n)),
+    "permutation": lambda n: mx.permutation(n),
+    "permutation, index": lambda n: mx.permutation(9, index=wide(n, torch.int64)),
+    "sample_segments, k": lambda n: mx.sample_segments(torch.tensor([0, n]), n),
+    "sample_segments, offsets": lambda n: mx.sample_segments(wide(n, torch.int64), 1),
     "split": lambda n: mx.random.split(KEY, n),
     "fold_in": lambda n: mx.random.fold_in(KEY, wide(n, torch.int64)),
     "reshape_like": lambda n: mx.reshape_like(wide(n), wide(n)),
@@ -76,6 +83,9 @@ CALLS = {
 }
 # These numbers only bound something, and cost nothing.
 FREE = {
+    "places of a permutation": lambda n: mx.permutation(n, index=[0]),
+    "a long segment": lambda n: mx.sample_segments(torch.tensor([0, n]), 3),
+    "RandomSampler": lambda n: next(iter(mx.RandomSampler(range(n)))),
     "top_k": lambda n: mx.sample_categorical(ONES, top_k=n),
     "an empty shape": lambda n: mx.sample_poisson(ONES, (n // 8, 0)),
     "num_oov_buckets": lambda n: from_file(num_oov_buckets=n)(["other"]),

@@ -47,6 +47,26 @@ def counts(n):
         yield mx.sample_counts(totals, torch.rand(n, 5), key=split(KEY, n))
 
 
+def training(n):
+    x = torch.rand(n)
+    for dtype in (torch.float16, torch.bfloat16, torch.float32, torch.float64):
+        yield mx.sample_bernoulli(x.to(dtype), key=KEY)
+        yield mx.dropout(x.repeat(4).to(dtype), 0.3, key=KEY)
+        yield mx.sample_truncated_normal(0, 1, -2, 2, n, dtype, key=KEY)
+        yield mx.sample_truncated_normal(x * 9, x.flip(0), -1, 2, (), dtype, key=KEY)
+    for high in (10**8, 3 * 10**9, 10**19 // 2, (2 ** (x * 62)).long()):
+        yield mx.sample_integers(0, high, () if torch.is_tensor(high) else n, key=KEY)
+
+
+def shuffles(n):
+    for length in (n, 1100, 2**37):
+        yield mx.permutation(length, index=torch.arange(n), key=KEY)
+    offsets, weights = torch.tensor([0, n, n + 1500]), torch.rand(n + 1500)
+    for given in (None, weights):
+        for replacement in (False, True):
+            yield from mx.sample_segments(offsets, n, given, replacement=replacement, key=KEY)
+
+
 def weights(n):
     for few in FEW:
         for dtype in (torch.float32, torch.float64):
@@ -116,7 +136,9 @@ def test_each_path_has_its_own_kernels():
     assert len(set(addresses)) == len(addresses)
 
 
-@pytest.mark.parametrize("calls", [poisson, continuous, gammas, counts, weights, logits, tables])
+@pytest.mark.parametrize(
+    "calls", [poisson, continuous, gammas, counts, training, shuffles, weights, logits, tables]
+)
 @pytest.mark.parametrize("simd", cpu.AVAILABLE[:-1])
 def test_a_path_equals_the_portable_one(simd, calls):
     for n in SIZES:

@@ -43,6 +43,7 @@ from torchmx.sampling import (
 )
 from torchmx.sets import isin, unique
 from torchmx.shapes import reshape_like, shape_array, size_array
+from torchmx.shuffling import permutation, sample_segments
 from torchmx.strings import Strings
 from torchmx.tables import (
     LINE_NUMBER,
@@ -56,6 +57,7 @@ from torchmx.tables import (
     index_table_from_file,
     reset_container,
 )
+from torchmx.training import dropout, sample_bernoulli, sample_integers, sample_truncated_normal
 
 __all__ = [
     "LINE_NUMBER",
@@ -77,6 +79,7 @@ __all__ = [
     "categorical_log_softmax",
     "distributed",
     "distributions",
+    "dropout",
     "fingerprint",
     "index_table_from_file",
     "isin",
@@ -84,12 +87,14 @@ __all__ = [
     "nn",
     "optim",
     "penalize_",
+    "permutation",
     "poisson",
     "portable",
     "random",
     "reset_container",
     "reshape_like",
     "reshape_likeParam",
+    "sample_bernoulli",
     "sample_beta",
     "sample_binomial",
     "sample_categorical",
@@ -101,6 +106,7 @@ __all__ = [
     "sample_gammaParam",
     "sample_generalized_negative_binomial",
     "sample_generalized_negative_binomialParam",
+    "sample_integers",
     "sample_multinomial",
     "sample_multinomialParam",
     "sample_negative_binomial",
@@ -109,6 +115,8 @@ __all__ = [
     "sample_normalParam",
     "sample_poisson",
     "sample_poissonParam",
+    "sample_segments",
+    "sample_truncated_normal",
     "sample_uniform",
     "sample_uniformParam",
     "shape_array",

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from torch import Tensor
 
 from torchmx._arguments.convert import Dtype, Shape
-from torchmx._arguments.out import Out
+from torchmx._ops.out import Out
 from torchmx.sampling import (
     sample_exponential,
     sample_gamma,

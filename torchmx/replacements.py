@@ -5,9 +5,9 @@ from torch import Tensor
 
 from torchmx._arguments.convert import as_count, require_flag, require_tensors
 from torchmx._arguments.errors import as_torchs
-from torchmx._arguments.out import as_outs, deliver
 from torchmx._data import as_tensor_of_weights
 from torchmx._ops.elementwise import POISSON
+from torchmx._ops.out import as_outs, deliver
 from torchmx._ops.weights import multinomial as _multinomial
 from torchmx._ops.weights import race
 

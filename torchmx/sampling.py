@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from torchmx._arguments.convert import Dtype, Shape, require_flag, sampler_arguments
-from torchmx._arguments.out import Out, as_outs, deliver
 from torchmx._data import as_tensor_of_weights
 from torchmx._ops.elementwise import (
     EXPONENTIAL,
@@ -20,6 +19,7 @@ from torchmx._ops.elementwise import (
     UNIFORM,
 )
 from torchmx._ops.elementwise.function import sample_elements
+from torchmx._ops.out import Out, as_outs, deliver
 from torchmx._ops.weights import multinomial
 from torchmx.numpy_scope import check_legacy_shape, thread
 
@@ -54,7 +54,8 @@ def sample_poisson(
         dtype: A float or integer dtype, or its name. The default is that of ``out``, or float32.
             If numbers alone or wider tensors ask for more than a default float32 resolves, such as
             a count past 2^24, that is an error. In a dtype that you name, draws are rounded.
-        out: A tensor with the result's shape, dtype and device, which is filled and returned.
+        out: A tensor with the result's shape, dtype and device, which is filled and returned. It
+            may be a DTensor, or under ``no_grad`` a parameter. For a number, it gives ``shape``.
         key: A key from :mod:`torchmx.random`, or one for each leading index of ``lam``.
         generator: Where a key comes from if none is given. The default is torch's own.
         check: Whether a bad rate, or a count past the range of ``dtype``, raises ``ValueError``.

@@ -3,8 +3,8 @@
 from torch import Tensor
 
 from torchmx._arguments.convert import as_int, require_tensor
-from torchmx._arguments.out import as_outs, deliver
 from torchmx._ops import shapes
+from torchmx._ops.out import as_outs, deliver
 from torchmx.numpy_scope import check_legacy_shape, thread
 
 __all__ = ["reshape_like", "shape_array", "size_array"]

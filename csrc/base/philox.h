@@ -28,6 +28,13 @@ enum Stream : int {
   // Each of these has its Poisson count in the two streams that follow.
   NEGATIVE_BINOMIAL = 22,
   GENERALIZED_NEGATIVE_BINOMIAL = 25,
+  TRUNCATED_NORMAL = 28,
+  // Each of these three also owns every `digit_stream` of its own.
+  BERNOULLI = 29,
+  INTEGERS = 30,
+  SHUFFLE = 31,
+  CIPHER = 32,
+  SEGMENT_RACE = 33,
 };
 
 template <class Word>
@@ -123,6 +130,14 @@ struct Ticket {
   const uint64_t* key;
   uint64_t number;
 };
+
+// For a uniform number that has as many 32-bit digits as it takes. Those at each place have a
+// stream.
+TMX_INLINE int digit_stream(int stream, int place) { return stream + 256 * place; }
+
+TMX_INLINE uint32_t digit_at(Ticket own, int stream, int place) {
+  return head_at(open_stream(own.key, digit_stream(stream, place)), own.number);
+}
 
 // The keys of a call. Each serves `draws_per_key` consecutive draws. Where the input is a shard of
 // a batch, a key has a third word: how many of its rows come before those that it serves here.

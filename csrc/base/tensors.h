@@ -51,6 +51,7 @@ struct Strided {
 struct Input {
   Strided tensor;
   double constant;
+  int64_t integer;  // The constant exactly, if it is one.
 
   TMX_INLINE double at(int64_t element) const {
     return tensor.data ? tensor.real_at(element) : constant;

@@ -6,6 +6,7 @@
 #include "base/tensors.h"
 #include "cpu/lanes.h"
 #include "cpu/runtime.h"
+#include "math/format.h"
 
 namespace tmx {
 
@@ -181,14 +182,28 @@ inline int64_t write_counts(const Samples* out, int64_t start, int64_t n, const 
   return first_bad;
 }
 
-// For values that the output's float dtype holds exactly.
-template <class Real>
-inline void write_exact(const Samples* out, int64_t start, int64_t n,
-                        const Real* __restrict values) {
-  with_float_type(out->dtype, [&](auto type) {
+// For values that the output's dtype holds exactly. For floats, that is a float too.
+template <class T>
+inline void write_exact(const Samples* out, int64_t start, int64_t n, const T* __restrict values) {
+  const auto write = [&](auto type) {
     auto* __restrict to = static_cast<decltype(type)*>(out->data) + start;
     for (int64_t i = 0; i < n; ++i) to[i] = encode_exact(values[i], type);
-  });
+  };
+  if constexpr (std::is_integral_v<T>) {
+    with_type(out->dtype, write);
+  } else {
+    with_float_type(out->dtype, write);
+  }
+}
+
+// For an output of 16 bits.
+inline void write_nearest(const Samples* out, int64_t start, int64_t n,
+                          const float* __restrict values) {
+  const auto write = [&](auto type) {
+    auto* __restrict to = static_cast<uint16_t*>(out->data) + start;
+    for (int64_t i = 0; i < n; ++i) to[i] = encode_nearest(values[i], type).bits;
+  };
+  out->dtype == F16 ? write(Half{}) : write(BFloat16{});
 }
 
 inline void write_at(const Samples* out, int64_t start, const int32_t* places, int64_t n,

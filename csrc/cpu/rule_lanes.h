@@ -55,15 +55,20 @@ void fill_exponentials(const int32_t* const* shared, int64_t n, Lane<Real>* scra
   }
 }
 
-inline void fill_narrow_normals(const int32_t* words, int64_t n, float* scratch, float* to) {
+template <class UniformAt>
+TMX_INLINE void fill_quantiles(UniformAt uniform_at, int64_t n, float* scratch, float* to) {
   for (int64_t i = 0; i < n; i += LANES) {
-    const vfloat u = uniform_in_float32(load(words + i)), q = magnitude(u);
+    const vfloat u = uniform_at(i), q = magnitude(u);
     store(scratch + i, unless_near_end(u, on_side_of(u, between_tails(q))));
     store(to + i, narrow_depth(q));
   }
   for (int64_t i = 0; i < n; i += LANES) {
     store(to + i, narrow_quantile(load(scratch + i), load(to + i)));
   }
+}
+
+inline void fill_narrow_normals(const int32_t* words, int64_t n, float* scratch, float* to) {
+  fill_quantiles([&](int64_t i) { return uniform_in_float32(load(words + i)); }, n, scratch, to);
 }
 
 template <class Real, bool IS_SQUEEZED>
@@ -145,12 +150,54 @@ void attempt_as(const Attempts* tile, bool is_squeezed, bool is_constant) {
       if (is_constant) return attempt_in_lanes<Rule, Real, false, true>(tile, own);
       return attempt_in_lanes<Rule, Real, false, false>(tile, own);
     }
+    if (is_constant) return attempt_in_lanes<Rule, Real, false, true>(tile, format);
   } else if (is_squeezed) {
     if (is_constant) return attempt_in_lanes<Rule, Real, true, true>(tile, format);
     return attempt_in_lanes<Rule, Real, true, false>(tile, format);
   }
   attempt_in_lanes<Rule, Real, false, false>(tile, format);
 }
+
+template <class Rule>
+struct LastStep : Rule {
+  TMX_INLINE static Variate variate(int) { return AS_NORMAL; }
+
+  TMX_INLINE static Outcome<vfloat> attempt(const Parameter<vfloat>* p, const vfloat* z,
+                                            const Format<float>& format) {
+    return Rule::from_normal(p, z, format);
+  }
+};
+
+// Whether any is a number.
+template <class Rule, bool IS_CONSTANT>
+TMX_INLINE bool fill_levels(const Attempts tile, float* levels) {
+  Parameter<vfloat> p[Rule::PARAMETERS];
+  vint are_numbers = {};
+  read_parameters<Rule, false>(tile, 0, p);
+  for (int64_t i = 0; i < tile.n; i += LANES) {
+    if (!IS_CONSTANT) read_parameters<Rule, false>(tile, i, p);
+    const vfloat level = Rule::level(p, variate_at<vfloat, false>(tile, AS_UNIFORM, 0, i));
+    store(levels + i, level), are_numbers |= level == level;
+  }
+  return in_any_lane(are_numbers);
+}
+
+template <class Rule>
+void attempt_in_steps(const Attempts* tile, bool is_squeezed, bool is_constant) {
+  float *levels = static_cast<float*>(tile->results), *z = static_cast<float*>(tile->variates[0]);
+  if (is_constant ? fill_levels<Rule, true>(*tile, levels)
+                  : fill_levels<Rule, false>(*tile, levels)) {
+    fill_quantiles([&](int64_t i) { return load(levels + i); }, tile->n, levels, z);
+    return attempt_as<LastStep<Rule>, vfloat>(tile, is_squeezed, is_constant);
+  }
+  for (int64_t i = 0; i < tile->n; i += 64) tile->unsure[i / 64] = -1, tile->rejected[i / 64] = 0;
+}
+
+template <class Rule, class = void>
+constexpr auto NARROW_LOOP = &attempt_as<Rule, vfloat>;
+
+template <class Rule>
+constexpr auto NARROW_LOOP<Rule, std::enable_if_t<Rule::HAS_STEPS>> = &attempt_in_steps<Rule>;
 
 struct RuleInLanes {
   int parameters, numbers;
@@ -167,7 +214,7 @@ struct RuleInLanes {
 template <class Rule>
 RuleInLanes rule_in_lanes() {
   return {Rule::PARAMETERS,          Rule::NUMBERS,      Rule::RESULT,
-          MAY_REJECT<Rule>,          Rule::variate,      attempt_as<Rule, vfloat>,
+          MAY_REJECT<Rule>,          Rule::variate,      NARROW_LOOP<Rule>,
           attempt_as<Rule, vdouble>, draw_element<Rule>, may_be_coarse<Rule>,
           find_coarse<Rule>};
 }

@@ -16,7 +16,7 @@
 
 namespace tmx {
 
-constexpr int MAX_INPUTS = 4, MAX_OUTPUTS = 3;
+constexpr int MAX_INPUTS = 4, MAX_OUTPUTS = 4;
 
 // The bits of `Form::options`. `SKIPS_FIRST << i` says that nobody wants output i.
 enum Option : int { FROM_LOGITS = 1, NEGATIVE = 2, SKIPS_FIRST = 4 };

@@ -8,6 +8,7 @@
 #include "elementwise/implicit_slopes.h"
 #include "elementwise/poisson_formulas.h"
 #include "elementwise/trials_formulas.h"
+#include "elementwise/truncated_normal.h"
 
 namespace tmx {
 
@@ -18,6 +19,6 @@ using Formulas =
          GammaEntropyGradient, GammaDivergence, GammaDivergenceGradient, NormalDivergence,
          NormalDivergenceGradient, CategoryDivergence, CategoryDivergenceGradient, Exp, GammaSlope,
          BetaSlopes, NormalCdf, NormalCdfGradient, NormalQuantile, NormalQuantileGradient, GammaCdf,
-         GammaCdfGradient>;
+         GammaCdfGradient, TruncatedNormalSlopes>;
 
 }  // namespace tmx

@@ -16,6 +16,9 @@
 //
 //   sharpness(p)    How narrow the distribution is. Float32 is never sure of one over 1.
 //
+// A rule whose float32 attempt is a normal quantile between two steps may say HAS_STEPS. A CPU then
+// runs each as a short loop: `level(p, u)` and `from_normal(p, z, format)`.
+//
 // Those of `p` are templates over Real (math/arithmetic.h). They may use only operations that
 // give the same bits everywhere: no `mul_add`, and `exp` and `log` from math/exp_log.h.
 //
@@ -33,7 +36,7 @@
 
 namespace tmx {
 
-constexpr int MAX_PARAMETERS = 2, MAX_NUMBERS = 4;
+constexpr int MAX_PARAMETERS = 4, MAX_NUMBERS = 4;
 
 struct ElementwiseJob {
   Input inputs[MAX_PARAMETERS];
@@ -87,7 +90,7 @@ struct Outcome {
 constexpr int WORDS = 3;
 
 TMX_INLINE int stream_of_word(int stream, int numbers, int attempt, int number, int word) {
-  return stream + 256 * ((attempt * numbers + number) * WORDS + word);
+  return digit_stream(stream, (attempt * numbers + number) * WORDS + word);
 }
 
 // A rule gets u as its signed distance from the nearer end: u if that is under 1/2, else u - 1.

@@ -6,18 +6,26 @@
 #include "elementwise/exponential.h"
 #include "elementwise/negative_binomial.h"
 #include "elementwise/normal.h"
+#include "elementwise/truncated_normal.h"
 #include "elementwise/uniform.h"
 
 namespace tmx {
 
-using Rules = List<UniformRule, ExponentialRule, NormalRule, GammaRule, LogGammaRule, BetaRule,
-                   BetaLogitRule, NegativeBinomialRule, GeneralizedNegativeBinomialRule>;
+using Rules =
+    List<UniformRule, ExponentialRule, NormalRule, GammaRule, LogGammaRule, BetaRule, BetaLogitRule,
+         NegativeBinomialRule, GeneralizedNegativeBinomialRule, TruncatedNormalRule>;
 
 // Samplers with kernels of their own go by these numbers in place of a place in the list.
-enum OwnKernel : int { POISSON_KERNEL = -1, BINOMIAL_KERNEL = -2 };
+enum OwnKernel : int {
+  POISSON_KERNEL = -1,
+  BINOMIAL_KERNEL = -2,
+  BERNOULLI_KERNEL = -3,
+  INTEGERS_KERNEL = -4
+};
 
 inline int stream_of_rule(int rule) {
-  int stream = rule == POISSON_KERNEL ? POISSON : BINOMIAL;
+  constexpr int OF_OWN_KERNELS[] = {POISSON, BINOMIAL, BERNOULLI, INTEGERS};
+  int stream = rule < 0 ? OF_OWN_KERNELS[~rule] : 0;
   Rules::with(rule, [&](auto found) { stream = found.STREAM; });
   return stream;
 }

@@ -13,6 +13,11 @@ cdef extern from "base/philox.h" namespace "tmx" nogil:
         ALIAS
         DIRICHLET
         COUNTS
+        BERNOULLI
+        INTEGERS
+        SHUFFLE
+        CIPHER
+        SEGMENT_RACE
 
     ctypedef struct Block "tmx::Block<uint32_t>":
         uint32_t word[4]
@@ -40,6 +45,8 @@ cdef extern from "base/philox.h" namespace "tmx" nogil:
         Philox extensions(Ticket of)
         uint32_t head(int64_t draw)
         Uniform complete(int64_t draw, uint32_t head)
+
+    Philox open_stream(const uint64_t* key, int stream)
 
 
 cdef extern from "base/tensors.h" namespace "tmx" nogil:
@@ -71,6 +78,7 @@ cdef extern from "base/tensors.h" namespace "tmx" nogil:
     cppclass Input:
         Strided tensor
         double constant
+        int64_t integer
         double at(int64_t element)
 
     cppclass Samples:

@@ -1,5 +1,5 @@
 """A tile of consecutive draws: their first 32 random bits, and which of them need more work."""
-from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from base.common cimport Block, Keys, Philox, Ticket
@@ -26,6 +26,8 @@ cdef enum:
     OVERRUN = 2 * LANES
     # A Philox batch runs past it too. Buffers 4 KiB apart would alias in the store queue.
     PADDED_TILE = TILE + 96 + OVERRUN
+    # A word by itself costs about as much as this many in a row.
+    COST_OF_FETCHING = 6
 
 
 cdef inline void fill_words(
@@ -46,6 +48,14 @@ cdef inline void fill_words(
         done += 4 - skipped
     if done < n:
         write_blocks(stream, (first + done) >> 2, (n - done + 3) >> 2, words + done)
+
+
+cdef inline const uint8_t* fill_bytes(
+    Philox stream, uint64_t first, int64_t n, int32_t* words
+) noexcept nogil:
+    """`n` bytes of a stream from byte `first` on, somewhere in `words`."""
+    fill_words(stream, first >> 2, ((first & 3) + n + 3) // 4, words)
+    return <const uint8_t*>words + (first & 3)
 
 
 cdef inline void fill_short_runs(

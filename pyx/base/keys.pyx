@@ -2,13 +2,9 @@
 from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.string cimport memcpy
 
-from base.common cimport POISSON, DeriveJob, Keys, Launch, Philox
+from base.common cimport POISSON, DeriveJob, Keys, Launch, open_stream
 from base.heads cimport BATCH_BLOCKS, PADDED_TILE, TILE, PhiloxQueue, fill_heads
 from base.runtime cimport exported, parallel_for, prefer_huge_pages, read_into
-
-
-cdef extern from "base/philox.h" namespace "tmx" nogil:
-    Philox open_stream(const uint64_t* key, int stream)
 
 
 cdef void derive_range(int64_t begin, int64_t end, void* context) noexcept nogil:

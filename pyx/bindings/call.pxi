@@ -24,6 +24,7 @@ cdef extern from *:
 ctypedef vector[int64_t] Sizes
 
 cdef object int64 = torch.int64, float32 = torch.float32, float64 = torch.float64
+cdef object torch_bool = torch.bool
 cdef object Generator = torch.Generator, CPU = torch.device("cpu")
 cdef object empty_on_cpu = compat.empty_on_cpu
 cdef object increment_version = torch.autograd.graph.increment_version
@@ -333,7 +334,7 @@ cdef class Call:
             out.dtype is dtype and can_describe(out, &view) and self.is_here(&view)
             and view.dims == <int>self.sizes.size() and is_contiguous(&view)
             and starts_with(view.sizes, view.dims, self.sizes.data(), view.dims)
-            and not out.requires_grad and not out.is_inference()
+            and not (out.requires_grad and torch.is_grad_enabled()) and not out.is_inference()
         ):
             return False
         check_extent(out, view.data, product(view.sizes, 0, view.dims), view.bits // 8)

@@ -20,6 +20,8 @@ cdef extern from "elementwise/formulas.h" namespace "tmx":
 cdef extern from "base/philox.h" namespace "tmx":
     const uint64_t stream_step "tmx::STREAM_STEP"
     const int gamma_stream "tmx::GAMMA"
+    const int uniform_stream "tmx::UNIFORM"
+    const int truncated_stream "tmx::TRUNCATED_NORMAL"
 
 
 cdef extern from "weights/counts_rule.h" namespace "tmx":
@@ -44,12 +46,16 @@ DTYPE_CODES = {
 
 # The numbers by which the kernels know the elementwise samplers and formulas.
 RULES = {RULE_NAMES[i].decode(): i for i in range(RULE_COUNT)}
-RULES |= {"poisson": elementwise.POISSON_KERNEL, "binomial": elementwise.BINOMIAL_KERNEL}
+RULES |= {  # These have kernels of their own, by the same names.
+    "poisson": elementwise.POISSON_KERNEL, "binomial": elementwise.BINOMIAL_KERNEL,
+    "bernoulli": elementwise.BERNOULLI_KERNEL, "integers": elementwise.INTEGERS_KERNEL,
+}
 FORMULAS = {FORMULA_NAMES[i].decode(): i for i in range(FORMULA_COUNT)}
 FROM_LOGITS, NEGATIVE = elementwise.FROM_LOGITS, elementwise.NEGATIVE
 SKIPS_FIRST = elementwise.SKIPS_FIRST
 # Added to the second word of a key, this gives the gamma sampler the Dirichlet's random numbers.
 GAMMA_TO_DIRICHLET = <int64_t>((<int>common.DIRICHLET - gamma_stream) * stream_step)
+UNIFORM_TO_TRUNCATED = <int64_t>((truncated_stream - uniform_stream) * stream_step)
 MAX_TRIALS, MAX_COUNTED_LOG2 = int(elementwise.MAX_TRIALS), max_counted_log2
 
 SHARE_BITS, SUM_TOLERANCE = share_bits, sum_tolerance

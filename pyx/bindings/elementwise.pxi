@@ -4,22 +4,26 @@ from libc.string cimport memset
 from torchmx._native.constants import MAX_COUNTED_LOG2, RULES
 from torchmx._native.direct import is_recorded
 
-from base.common cimport COUNTS, DIRICHLET, POISSON, Input
-from elementwise.jobs cimport (BINOMIAL_KERNEL, MAX_PARAMETERS, MAX_TRIALS, POISSON_KERNEL,
-                               SKIPS_FIRST, ElementwiseJob, FormulaJob, PoissonJob, are_coarse,
-                               are_valid, is_valid_binomial, is_valid_rate, kernel_of,
-                               stream_of_rule)
+from base.common cimport BERNOULLI, COUNTS, DIRICHLET, POISSON, Input
+from elementwise.jobs cimport (BERNOULLI_KERNEL, BINOMIAL_KERNEL, DROPOUT_P, DROPOUT_SCALE,
+                               DROPOUT_VALUES, INTEGERS_KERNEL, MAX_PARAMETERS, MAX_TRIALS,
+                               POISSON_KERNEL, SKIPS_FIRST, ElementwiseJob, FormulaJob, PoissonJob,
+                               are_coarse, are_valid, is_probability, is_valid_binomial,
+                               is_valid_rate, stream_of_rule)
 
 
 cdef int set_input(Call call, Input* target, given, int dims, int batch_dims) except -1:
     """Spread a tensor or a number over the result's first `dims`. It aligns with `batch_dims`."""
     target.tensor.data, target.constant = NULL, given if is_number(given) else 0
+    target.integer = given if type(given) is int and LOWEST <= given <= HIGHEST else 0
     if not is_number(given):
         set_broadcast(&target.tensor, given, call.sizes.data(), dims, batch_dims, call.held)
     return 0
 
 
-cdef int64_t read_parameters(Call call, tuple names, tuple parameters, bint has_rows) except -1:
+cdef int64_t read_parameters(
+    Call call, tuple names, tuple parameters, bint has_rows, bint integers=False
+) except -1:
     """Find the batch shape. With `has_rows`, return the categories of the last parameter."""
     cdef View view
     cdef int64_t categories = 0
@@ -27,7 +31,7 @@ cdef int64_t read_parameters(Call call, tuple names, tuple parameters, bint has_
     for i in range(len(parameters)):
         if is_number(parameters[i]):
             continue
-        call.read(names[i], parameters[i], &view)
+        call.read(names[i], parameters[i], &view, integers)
         if has_rows and i == len(parameters) - 1:
             categories = call.count_categories(names[i], parameters[i], &view, MAX_COUNTED_LOG2)
         if not call.broadcast(view.sizes, view.dims - (categories > 0)):
@@ -109,11 +113,14 @@ cdef object draw_elements(
     cdef bint has_rows = sampler.has_rows
     parameters = on_one_device(parameters)
     job.rule = sampler.rule
-    job.categories = read_parameters(call, sampler.names, parameters, has_rows)
+    job.categories = read_parameters(
+        call, sampler.names, parameters, has_rows, job.rule == INTEGERS_KERNEL
+    )
     dtype = sampler.default_dtype if given is None else given
     cdef bint must_resolve = given is None and dtype is float32 and not call.is_narrow()
     if sampler.gives_counts:
-        call.check_dtype(dtype, check)
+        if job.rule != BERNOULLI_KERNEL or dtype is not torch_bool:
+            call.check_dtype(dtype, check)
     elif not F16 <= <int>codes.get(dtype, -1) <= F64:
         raise TypeError(f"{call.name}: dtype must be a float of 16 bits or more, not {dtype}.")
     call.read_key(key, sampler.names, True)
@@ -124,7 +131,8 @@ cdef object draw_elements(
         call.check_size()
     if not call.is_nonempty():
         if check and draw_dims:  # Bad parameters are refused even for no draws.
-            draw_elements(sampler, parameters, call.key, (), float64, check, None)
+            widest = int64 if job.rule == INTEGERS_KERNEL else float64
+            draw_elements(sampler, parameters, call.key, (), widest, check, None)
         return call.new_result(dtype)
 
     cdef double rate
@@ -149,7 +157,8 @@ cdef object draw_elements(
             kernel = sampler.name
             stream = DIRICHLET if kernel == "dirichlet" else COUNTS
         else:
-            kernel, stream = kernel_of(job.rule), stream_of_rule(job.rule)
+            kernel = sampler.name if job.rule < 0 else "elementwise"
+            stream = stream_of_rule(job.rule)
         draws = call.new_samples(&job.out, dtype, out)
         job.out.must_resolve = must_resolve
         call.set_keys(&job.keys, stream, call.rows(), job.out.count // call.rows())
@@ -176,6 +185,10 @@ def parameters_are_valid(int rule, values):
     read_values(values, own)
     if rule == BINOMIAL_KERNEL:  # Python compares an integer with a float exactly.
         return is_valid_binomial(own[0], own[1]) and values[0] <= <object>MAX_TRIALS
+    if rule == INTEGERS_KERNEL:
+        return values[0] < values[1] <= HIGHEST
+    if rule == BERNOULLI_KERNEL:
+        return is_probability(own[0])
     return is_valid_rate(own[0]) if rule == POISSON_KERNEL else are_valid(rule, own)
 
 
@@ -204,3 +217,34 @@ def formula(declared, *given):
             set_input(call, &job.inputs[i], inputs[i], call.batch_dims, call.batch_dims)
         call.launch("formula", &job, False)
     return results[0] if outputs == 1 else tuple(results)
+
+
+def dropout(caller, input, key, double p, bint inplace=False):
+    """With `inplace` it returns `input`, unless the kernel cannot write there."""
+    cdef Call call = open_call(caller.call)
+    cdef ElementwiseJob job
+    cdef View view
+    if not F16 <= <int>codes.get(input.dtype, -1) <= F64:
+        raise TypeError(f"{call.name}: input must hold floats of 16 bits or more: {input.dtype}.")
+    if not is_probability(p):
+        raise ValueError(f"{call.name}: p must be from 0 to 1, but is {p}.")
+    call.read("input", input, &view)
+    call.broadcast(view.sizes, view.dims)
+    call.read_key(key, "input")
+    call.check_size()
+    scale = 1 / (1 - p) if p < 1 else 0.0
+    # A kernel goes in the order of the draws. For a result in another order, such as channels_last,
+    # it takes less time to move a mask of bytes than to move the values there and back.
+    like = None if is_contiguous(&view) else torch.empty_like(input)
+    is_permuted = like is not None and not like.is_contiguous()
+    dtype = torch_bool if is_permuted else input.dtype
+    results = call.new_samples(&job.out, dtype, input if inplace else like)
+    if job.out.count:
+        set_input(call, &job.inputs[<int>DROPOUT_P], p, 0, 0)
+        set_input(call, &job.inputs[<int>DROPOUT_VALUES], input, view.dims, view.dims)
+        set_input(call, &job.inputs[<int>DROPOUT_SCALE], scale, 0, 0)
+        call.set_keys(&job.keys, BERNOULLI, job.out.count, 1)
+        call.launch("bernoulli" if is_permuted else "dropout", &job, False)
+    if not is_permuted:
+        return results
+    return like.copy_(results.logical_not_()).mul_(input.detach()).mul_(scale)

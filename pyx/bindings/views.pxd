@@ -45,11 +45,14 @@ cdef inline int describe(const ExchangeApi* api, tensor, View* view) except -1:
 
 
 cdef inline int dtype_of(const View* view) noexcept:
-    """Our code for a dtype that has one. DLPack's kinds are signed, unsigned, float, and others."""
+    """Our code for a dtype that has one. DLPack's kinds are signed, unsigned, float, and others.
+
+    To a kernel, a bool is a uint8.
+    """
     cdef int width = (view.bits > 8) + (view.bits > 16) + (view.bits > 32)
     if view.kind == 2:
         return F16 if width == 1 else F32 if width == 2 else F64
-    return I8 + width if view.kind == 0 else U8 + width if view.kind == 1 else BF16
+    return I8 + width if view.kind == 0 else BF16 if view.kind == 4 else U8 + width
 
 
 cdef inline int64_t product(const int64_t* sizes, Py_ssize_t begin, Py_ssize_t end) noexcept:

@@ -10,7 +10,7 @@ from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.string cimport memset
 
 from base.common cimport ALL_GOOD, Keys
-from base.heads cimport PADDED_TILE, TILE, fetch_heads, fill_heads, list_negative
+from base.heads cimport COST_OF_FETCHING, PADDED_TILE, TILE, fetch_heads, fill_heads, list_negative
 from base.lanes cimport LANES, WIDE_LANES, first_bits, list_bits, store, vdouble
 from elementwise.columns cimport (Column, has_residues, is_constant_over, no_residues, open_column,
                                   read_narrow, read_wide)
@@ -70,8 +70,6 @@ cdef extern from "cpu/rule_lanes.h" namespace "tmx" nogil:
 
 cdef enum:
     BIT_WORDS = TILE // 64
-    # A word by itself costs about as much as this many in a row.
-    COST_OF_FETCHING = 6
     # A squeeze that settles under a third of its elements is left out for this many tiles.
     TILES_OF_REST = 15
 

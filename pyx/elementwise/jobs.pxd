@@ -22,12 +22,23 @@ cdef extern from "elementwise/binomial_rule.h" namespace "tmx" nogil:
     double trials_at(const Input& trials, int64_t element)
 
 
+cdef extern from "elementwise/bernoulli_rule.h" namespace "tmx" nogil:
+    enum:
+        DROPOUT_P
+        DROPOUT_VALUES
+        DROPOUT_SCALE
+
+    bint is_probability(double p)
+
+
 cdef extern from "elementwise/rules.h" namespace "tmx" nogil:
     enum:
         MAX_PARAMETERS
         MAX_NUMBERS
         POISSON_KERNEL
         BINOMIAL_KERNEL
+        BERNOULLI_KERNEL
+        INTEGERS_KERNEL
 
     cppclass ElementwiseJob:
         Input inputs[MAX_PARAMETERS]
@@ -55,9 +66,3 @@ cdef extern from "elementwise/formula.h" namespace "tmx" nogil:
         void* outputs[MAX_OUTPUTS]
         int64_t count
         int formula, options, dtype
-
-
-cdef inline str kernel_of(int rule):
-    if rule < 0:
-        return "poisson" if rule == POISSON_KERNEL else "binomial"
-    return "elementwise"

@@ -2,14 +2,13 @@
 from libc.stdint cimport int32_t, int64_t, uint8_t
 
 from base.common cimport Keys, Ticket
-from base.heads cimport fill_words
+from base.heads cimport fill_bytes, fill_words
 from logits.rule cimport race_head, race_lead_stream
 
 
 cdef inline const uint8_t* fill_leads(Ticket first, int64_t n, int32_t* words) noexcept nogil:
     """The top bytes of the heads of `n` draws of one key, somewhere in `words`."""
-    fill_words(race_lead_stream(first), first.number >> 2, (n + 6) // 4, words)
-    return <const uint8_t*>words + (first.number & 3)
+    return fill_bytes(race_lead_stream(first), first.number, n, words)
 
 
 cdef inline void fill_race_heads(

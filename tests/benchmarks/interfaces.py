@@ -14,6 +14,7 @@ from torch.nn import functional
 
 import torchmx as mx
 from tests.benchmarks.report import markdown, shown
+from tests.benchmarks.workloads.training import by_argsort, by_inverse_cdf, zipf_sizes
 
 ops = torch.ops.torchmx
 SMALL, LARGE, WIDTH = 256, 2**20, 32
@@ -80,6 +81,14 @@ def by_log_softmax(logits, samples):
     return logits.log_softmax(-1).gather(-1, samples.unsqueeze(-1)).squeeze(-1)
 
 
+def by_remainder(low, high):
+    return low + torch.randint(2**62, high.shape) % (high - low)
+
+
+def truncations(n):
+    return *pair((-1, 1), (0.1, 1))(n), torch.tensor(-1.0), torch.tensor(1.0)
+
+
 def random_keys(*inputs):
     return torch.randint(-(2**63), 2**63 - 1, (*inputs[-1].shape, 2))
 
@@ -104,6 +113,10 @@ for name, peer, make_inputs in [
         sampled(theirs.Dirichlet),
         lambda n: (between(*POSITIVE, n).view(-1, WIDTH),),
     ),
+    ("sample_bernoulli", torch.bernoulli, lambda n: (between(*SHARE, n),)),
+    ("sample_integers", by_remainder, lambda n: (torch.tensor(0), torch.randint(1, 10**8, (n,)))),
+    ("sample_truncated_normal", by_inverse_cdf, truncations),
+    ("dropout", functional.dropout, rows),
     ("sample_counts", by_scatter, lambda n: (torch.tensor(100), *weights(n))),
     ("sample_multinomial", lambda p: torch.multinomial(p, 1), weights),
     ("sample_categorical", lambda logits: torch.multinomial(logits.softmax(-1), 1), rows),
@@ -122,6 +135,24 @@ for name, peer, make_inputs in [
     ("isin", torch.isin, lambda n: (ids(n), ids(n // 8, n))),
 ]:
     same_name(name, peer, make_inputs)
+
+
+@case
+def permutation(n):
+    return Ways((), *(lambda f=f: f(n) for f in (ops.permutation, mx.permutation, torch.randperm)))
+
+
+@case
+def sample_segments(n):
+    sizes = zipf_sizes(n // 16)
+    ways = (ops.sample_segments, mx.sample_segments, by_argsort)
+    offsets = functional.pad(sizes.cumsum(0), (1, 0))
+    return Ways((offsets,), *(lambda x, f=f: f(x, 10) for f in ways))
+
+
+@case
+def Dropout(n):
+    return Ways(rows(n), None, mx.nn.Dropout(0.1), torch.nn.Dropout(0.1))
 
 
 @case

@@ -69,6 +69,37 @@ def paired_counts(name, count, draws, given, dtype, row_keys, device):
     return getattr(torchmx, f"sample_{name}")(*parameters, draws, dtype, key=chosen, check=False)
 
 
+def training_draws(count, draws, dtype, row_keys, device):
+    """Some parameters are bad."""
+    x = (uniform(count + 1) * 1.02 - 0.01).to(device, dtype)[1:]
+    options = {"key": split(key(2, device), count) if row_keys else key(2, device), "check": False}
+    highs = (2 ** (uniform(count) * 63)).long().to(device) - 1
+    ends = (0.5 - x) * 99, (0.5 - x) * 99 + x.flip(0) ** 4 * 90
+    return (
+        torchmx.sample_bernoulli(x, draws, dtype, **options),
+        torchmx.sample_bernoulli(0.3, draws, **options),
+        torchmx.sample_integers(0, highs, draws, **options),
+        torchmx.sample_integers(-9, highs % 2000, draws, dtype, **options),
+        torchmx.sample_truncated_normal(0.1, x, *ends, draws, dtype, **options),
+        torchmx.dropout(x[:, None].expand(-1, draws), 0.3, key=options["key"]),
+    )
+
+
+def permutations(n, rows, places, device):
+    index = None if places is None else ((uniform(places) * 2.1 - 1) * n).long().to(device)
+    return torchmx.permutation(n, index=index, key=split(key(2, device), rows), check=False)
+
+
+def segments(count, longest, k, device):
+    offsets = (longest ** uniform(count + 1) - 1).long().cumsum(0).to(device)
+    weights = (uniform(int(offsets[-1]) + 5) - 0.3).relu().to(device)
+    return [
+        torchmx.sample_segments(offsets, k, given, replacement=replacement, key=key(2, device))
+        for given in (None, weights)
+        for replacement in (False, True)
+    ]
+
+
 def rows_of(name, rows, categories, draws, dtype, row_keys, device):
     values = (10 ** (uniform(rows, categories) * 7 - 4)).to(dtype)
     values[1::5, categories // 3] = -1
@@ -373,6 +404,11 @@ CASES = {
         ],
         formulas: [("count_models",), ("slopes",), ("densities",), ("resolution",)],
         log_probs: [(300, 18), (5, 3001)],
+        training_draws: [(1, 1, torch.double, False), (2051, 1, torch.float, False),
+                         (301, 7, torch.half, True), (5, 999, torch.bfloat16, True)],
+        permutations: [(1, 1, None), (33, 301, None), (1024, 2, 4100), (1025, 3, None),
+                       (10**12, 9, 257)],
+        segments: [(1, 9, 3), (301, 50, 7), (19, 9000, 40)],
         alias: [(1, 1), (1000, 9001)],
         mutable: [(1, ()), (9001, ()), (1500, (3,))],
         # A warp takes each key of 32 integers or more.

@@ -131,6 +131,35 @@ def penalties(choose):
     return functools.partial(torchmx.penalize_, logits, history, frequency=0.1)
 
 
+def training_draws(choose):
+    rows, draws = choose.shape(2**16)
+    x = torch.rand(rows).sort().values
+    calls = {
+        "bernoulli": lambda: torchmx.sample_bernoulli(x, draws),
+        "integers": lambda: torchmx.sample_integers(0, (2 ** (x * 62)).long(), draws),
+        "truncated_normal": lambda: torchmx.sample_truncated_normal(0, 1, x * 50, 60, draws),
+        "dropout": lambda: torchmx.dropout(x[:, None].expand(-1, draws)),
+    }
+    return calls[choose.one("sampler", [*calls])]
+
+
+def permutations(choose):
+    rows, places = choose.shape(2**16)
+    n = choose.one("n", [places, choose.size("length", 2**40)])
+    keys = torchmx.random.keys(torch.arange(rows))
+    return functools.partial(torchmx.permutation, n, index=torch.arange(places) % n, key=keys)
+
+
+def segments(choose):
+    count, length = choose.shape(2**16)
+    offsets = (torch.rand(count + 1) ** choose.one("skew", [1, 9]) * count * length).long()
+    offsets = offsets.index_fill(0, torch.tensor([0]), 0).sort().values
+    weights = torch.rand(count * length) if choose.one("weighted", [False, True]) else None
+    options = {"replacement": choose.one("replacement", [False, True])}
+    k = choose.size("k", length)
+    return functools.partial(torchmx.sample_segments, offsets, k, weights, **options)
+
+
 def repeated_ids(choose, count):
     return torch.randint(choose.size("distinct", count), (count,)) * 7919
 
@@ -158,7 +187,7 @@ def unique(choose):
 
 FAMILIES = [
     *(elementwise, dirichlet, counts, multinomial, filters, races, scores, penalties),
-    *(lookups, changes, unique),
+    *(training_draws, permutations, segments, lookups, changes, unique),
 ]
 
 

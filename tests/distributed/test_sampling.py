@@ -29,6 +29,10 @@ SAMPLERS = {
     "binomial": lambda x, **k: torchmx.sample_binomial(900, x, 9, **k),
     "negative binomial": lambda x, **k: torchmx.sample_negative_binomial(x * 9, 0.2, 9, **k),
     "counts": lambda x, **k: torchmx.sample_counts(torch.arange(7) * 99, x, 2, **k),
+    "bernoulli": lambda x, **k: torchmx.sample_bernoulli(x, 3, **k),
+    "integers": lambda x, **k: torchmx.sample_integers(-5, (x * 2**40).long(), **k),
+    "truncated normal": lambda x, **k: torchmx.sample_truncated_normal(x * 9, 1, -1, 3, 2, **k),
+    "dropout": lambda x, **k: torchmx.dropout(x, 0.3, **k),
     "Gamma": lambda x, **k: distributions.Gamma(x, x + 1, False).sample((2,), **k),
     "Binomial": lambda x, **k: distributions.Binomial(50, None, x - 0.5, False).sample(**k),
     "NegativeBinomial": lambda x, **k: distributions.NegativeBinomial(

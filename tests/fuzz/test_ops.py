@@ -58,6 +58,19 @@ def plausible_for_updates(name, device):
     return {**matrices, "rows": torch.tensor([3, 0, 3, 1], device=device)}
 
 
+def plausible_for_training(name, device):
+    if "segments" in name:
+        weights = torch.linspace(0, 9, 1500, device=device)
+        return {"offsets": torch.tensor([1, 4, 4, 1500], device=device), "weights": weights}
+    if "integers" in name:
+        return {"low": torch.tensor([[-(2**63)], [-9]], device=device)}
+    if "permutation" in name:
+        return {"index": torch.tensor([[0, -1], [1, 0]], device=device)}
+    return (
+        {"input": torch.linspace(-9, 9, 6000, device=device).view(2, -1)} if "drop" in name else {}
+    )
+
+
 def plausible_for_logits(device):
     logits = torch.linspace(-9, 9, 600, device=device).view(2, 300)
     tokens = torch.tensor([[299, 0, 299], [7, 250, -100]], device=device)
@@ -83,11 +96,22 @@ def arguments_like(name, argument, device):
         **plausible_for_logits(device),
         "lam": torch.linspace(0.1, 90, 9, device=device),
         **dict.fromkeys(
-            ["mu", "alpha", "a", "k", "rate", "first", "concentration", "concentration1"],
+            ["mu", "alpha", "a", "k", "rate", "width", "first", "concentration", "concentration1"],
             torch.linspace(0.1, 90, 18, device=device).view(2, 9),
         ),
         **dict.fromkeys(
-            ["sigma", "beta", "b", "p", "second", "parameter", "draw", "log_draw", "by_result"],
+            [
+                "sigma",
+                "beta",
+                "b",
+                "p",
+                "u",
+                "second",
+                "parameter",
+                "draw",
+                "log_draw",
+                "by_result",
+            ],
             torch.linspace(0.01, 0.99, 9, device=device),
         ),
         **dict.fromkeys(
@@ -103,7 +127,12 @@ def arguments_like(name, argument, device):
         "default": torch.tensor(0, device=device),
         **plausible_for_tables(name, device),
         **plausible_for_updates(name, device),
+        **plausible_for_training(name, device),
     }
+    if str(argument.real_type) == "int" and argument.name in ("n", "k") and name != "split":
+        return st.sampled_from([-1, 0, 1, 2, 9, 1024, 1025, 2**62, 2**63 - 1])
+    if str(argument.real_type) == "float" and argument.name == "p":
+        return st.floats(0, 1) | st.floats()
     if argument.name in plausible:
         good = plausible[argument.name]
         choices = [*[st.just(good)] * 4, damaged(good), tensors]

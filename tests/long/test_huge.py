@@ -106,3 +106,22 @@ def test_no_replacement_in_int64(real_device):
 def test_alias_in_int64(real_device):
     samples = torchmx.AliasSampler([1, 1, 1, 1]).to(real_device).sample(SIZE, key=KEY)
     assert np.array_equal(at_places(samples), (uniforms(oracles.ALIAS) * 4).astype(int))
+
+
+def test_integers(real_device):
+    draws = torchmx.sample_integers(0, 100, SIZE, torch.int8, key=KEY.to(real_device))
+    assert np.array_equal(at_places(draws), (uniforms(oracles.INTEGERS) * 100).astype(int))
+
+
+def test_bernoulli_and_dropout(real_device):
+    words = uniforms(oracles.BERNOULLI, PLACES // 4) * 2**32
+    expected = words.astype(np.int64) >> 8 * (PLACES % 4) & 255 < 128
+    trials = torchmx.sample_bernoulli(0.5, SIZE, key=KEY.to(real_device))
+    assert np.array_equal(at_places(trials), expected)
+    ones = torch.ones(1, dtype=torch.float16, device=real_device).expand(SIZE)
+    assert np.array_equal(at_places(torchmx.dropout(ones, key=KEY)), 2 * ~expected)
+
+
+def test_a_permutation_in_int64(real_device):
+    order = torchmx.permutation(SIZE, key=KEY.to(real_device))
+    assert at_places(order).tolist() == oracles.permuted(KEY, SIZE, PLACES)

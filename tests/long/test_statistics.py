@@ -4,6 +4,7 @@ Each case is a chi-square test with the false-alarm rate of `oracles.FALSE_ALARM
 counts against a slightly wrong distribution too, and fails unless that one is rejected.
 """
 
+import functools
 import itertools
 import math
 
@@ -14,7 +15,8 @@ from scipy import stats
 
 import torchmx
 from tests import oracles
-from torchmx.random import fold_in, key
+from tests.shuffles.statistics import pair_tallies
+from torchmx.random import fold_in, key, split
 
 pytestmark = pytest.mark.long
 
@@ -193,6 +195,10 @@ def batches_of(parameters, device):
         ("uniform", (0, 3), stats.uniform(0, 3)),
         ("exponential", (2.5,), stats.expon(scale=0.4)),
         ("normal", (8, 1), stats.norm(8)),
+        *(
+            ("truncated_normal", (mu, 1, 1, high), stats.truncnorm(1 - mu, high - mu, mu))
+            for mu, high in [(3, 5), (-4, math.inf), (-39, 1.5)]
+        ),
         *(("gamma", (alpha, 2), stats.gamma(alpha, scale=2)) for alpha in (0.375, 1, 6.5, 1000)),
         *(("beta", pair, stats.beta(*pair)) for pair in [(0.5, 0.75), (2, 40)]),
     ],
@@ -233,6 +239,74 @@ def test_discrete(name, parameters, oracle, judge, real_device):
     sample = getattr(torchmx, f"sample_{name}")
     given = batches_of(parameters, real_device)
     judge_counts(judge, lambda key: sample(*given, dtype=torch.int64, key=key), oracle)
+
+
+@pytest.mark.parametrize("p", [0.3, 0.9])
+def test_bernoulli(p, judge, real_device):
+    """The outcome is eight neighbours together, of which there are 2.5e8."""
+    successes = np.array([i.bit_count() for i in range(256)])
+
+    def draw(key):
+        trials = torchmx.sample_bernoulli(p, 8 * BATCH, key=key.to(real_device))
+        return np.bincount(np.packbits(trials.cpu().numpy()), minlength=256)
+
+    judge(draw, p**successes * (1 - p) ** (8 - successes), DRAWS // 4)
+
+
+@pytest.mark.parametrize("factor", [1, 97_001, 3 * 2**20, 3 * 2**51])
+def test_integers(factor, judge, real_device):
+    """Under 1024 times the factor. The outcome is the first ten bits, and the last."""
+
+    def draw(key):
+        x = torchmx.sample_integers(0, 1024 * factor, BATCH, key=key.to(real_device))
+        return tally(x // factor * 2 + (x % factor & 1), 2048)
+
+    judge(draw, normalized([[factor - factor // 2, factor // 2] * 1024]))
+
+
+def test_shuffles(judge, real_device):
+    """The outcome is a whole order of five."""
+    probabilities = np.zeros((5,) * 5)
+    probabilities[tuple(np.array([*itertools.permutations(range(5))]).T)] = 1 / 120
+    digits = 5 ** torch.arange(4, -1, -1, device=real_device)
+
+    def draw(key):
+        orders = torchmx.permutation(5, key=split(key.to(real_device), BATCH // 5))
+        return tally((orders * digits).sum(-1), 5**5)
+
+    judge(draw, probabilities.ravel(), DRAWS // 5)
+
+
+@pytest.mark.parametrize("n", [1025, 2049, 2**18 + 1, 2**24 + 1, 2**35 + 10**9])
+def test_the_cipher(n):
+    """Five places of each of 1e8 permutations."""
+    totals = 0
+    for batch in range(DRAWS // 10 // BATCH):
+        keys = split(fold_in(key(n), batch), BATCH)
+        at = functools.partial(torchmx.permutation, n, key=keys)
+        tallies, expected = zip(*pair_tallies(lambda i, at=at: at(index=i), n), strict=True)
+        totals = totals + np.concatenate(tallies)
+    observed = np.split(totals, np.cumsum([len(x) for x in expected])[:-1])
+    found = [oracles.chi_square_pvalue(*pair) for pair in zip(observed, expected, strict=True)]
+    print(f"the least of {len(found)} p-values is {min(found):.3f}")
+    assert min(found) * len(found) > oracles.FALSE_ALARM
+
+
+@pytest.mark.parametrize("replacement", [False, True])
+def test_weighted_segments(replacement, judge, real_device):
+    """The outcome is an ordered pair from six."""
+    weights = np.array([8, 0.01, 3, 1, 20, 0.3])
+    shares = weights / weights.sum()
+    both = np.outer(shares, shares)
+    both = both if replacement else (both - np.diag(shares**2)) / (1 - shares[:, None])
+    offsets = torch.arange(BATCH // 4 + 1, device=real_device) * 6
+    given = torch.tensor(weights, device=real_device).repeat(BATCH // 4)
+
+    def draw(key):
+        places = torchmx.sample_segments(offsets, 2, given, replacement=replacement, key=key)[0] % 6
+        return tally(places[::2] * 6 + places[1::2], 36)
+
+    judge(draw, both.ravel(), DRAWS // 5)
 
 
 def test_dirichlet(judge, real_device):

@@ -203,9 +203,18 @@ def with_defaults(probs, ids, key):
         *(sample(x / 2, x, key=key) for sample in pairs),
         *(sample(x, key=key) for sample in (mx.sample_exponential, mx.sample_dirichlet)),
         mx.sample_counts(ids[:, 0], x, key=key),
+        mx.sample_bernoulli(x, key=key),
+        mx.sample_integers(-ids, ids + 1, key=key),
+        mx.sample_truncated_normal(x, x, -x, x, key=key),
         mx.sample_binomial(ids, x, 2, key=key),
         mx.sample_generalized_negative_binomial(x, x, 2, key=key),
     )
+
+
+def from_segments(rates, ids, key):
+    offsets = (ids[:, 0] * 0 + rates.shape[1]).cumsum(0)
+    weighted = mx.sample_segments(offsets, 3, rates.flatten(), key=key)
+    return *weighted, *mx.sample_segments(offsets, rates.shape[1], replacement=True, key=key)
 
 
 CASES = {
@@ -252,6 +261,21 @@ CASES = {
     "count_models": Case(from_count_models, differentiable=True),
     "densities": Case(from_densities, differentiable=True),
     "reparametrized": Case(reparametrized, differentiable=True),
+    "bernoulli": Case(lambda probs, key: mx.sample_bernoulli(probs, 9, key=key)),
+    "integers": Case(lambda ids, key: mx.sample_integers(-(2**60) - 1, ids, 2, key=key)),
+    "truncated_normal": Case(
+        lambda probs, key: mx.sample_truncated_normal(
+            probs, probs[0] + 0.1, -probs, probs * 2, 2, probs.dtype, key=key
+        ),
+        differentiable=True,
+    ),
+    "dropout": Case(lambda rates, key: mx.dropout(rates.T, 0.3, key=key), differentiable=True),
+    "dropout_by_row": Case(
+        lambda rates, keys: mx.dropout(rates * 2, 0.5, inplace=True, key=keys), differentiable=True
+    ),
+    "permutation": Case(lambda ids, key: mx.permutation(10**12, index=ids, key=key)),
+    "permutation_by_row": Case(lambda ids, keys: mx.permutation(ids.shape[1], key=keys)),
+    "segments": Case(from_segments, without=["vmap", "meta"]),
     "multinomial": Case(lambda rates, key: mx.sample_multinomial(rates, key=key)),
     "multinomial_by_row": Case(
         lambda rates, keys: mx.sample_multinomial(rates, rates.shape[0], key=keys)

@@ -100,6 +100,56 @@ def counts(device: torch.device) -> Results:
             yield f"{sample.__name__} to 2^{power}", sample(sizes, chances, (), "int64", key=root)
 
 
+def trials(device: torch.device) -> Results:
+    root, chances = key(SEED, device), ramp(100003).to(device)
+    yield "bernoulli", torchmx.sample_bernoulli(chances, key=root)
+    yield "bernoulli, row keys", torchmx.sample_bernoulli(0.3, 333, key=split(root, 301))
+    for dtype in FLOATS:
+        kept = torchmx.dropout(chances.to(dtype), 0.1, key=root)
+        yield f"dropout in {dtype_name(dtype)}", kept.view(torch.uint8)
+
+
+def integers(device: torch.device) -> Results:
+    root = key(SEED, device)
+    for high in (7, 10**8, 3 * 10**9, 10**18):
+        yield f"integers under {high}", torchmx.sample_integers(-2, high, 50003, key=root)
+    highs = scattered_ids(9000).abs().to(device) + 1
+    yield "integers, row keys", torchmx.sample_integers(0, highs, 3, key=split(root, 9000))
+
+
+def truncated_normal(device: torch.device) -> Results:
+    root, draw = key(SEED, device), torchmx.sample_truncated_normal
+    for dtype in FLOATS:
+        draws = draw(0, 0.02, -0.04, 0.04, 50003, dtype, key=root)
+        yield f"truncated normal in {dtype_name(dtype)}", draws.view(torch.uint8)
+    for dtype, power in itertools.product(FLOATS[2:], (2, 7)):
+        low = ((ramp(20011) - 0.5) * 2**power).to(device, dtype)
+        widths = (ramp(20011) * ramp(20011)).flip(0).to(device) * 4 + 2**-13
+        with torch.inference_mode(False), torch.enable_grad():
+            ends = [x.clone().requires_grad_() for x in (low * 0, low, low + widths)]
+            draws = draw(ends[0], 1.0, ends[1], ends[2], (), dtype, key=root)
+            # Moving the mean and both ends moves a draw as far.
+            is_close = (torch.stack(torch.autograd.grad(draws.sum(), ends)).sum(0) - 1).abs() < 1e-5
+        yield f"truncated normal to 2^{power} in {dtype_name(dtype)}", draws.detach(), is_close
+
+
+def permutations(device: torch.device) -> Results:
+    root, places = key(SEED, device), torch.arange(-1500, 1500, device=device)
+    for n in (5, 1024, 1025, 30011):
+        yield f"permutations of {n}", torchmx.permutation(n, key=split(root, 5))
+    for n in (10**6, 10**9, 10**18):
+        yield f"places of {n}", torchmx.permutation(n, index=places, key=root)
+
+
+def segments(device: torch.device) -> Results:
+    offsets = (torch.arange(300) * 7919 % 13).pow(4).floor_divide(7).cumsum(0).to(device)
+    weights = (ramp(int(offsets[-1])) - 0.25).relu().to(device)
+    for given, replacement in itertools.product((None, weights), (False, True)):
+        name = f"segments, weighted={given is not None}, replacement={replacement}"
+        options: dict[str, Any] = {"replacement": replacement, "key": key(SEED, device)}
+        yield name, *torchmx.sample_segments(offsets, 20, given, **options)
+
+
 def count_models(device: torch.device) -> Results:
     """The classes' draws, and whether their scores and gradients are close to torch's."""
     root = key(SEED, device)
@@ -185,6 +235,8 @@ def resolution(device: torch.device) -> Results:
         torchmx.sample_poisson(sizes, **options),
     ]
     yield "draws that float32 cannot resolve", torch.stack(draws).isnan()
+    far_out = torchmx.sample_truncated_normal(0, 1, sizes, torch.inf, **options)
+    yield "truncated draws that float32 cannot resolve", far_out.isnan()
 
 
 def noise(device: torch.device) -> Results:
@@ -361,6 +413,7 @@ KERNELS: dict[str, Callable[[torch.device], Results]] = {
     for function in (
         *(keys, poisson, continuous, gammas, counts, count_models, slopes),
         *(densities, resolution, noise),
+        *(trials, integers, truncated_normal, permutations, segments),
         *(multinomial, categorical, without_replacement, alias),
         *(filters, log_probs, table_lookup, table_change, strings, fingerprints),
         *(unique, table_sums, embedding_rows, sparse_updates),

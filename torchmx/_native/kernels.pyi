@@ -29,6 +29,9 @@ def parameters_are_valid(rule: int, values: Sequence[float]) -> bool: ...
 
 # Each takes what words its errors, and then the arguments of an op's schema.
 formula: Callable[..., Any]
+dropout: Callable[..., Any]
+permutation: Callable[..., Any]
+segments: Callable[..., Any]
 multinomial: Callable[..., Any]
 sample_multinomial: Callable[..., Any]
 race: Callable[..., Any]

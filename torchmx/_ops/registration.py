@@ -71,10 +71,11 @@ class KernelOp:
         fake: Callable[..., Any],
         vmap: Callable[..., Any] | None,
         gradient: Gradient | None = None,
+        tags: tuple[torch.Tag, ...] = (),
     ) -> None:
         self._body, self._fake, self._gradient = body, fake, gradient
         self._schema, self._call = Schema(schema), caller.call
-        define_kernel(schema, MethodType(body, caller), self._run_fake, vmap, gradient=gradient)
+        define_kernel(schema, MethodType(body, caller), self._run_fake, vmap, tags, gradient)
         self.op = getattr(torch.ops.torchmx, self._schema.name).default
         self.call = self.called_by(caller)
 

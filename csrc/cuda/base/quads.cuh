@@ -100,4 +100,13 @@ TMX_INLINE void store_quad(const Samples& out, int64_t index, int count, Quad<In
   });
 }
 
+// For integers of either sign, which the output's dtype holds exactly.
+TMX_INLINE void store_exact(const Samples& out, int64_t index, int count, Quad<int64_t> x) {
+  with_type(out.dtype, [&](auto type) {
+    store_first(static_cast<decltype(type)*>(out.data) + index, count,
+                {{encode_exact(x.at[0], type), encode_exact(x.at[1], type),
+                  encode_exact(x.at[2], type), encode_exact(x.at[3], type)}});
+  });
+}
+
 }  // namespace tmx

@@ -1,4 +1,4 @@
-"""The ops of the elementwise samplers of counts."""
+"""The ops of the elementwise samplers of whole numbers."""
 
 import torch
 
@@ -39,4 +39,20 @@ GENERALIZED_NEGATIVE_BINOMIAL = Sampler(
     unfit=_MIXED,
     advice=WIDER,
     gives_counts=True,
+)
+BERNOULLI = Sampler(
+    "bernoulli",
+    ("p",),
+    requirement="p must be from 0 to 1",
+    gives_counts=True,
+    default_dtype=torch.bool,
+)
+INTEGERS = Sampler(
+    "integers",
+    ("low", "high"),
+    requirement="low must be under high, and both must be within int64",
+    unfit="{dtype} does not hold every integer between them.",
+    advice=WIDER,
+    gives_counts=True,
+    default_dtype=torch.int64,
 )

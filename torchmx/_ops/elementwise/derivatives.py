@@ -34,6 +34,14 @@ class Point(NamedTuple):
     row_size: int  # How many of them each element of the batch has.
     dtype: torch.dtype  # The one in which they were stored.
 
+    def key_of(self, step: int) -> Tensor:
+        """The key with which another sampler, given a parameter for each draw, has our numbers.
+
+        `step` leads from its stream to ours. A shard's key counts the rows before its own.
+        """
+        key = self.key
+        return torch.cat([key[..., :1], key[..., 1:2] + step, key[..., 2:] * self.row_size], -1)
+
     def finite(self, slope: Tensor) -> Tensor:
         """A marked draw must not put NaN into a gradient that it shares with others."""
         return slope.nan_to_num() if self.may_mark else slope

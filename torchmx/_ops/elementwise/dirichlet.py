@@ -44,10 +44,7 @@ def _masked(x: Tensor, mask: Tensor | None, value: float) -> Tensor:
 
 def _log_gammas(point: Point, alpha: Tensor) -> Tensor:
     """The logarithms of the gamma draws that the kernel normalized, none of which is clamped."""
-    key = point.key
-    # A shard's key counts the rows before its own, and to the gamma sampler an element is a row.
-    words = key[..., :1], key[..., 1:2] + GAMMA_TO_DIRICHLET, key[..., 2:] * point.row_size
-    keys = torch.cat(words, -1)
+    keys = point.key_of(GAMMA_TO_DIRICHLET)
     logs: Tensor = LOG_GAMMA.kernel(alpha.expand(point.size), 1.0, keys, (), alpha.dtype, False)
     return logs
 

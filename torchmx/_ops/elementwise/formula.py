@@ -19,7 +19,8 @@ def _save_nothing(ctx: Any, inputs: Any, output: Any) -> None:
 
 def _refuse(ctx: Any, *pulls: Tensor) -> None:
     raise NotImplementedError(
-        "torchmx: gamma, beta and Dirichlet draws have no second derivative in their shapes."
+        "torchmx: gamma, beta and Dirichlet draws have no second derivative in their shapes, and "
+        "truncated normal draws have none at all."
     )
 
 

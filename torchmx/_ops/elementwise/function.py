@@ -6,15 +6,20 @@ import torch
 from torch import Tensor
 
 from torchmx._arguments.convert import (
+    INT64_MAX,
+    INT64_MIN,
     Dtype,
     Shape,
     as_dtype,
     as_parameter,
     as_shape,
+    is_tensor,
     require_tensor,
 )
-from torchmx._arguments.out import as_outs, deliver
+from torchmx._ops.elementwise.out import fill
 from torchmx._ops.elementwise.sampler import Sampler
+from torchmx._ops.out import as_outs
+from torchmx._torch.compat import is_exporting
 from torchmx.numpy_scope import check_legacy_shape, thread
 
 
@@ -45,19 +50,24 @@ def sample_elements(
     follows_numpy_scope: bool = True,
 ) -> Tensor:
     for parameter in parameters:
-        if type(parameter) is not Tensor and type(parameter) is not float:
-            parameters = _as_parameters(sampler, parameters)
-            break
+        if type(parameter) is int:
+            if not is_exporting() and INT64_MIN <= parameter <= INT64_MAX:
+                continue
+        elif type(parameter) is Tensor or type(parameter) is float:
+            continue
+        parameters = _as_parameters(sampler, parameters)
+        break
     if key is not None and type(key) is not Tensor:
         require_tensor(sampler.call, "key", key)
     # Skipped for the defaults: a Python call is a measurable part of a small draw.
     if type(shape) is not tuple or shape or dtype is not None:
         shape, dtype = as_shape(sampler.call, shape), as_dtype(sampler.call, dtype)
+    if out is not None:
+        (out,) = as_outs(sampler.call, out, 1)
+        if not (shape or sampler.row_dims or any(is_tensor(x) and x.dim() for x in parameters)):
+            shape = [*out.shape][0 if key is None else max(key.dim() - 1, 0) :]
     if follows_numpy_scope and not thread.mode.numpy_shape:
         shape = _legacy_shape(sampler, parameters, shape, key)
     if out is None:
         return sampler.sample(parameters, shape, dtype, key, generator, check)
-    outs = as_outs(sampler.call, out, 1)
-    dtype = dtype or outs[0].dtype
-    draws = sampler.sample(parameters, shape, dtype, key, generator, check, outs[0])
-    return draws if draws is out else deliver(sampler.call, [draws], outs)[0]
+    return fill(sampler, parameters, shape, dtype or out.dtype, key, generator, check, out)

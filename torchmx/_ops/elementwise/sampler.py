@@ -172,7 +172,7 @@ class Sampler:
         dtype = None if must_resolve else draws.dtype
         return BadValueError(f"{self.call}: {self.describe(parameters, place, dtype)}")
 
-    def _batch_shape(self, parameters: Sequence[Tensor], key: Tensor | None) -> Sequence[int]:
+    def batch_shape(self, parameters: Sequence[Tensor], key: Tensor | None) -> Sequence[int]:
         """If the parameters give it no dimension, it is that of the keys."""
         *others, last = (x.shape for x in parameters)
         batch = torch.broadcast_shapes(*others, last[: len(last) - self.row_dims])
@@ -181,7 +181,7 @@ class Sampler:
     def _fake(self, *arguments: Any) -> Tensor:
         *parameters, key, shape, dtype, _ = arguments
         row = parameters[-1].shape[-1:] if self.row_dims else ()
-        size = (*self._batch_shape(parameters, key), *(shape or ()), *row)
+        size = (*self.batch_shape(parameters, key), *(shape or ()), *row)
         draws: Tensor = key.new_empty(size, dtype=BY_NAME.get(dtype, self.default_dtype))
         return draws
 
@@ -198,7 +198,7 @@ class Sampler:
         own, (parameters, shape, dtype, key, generator, check) = self._unpack(arguments)
         parameters = on_one_device(parameters)
         key = key_for(self.call, parameters[0].device, key, generator)
-        return own._draw(parameters, key, shape, dtype, check)
+        return own.draw(parameters, key, shape, dtype, check)
 
     def _unpack(self, arguments: tuple[Any, ...]) -> tuple["Sampler", tuple[Any, ...]]:
         """From the schema's arguments: the sampler that they ask for, and those of its `sample`."""
@@ -214,10 +214,10 @@ class Sampler:
         draws: Tensor = self._op.dispatch(*parameters, shape, dtype, *self._log, *options)
         return draws
 
-    def _draw(
+    def draw(
         self, parameters: Sequence[Any], key: Tensor, shape: Any, dtype: Any, check: bool
     ) -> Tensor:
-        """With every kind of derivative."""
+        """From tensors and a kernel op's key, with every kind of derivative."""
         gradients = (
             self.gradients if self.gradients and any(map(needs_derivative, parameters)) else None
         )
@@ -242,12 +242,12 @@ class Sampler:
             rows = LocalRows(self.call, key, key.dim() - 1)
             keys = key_for(self.call, key.device, rows.of(key, key.dim() - 1), generator)
         elif is_sharded(data):
-            batch = self._batch_shape(parameters, key)
+            batch = self.batch_shape(parameters, key)
             row = data.shape[data.dim() - own_dims[lead] :]
             rows = LocalRows(self.call, data.expand((*batch, *row)), len(batch))
             keys = rows.key(name, key, generator)
         else:
             raise TypeError(f"{self.call}: the key is a DTensor, so {name} must be one too.")
         local = [rows.of_broadcast(x, dims) for x, dims in pairs]
-        draws: Tensor = rows.run(own._draw, local, keys, shape, dtype, check)
+        draws: Tensor = rows.run(own.draw, local, keys, shape, dtype, check)
         return draws

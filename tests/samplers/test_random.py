@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+import torchmx
 from tests import oracles
 from tests.support import SIGNED, UNSIGNED, assert_same, last_head
 from torchmx.random import fold_in, key, split
@@ -105,3 +106,83 @@ def test_fold_in_takes_lists_and_arrays_and_names_a_bad_one():
     assert torch.equal(fold_in(root, np.int64(5)), expected[0])
     with pytest.raises(TypeError, match=r"^fold_in: .*data"):
         fold_in(root, [1.5])
+
+
+# `fold_in(key(7), name)`. Released keys never change.
+NAMED = {
+    "": [-6857262049810200944, 1951734037058238019],
+    "oak": [3367595002487967441, -6218715856837908582],
+    "encoder.layers.0.weight": [814956675343668028, -224032408524504440],
+    "naïve": [3018652493815979344, -5059627517374423953],
+}
+
+
+@pytest.mark.parametrize("name", NAMED)
+def test_a_string_counts_as_its_farmhash_fingerprint(name, device):
+    root = key(7, device)
+    assert fold_in(root, name).tolist() == NAMED[name]
+    assert_same(fold_in(root, name), fold_in(root, torchmx.fingerprint(name)))
+    hashed = pytest.importorskip("farmhash").fingerprint64(name)
+    assert_same(fold_in(root, name), fold_in(root, hashed))
+
+
+def test_strings_come_in_lists_and_arrays_and_beside_integers(real_device):
+    root, names = key(7, real_device), list(NAMED)
+    for given in (names, np.array(names), np.array(names, object)):
+        assert fold_in(root, given).tolist() == list(NAMED.values())
+    assert fold_in(root, np.str_("oak")).tolist() == NAMED["oak"]
+    assert_same(fold_in(root, [names[:2], names[2:]]), fold_in(root, names).view(2, 2, 2))
+    assert fold_in(root, ["oak", 42]).tolist() == [NAMED["oak"], fold_in(root, 42).tolist()]
+    assert fold_in(root, "42").tolist() != fold_in(root, 42).tolist()
+    assert_same(fold_in(split(root, 4), names)[1], fold_in(split(root, 4)[1], "oak"))
+    for bad in (["oak", None], b"oak"):
+        with pytest.raises(TypeError, match=r"^fold_in: .*data, if not a str, must be an integer"):
+            fold_in(root, bad)
+    with pytest.raises(TypeError, match="each seed must be an integer, but is 'oak'"):
+        torchmx.random.keys(["oak"])
+
+
+class Named(torch.nn.Module):
+    """Each test has a name of its own, so that no cache can answer for it."""
+
+    def __init__(self, name):
+        super().__init__()
+        self.name = name
+
+    def forward(self, root):
+        each = [fold_in(root, self.name), fold_in(root, self.name + ".bias")]
+        return torch.cat([torch.stack(each), fold_in(root, [self.name, "oak"])])
+
+    def expected(self, root):
+        names = [self.name, self.name + ".bias", self.name, "oak"]
+        return fold_in(root, torchmx.fingerprint(names))
+
+
+def test_a_string_is_hashed_whatever_the_device_mode_or_transform():
+    assert Named("meta key")(key(7, "meta")).shape == (4, 2)
+    root, roots = key(7), split(key(7), 3)
+    with torch.device("meta"):
+        assert Named("default")(key(7)).is_meta
+        found = Named("real key")(root)
+    assert_same(found, Named("real key").expected(root))
+    assert_same(torch.vmap(Named("vmap"))(roots)[1], Named("vmap").expected(roots[1]))
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("fresh_compiler")
+@pytest.mark.parametrize("dynamic", [None, True])
+def test_compiled_code_follows_its_strings(dynamic):
+    model = Named("compiled")
+    compiled = torch.compile(model, fullgraph=True, dynamic=dynamic)
+    for model.name in ("compiled", "compiled again"):
+        assert_same(compiled(key(7)), model.expected(key(7)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("strict", [False, True])
+def test_an_exported_program_holds_a_strings_fingerprint_as_a_constant(strict):
+    model = Named(f"strict={strict}")
+    program = torch.export.export(model, (key(1),), strict=strict)
+    assert "torchmx.fingerprint" not in program.graph_module.code
+    for each in (program, program.run_decompositions()):
+        assert_same(each.module()(key(7)), model.expected(key(7)))

@@ -94,6 +94,18 @@ def outside_transforms(function: Callable[..., Any], *arguments: Any) -> Any:
     return results[0]
 
 
+def as_constant(function: Callable[[Any], int], argument: Any) -> int:
+    """The integer that `function` computes from a constant, by ops that nothing records."""
+    if torch.compiler.is_dynamo_compiling():
+        from torchmx._torch.trace_time import digits_of  # Dynamo runs an import as it traces.
+
+        return int(digits_of(function, argument))
+    if is_eager():
+        return function(argument)
+    with compat.without_modes(), torch.device("cpu"):
+        return cast(int, outside_transforms(function, argument))
+
+
 def outside_graphs(function: Function) -> Function:
     """As `torch.compiler.disable`, which would import the compiler and so take seconds."""
     reason = "This call of torchmx's runs in Python. Make it outside the compiled function."

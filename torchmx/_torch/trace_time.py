@@ -12,6 +12,12 @@ def call(function: Callable[[Any], None], argument: Any) -> bool:
     return True
 
 
+# As text, since dynamo fails when code asks the type of an int that is returned from here.
+@torch.compiler.assume_constant_result
+def digits_of(function: Callable[[Any], int], argument: Any) -> str:
+    return str(function(argument))
+
+
 # Dynamo cannot pass a generator to any op. Under fullgraph, its error quotes this reason.
 @torch.compiler.disable(reason="generator= breaks the graph. Pass key= from torchmx.random.")
 def call_with_generator(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -163,7 +163,8 @@ def test_the_same_test_rejects_a_clipped_gradient():
 
 
 def test_every_class_and_every_differentiable_function_is_trained():
-    assert {name.split()[0] for name in MODELS} == set(ours.__all__)
+    wrappers = {"Independent", "TransformedDistribution"}  # Their arithmetic is all torch's.
+    assert {name.split()[0] for name in MODELS} == set(ours.__all__) - wrappers
     assert all(f"{name}, log_prob" in CALLS for name in MODELS) and len(CALLS) > 110
     for name, function in inspect.getmembers(mx, inspect.isfunction):
         if "differentiable" in function.__doc__ and name != "reshape_like":

@@ -7,6 +7,7 @@ from torchmx.distributions._gamma import Gamma
 from torchmx.distributions._multinomial import Multinomial
 from torchmx.distributions._normal import Normal
 from torchmx.distributions._poisson import Poisson
+from torchmx.distributions._wrappers import Independent, TransformedDistribution
 
 __all__ = [
     "Beta",
@@ -14,10 +15,12 @@ __all__ = [
     "Categorical",
     "Dirichlet",
     "Gamma",
+    "Independent",
     "Multinomial",
     "NegativeBinomial",
     "Normal",
     "Poisson",
+    "TransformedDistribution",
 ]
 
 for _name in __all__:  # Pickles name this module, which is public and will stay.

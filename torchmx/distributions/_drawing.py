@@ -32,6 +32,17 @@ def samples_first(samples: Tensor, sample_shape: tuple[int, ...]) -> Tensor:
     return samples.movedim(-1, 0).contiguous().view((*sample_shape, *samples.shape[:-1]))
 
 
+def given_options(
+    key: Tensor | None, generator: torch.Generator | None, check: bool
+) -> dict[str, Any]:
+    """Those that are not the defaults, since another class's method may take none of them."""
+    options: dict[str, Any] = {"key": key, "generator": generator}
+    given = {name: value for name, value in options.items() if value is not None}
+    if check is not True:
+        given["check"] = check
+    return given
+
+
 def _spread(
     sampler: Sampler,
     parameters: tuple[Tensor, ...],

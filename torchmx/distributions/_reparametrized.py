@@ -1,7 +1,6 @@
 """What the distributions whose draws are differentiable have in common."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,7 +8,7 @@ from torch import Tensor
 from torchmx._arguments.dtypes import in_dtype
 from torchmx._ops.elementwise.sampler import Sampler
 from torchmx.distributions._arguments import as_count, result_dtype
-from torchmx.distributions._drawing import Drawn
+from torchmx.distributions._drawing import Drawn, given_options
 from torchmx.distributions._members import WideMembers
 
 
@@ -61,10 +60,5 @@ class Reparametrized(Drawn, WideMembers):
         check: bool = True,
     ) -> Tensor:
         """The draws of ``rsample``, with no gradient."""
-        options: dict[str, Any] = {"key": key, "generator": generator}
-        # A subclass's rsample may take only torch's argument.
-        given = {name: value for name, value in options.items() if value is not None}
-        if check is not True:
-            given["check"] = check
         with torch.no_grad():
-            return self.rsample(sample_shape, **given).detach()
+            return self.rsample(sample_shape, **given_options(key, generator, check)).detach()

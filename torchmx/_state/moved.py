@@ -2,7 +2,7 @@
 
 import sys
 
-from torchmx import _state
+from torchmx import _resumable_sampler, _state, _weighted_sampler
 from torchmx._state import averaging
 from torchmx._torch import exporters
 from torchmx.nn import embedding
@@ -17,3 +17,4 @@ sys.modules.update(
     }
 )
 vars(embedding)["_RowTable"] = table.RowTable
+vars(_weighted_sampler)["_Pass"] = _resumable_sampler.Pass

@@ -5,6 +5,7 @@ from types import ModuleType
 
 from torchmx import distributed, distributions, nn, optim, random
 from torchmx._portable import portable
+from torchmx._random_sampler import RandomSampler
 from torchmx._state import moved as _moved  # noqa: F401  # Pickles need it imported.
 from torchmx._version import __version__
 from torchmx.alias import AliasSampler, WeightedRandomSampler
@@ -67,6 +68,7 @@ __all__ = [
     "LookupTable",
     "MutableHashTable",
     "NumpyScope",
+    "RandomSampler",
     "SamplingProcessor",
     "Strings",
     "TensorInitializer",

@@ -11,6 +11,7 @@ nav:
   - Home: index.md
   - install.md
   - Guides:
+      - guides/reproducible-runs.md
       - guides/decoding.md
       - guides/policies.md
       - guides/count-models.md
@@ -24,6 +25,7 @@ nav:
       - examples/index.md
   - Reference:
       - reference/sampling.md
+      - reference/shuffling.md
       - reference/logits.md
       - reference/distributions.md
       - reference/replacements.md

@@ -59,7 +59,7 @@ def training(n):
 
 
 def shuffles(n):
-    for length in (n, 1100, 2**37):
+    for length in (n, 2100, 2**37):
         yield mx.permutation(length, index=torch.arange(n), key=KEY)
     offsets, weights = torch.tensor([0, n, n + 1500]), torch.rand(n + 1500)
     for given in (None, weights):

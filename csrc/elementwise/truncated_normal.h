@@ -125,7 +125,7 @@ struct TruncatedNormalRule {
   TMX_INLINE static Outcome<F> from_normal(const Parameter<F>* p, const F* z,
                                            const Format<float>& format) {
     const F x = NormalRule::attempt(p, z, format).value;
-    return {x, (p[2].value < x) & (x < p[3].value)};
+    return {x, Mask<F>((p[2].value < x) & (x < p[3].value))};
   }
 
   template <class Real>
@@ -158,7 +158,8 @@ struct TruncatedNormalRule {
     x = format.round(x < low ? low : x > high ? high : x);
     if (in_all_lanes((low <= x) & (x <= high))) return {x};
     const D inside = x < low ? format.above(x) : x > high ? format.below(x) : x;
-    return {low == high ? x : inside, (low == high) | ((low <= inside) & (inside <= high))};
+    const Mask<D> is_held = (low == high) | ((low <= inside) & (inside <= high));
+    return {low == high ? x : inside, is_held};
   }
 };
 

@@ -22,7 +22,6 @@ TMX_INLINE int shuffled(const uint64_t* key, int n, int place) {
   const int last = place;
   for (int first = last & ~3; first >= 0; first -= 4) {
     const Block<uint32_t> heads = open_stream(key, SHUFFLE).block(first / 4);
-#pragma GCC unroll 4
     for (int j = 3; j >= 0; --j) {
       if (first + j > last) continue;
       const int step = first + j, partner = swap_partner(key, n, step, heads.word[j]);
@@ -85,7 +84,6 @@ struct Cipher {
   TMX_INLINE int64_t at(int64_t place, KeysOf keys_of) const {
     uint32_t high = uint32_t(place >> low_bits), low = uint32_t(place) & low_mask();
     do {
-#pragma GCC unroll 6
       for (int i = 0; i < MOST_PAIRS; ++i) {
         if (i >= pairs) break;
         const Block<uint32_t> keys = keys_of(i);

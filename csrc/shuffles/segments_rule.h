@@ -44,7 +44,7 @@ TMX_INLINE bool is_weight(double weight) { return (weight >= 0) & (weight < INFI
 // Sums of integers are the same in any order. The coarse sum scales the fine one to about 2^62, so
 // that rounding loses under 1e-6 of it in a segment of up to 2^32 weights.
 TMX_INLINE int64_t coarse_share(double weight, double largest) {
-  return int32_t(weight / largest * 0x1p24) + 1;
+  return int32_t(weight / largest * 0x1p24) + (weight > 0);
 }
 
 TMX_INLINE int64_t fine_share(double weight, double largest, int64_t coarse_sum) {

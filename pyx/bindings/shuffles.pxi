@@ -42,7 +42,9 @@ cdef object keys_of_segments(Call call, key, int64_t segments):
     call.broadcast(&segments, 1)
     call.read_key(key, "the segments")
     key = call.key[..., :2] if call.key.shape[call.key.dim() - 1] == 3 else call.key
-    return key if key.dim() > 1 else derive_keys(key, torch.arange(segments, device=key.device), True)
+    if key.dim() > 1:
+        return key
+    return derive_keys(key, torch.arange(segments, device=key.device), True)
 
 
 cdef object in_order_of_arrival(offsets, arrivals):
@@ -83,8 +85,9 @@ def segments(caller, offsets, key, int64_t k, weights, bint replacement):
         raise caller.explain(offsets, weights, bad)
     job.total = ends.cumsum_(0)[job.segments].item()
     places = call.new(&job.total, 1, int64)
-    if work is not None and not replacement:
-        job.work = <int64_t*>output(in_order_of_arrival(offsets, work), call.held)
+    if work is not None:
+        work = work.cumsum_(0) if replacement else in_order_of_arrival(offsets, work)
+        job.work = <int64_t*>output(work, call.held)
     job.places, call.most_elements = <int64_t*>output(places, call.held), max(job.total, most)
     call.launch("draw_segments", &job, False)
     return places, ends

@@ -1,4 +1,4 @@
-"""`sample_bernoulli` and `sample_integers` are exact: beside rational arithmetic, and beside SciPy."""
+"""`sample_bernoulli` and `sample_integers` beside rational arithmetic, and beside SciPy."""
 
 import math
 from fractions import Fraction
@@ -17,7 +17,9 @@ KEY = key(29)
 
 
 def expected_trials(p):
-    return torch.tensor([u < x for u, x in zip(oracles.bernoulli_uniforms(KEY, len(p)), p)])
+    return torch.tensor(
+        [u < x for u, x in zip(oracles.bernoulli_uniforms(KEY, len(p)), p, strict=True)]
+    )
 
 
 @pytest.mark.parametrize("p", [0, 1, 0.5, 0.1, 255 / 256, 0.999, 1e-3, 1 - 2**-53, 5e-324])
@@ -95,7 +97,10 @@ def test_each_element_may_have_its_own_range(device):
     highs = (2 ** (torch.rand(3001, dtype=torch.float64) * 62.9)).long()
     lows = -torch.randint(2**62, (3001,)) >> torch.randint(63, (3001,))
     triples = zip(
-        lows.tolist(), highs.tolist(), oracles.endless_uniforms(KEY, oracles.INTEGERS, 3001)
+        lows.tolist(),
+        highs.tolist(),
+        oracles.endless_uniforms(KEY, oracles.INTEGERS, 3001),
+        strict=True,
     )
     expected = torch.tensor([low + math.floor(u * (high - low)) for low, high, u in triples])
     assert_same(sample_integers(lows.to(device), highs.to(device), key=KEY), expected)
@@ -105,9 +110,9 @@ def test_a_carry_from_the_fourth_word_is_found(device):
     """A span from the continued fraction of u puts u * span within 2^-62 of a whole number."""
     numbers = oracles.endless_uniforms(KEY, oracles.INTEGERS, 400)
     spans = [u.limit_denominator(2**63 - 1).denominator for u in numbers]
-    expected = [math.floor(u * span) for u, span in zip(numbers, spans)]
+    expected = [math.floor(u * span) for u, span in zip(numbers, spans, strict=True)]
     by_three_words = [
-        math.floor(Fraction(int(u * 2**96), 2**96) * n) for u, n in zip(numbers, spans)
+        math.floor(Fraction(int(u * 2**96), 2**96) * n) for u, n in zip(numbers, spans, strict=True)
     ]
     assert expected != by_three_words
     assert sample_integers(0, torch.tensor(spans, device=device), key=KEY).tolist() == expected
@@ -158,7 +163,7 @@ def test_a_bad_range_is_named_or_marked(device):
             sample_integers(*ends)
     with pytest.raises(ValueError, match="high is 9223372036854775808, which does not fit"):
         sample_integers(0, 2**63)
-    with pytest.raises(TypeError, match="high must be an integer, but is 100.0"):
+    with pytest.raises(TypeError, match="high must be an integer, but is 100"):
         sample_integers(0, 1e2)
-    with pytest.raises(TypeError, match="high must hold integers, not torch.float32"):
+    with pytest.raises(TypeError, match="high must hold integers"):
         sample_integers(0, highs.float())

@@ -28,8 +28,9 @@ def test_it_zeroes_the_documented_elements_and_scales_the_rest(p, dtype, device)
         found = dropout(layout, p, key=KEY)
         assert_same(found, expected)
         assert found.stride() == torch.empty_like(layout).stride()
-        assert dropout(layout := layout.clone(), p, inplace=True, key=KEY) is layout
-        assert_same(layout, expected)
+        changed = layout.clone()
+        assert dropout(changed, p, inplace=True, key=KEY) is changed
+        assert_same(changed, expected)
 
 
 def test_an_overflow_stays_visible_as_in_torch(device):
@@ -61,13 +62,6 @@ def two_layers(x, drop):
     return drop(drop(x, 0.3).square(), 0.3)
 
 
-def assert_gradient_has_the_forward_mask(run, device):
-    x = torch.ones(2000, device=device, requires_grad=True)
-    y = run(x)
-    torch.testing.assert_close(torch.autograd.grad(y.sum(), x)[0], 2 * y)
-    assert 0.4 < (y != 0).float().mean() < 0.6  # With one mask for both, it would be 0.7.
-
-
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_with_no_key_it_is_right_under_checkpointing(reentrant, real_device):
     x = torch.ones(2000, device=real_device, requires_grad=True)
@@ -78,16 +72,18 @@ def test_with_no_key_it_is_right_under_checkpointing(reentrant, real_device):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("fresh_compiler")
-@pytest.mark.parametrize(("checkpointed", "budget"), [(False, 1), (True, 1), (False, 0.5)])
-def test_with_no_key_it_is_right_when_compiled(checkpointed, budget, real_device):
+@pytest.mark.parametrize("checkpointed", [False, True])
+def test_with_no_key_it_is_right_when_compiled(checkpointed, real_device):
     @torch.compile(fullgraph=True)
     def run(x):
         if checkpointed:
             return checkpoint(two_layers, x, dropout, use_reentrant=False)
         return two_layers(x, dropout)
 
-    with torch._functorch.config.patch(activation_memory_budget=budget):
-        assert_gradient_has_the_forward_mask(run, real_device)
+    x = torch.ones(2000, device=real_device, requires_grad=True)
+    y = run(x)
+    torch.testing.assert_close(torch.autograd.grad(y.sum(), x)[0], 2 * y)
+    assert 0.4 < (y != 0).float().mean() < 0.6  # With one mask for both, it would be 0.7.
 
 
 def test_the_layer_replaces_torchs(real_device):

@@ -18,9 +18,9 @@ KEY, INF = key(29), math.inf
 
 # The method changes at a mass of 0.3, at 32 deviations and at a width of 2^-11.
 RANGES = [
-    *[(-2, 2), (-INF, INF), (0, INF), (-INF, 0.5), (-0.39, 0.39), (-0.38, 0.38), (0.52, INF), (1, 3)],
-    *[(-9, -5), (31.9, INF), (32.1, INF), (-INF, -32.1), (32.1, 32.2), (1e3, INF), (-1e5, -99999.9999)],
-    *[(-2e-4, 3e-4), (-2e-4, 2e-4), (31, 31.0005), (31, 31.0004), (2, 2 + 1e-7), (0, 1e-200)],
+    (-2, 2), (-INF, INF), (0, INF), (-INF, 0.5), (-0.39, 0.39), (-0.38, 0.38), (0.52, INF), (1, 3),
+    (-9, -5), (31.9, INF), (32.1, INF), (-INF, -32.1), (32.1, 32.2), (1e3, INF), (-2e-4, 3e-4),
+    (-1e5, -99999.9999), (-2e-4, 2e-4), (31, 31.0005), (31, 31.0004), (2, 2 + 1e-7), (0, 1e-200),
 ]  # fmt: skip
 
 
@@ -150,3 +150,18 @@ def test_forward_mode_takes_an_infinite_end(real_device):
     draws, tangent = torch.func.jvp(draw, (mu,), (torch.ones_like(mu),))
     assert_same(draws, draw(mu))
     torch.testing.assert_close(tangent, torch.autograd.grad(draw(mu.requires_grad_()).sum(), mu)[0])
+
+
+def test_first_derivatives_pass_gradcheck_and_a_second_is_refused(real_device):
+    given = [
+        torch.tensor(x, dtype=torch.float64, device=real_device, requires_grad=True)
+        for x in ([0.3, -50], [1, 0.7], [-1, 0], [2, 0.1])
+    ]
+
+    def draw(*parameters):
+        return sample_truncated_normal(*parameters, 3, torch.float64, key=KEY)
+
+    assert torch.autograd.gradcheck(draw, given, check_forward_ad=True, check_batched_grad=True)
+    (slope,) = torch.autograd.grad(draw(*given).sum(), given[0], create_graph=True)
+    with pytest.raises(NotImplementedError, match="truncated normal draws have none"):
+        slope.sum().backward()

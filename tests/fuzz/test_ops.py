@@ -62,6 +62,11 @@ def plausible_for_training(name, device):
     if "segments" in name:
         weights = torch.linspace(0, 9, 1500, device=device)
         return {"offsets": torch.tensor([1, 4, 4, 1500], device=device), "weights": weights}
+    if "truncated_normal" in name:
+        return {
+            "low": torch.tensor([[-9.0], [-torch.inf]], device=device),
+            "high": torch.ones(9, device=device),
+        }
     if "integers" in name:
         return {"low": torch.tensor([[-(2**63)], [-9]], device=device)}
     if "permutation" in name:

@@ -265,13 +265,15 @@ CASES = {
     "integers": Case(lambda ids, key: mx.sample_integers(-(2**60) - 1, ids, 2, key=key)),
     "truncated_normal": Case(
         lambda probs, key: mx.sample_truncated_normal(
-            probs, probs[0] + 0.1, -probs, probs * 2, 2, probs.dtype, key=key
+            probs, probs[0] + 0.1, -probs, probs + 0.2, 2, probs.dtype, key=key
         ),
         differentiable=True,
+        without=["gradcheck"],  # It has no second derivative.
     ),
     "dropout": Case(lambda rates, key: mx.dropout(rates.T, 0.3, key=key), differentiable=True),
     "dropout_by_row": Case(
-        lambda rates, keys: mx.dropout(rates * 2, 0.5, inplace=True, key=keys), differentiable=True
+        lambda rates, keys: mx.dropout(rates + keys[:, :1] * 0, inplace=True, key=keys),
+        differentiable=True,
     ),
     "permutation": Case(lambda ids, key: mx.permutation(10**12, index=ids, key=key)),
     "permutation_by_row": Case(lambda ids, keys: mx.permutation(ids.shape[1], key=keys)),

@@ -50,7 +50,9 @@ def test_each_segment_gives_the_documented_places(k, is_weighted, replacement, d
     weights[:2], weights[-3:], weights[offsets[3] : offsets[4]] = math.nan, -1, 0
     given = weights.to(device) if is_weighted else None
     found = listed(sample_segments(offsets.to(device), k, given, replacement=replacement, key=KEY))
-    for places, own_key, start, size in zip(found, split(KEY, len(SIZES)), offsets.tolist(), SIZES):
+    for places, own_key, start, size in zip(
+        found, split(KEY, len(SIZES)), offsets[:-1].tolist(), SIZES, strict=True
+    ):
         own = weights[start : start + size] if is_weighted else None
         assert [x - start for x in places] == expected_places(own_key, size, k, own, replacement)
 
@@ -86,7 +88,9 @@ def test_a_tiny_weight_is_drawn_after_a_huge_one(device):
 def test_the_time_does_not_follow_the_length(replacement, device):
     offsets = torch.tensor([0, 2**40, 2**62], device=device)
     for places, (start, end) in zip(
-        listed(sample_segments(offsets, 5, replacement=replacement)), [(0, 2**40), (2**40, 2**62)]
+        listed(sample_segments(offsets, 5, replacement=replacement)),
+        [(0, 2**40), (2**40, 2**62)],
+        strict=True,
     ):
         assert len(set(places)) == 5 and start <= min(places) and max(places) < end
 

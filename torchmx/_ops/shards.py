@@ -8,6 +8,7 @@ from torch import Tensor
 
 from torchmx._arguments.keys import PLACED, check_key_batch, key_for
 from torchmx._torch.compat import in_compiler, is_exporting
+from torchmx._torch.exiting import pause_at_exit
 
 
 def is_sharded(tensor: object) -> bool:
@@ -86,6 +87,7 @@ class LocalRows:
 
         if not torch.compiler.is_dynamo_compiling():
             _refuse_hidden_tracing(call)
+            pause_at_exit()
         self.call, self.mesh, self.batch = call, like.device_mesh, list(like.shape[:dims])
         self.device = like.device
         coordinate = self.mesh.get_coordinate()

@@ -10,12 +10,10 @@ large transfer follows a handshake of its own, once every rank has allocated for
 spares that: a rank that has failed sends zeros from a scratch buffer, and reports afterwards.
 """
 
-import atexit
 import functools
 import itertools
 import os
 import secrets
-import time
 import weakref
 import zlib
 from collections.abc import Callable, Sequence
@@ -25,6 +23,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from torchmx._torch.exiting import pause_at_exit
 from torchmx.tables._keys.columns import kind_of, row_bytes
 from torchmx.tables._keys.kind import Column
 
@@ -68,22 +67,13 @@ def _scratch(device: torch.device) -> Tensor:
         return torch.zeros(2, SMALL, dtype=torch.uint8, device=device)
 
 
-@functools.cache
-def _pause_at_exit() -> None:
-    """A gloo thread needs the GIL to drop a finished collective's tensors, and aborts the process
-    if it is still waiting when Python finalizes. While DDP or a mesh holds the group, nothing can
-    join that thread, so the GIL is handed to it.
-    """
-    atexit.register(time.sleep, 0.1)
-
-
 class Channel:
     def __init__(self, call: str, group: "dist.ProcessGroup | None") -> None:
         if not (dist.is_available() and dist.is_initialized()):
             raise ValueError(f"{call}: call torch.distributed.init_process_group first.")
         if not (group is None or isinstance(group, dist.ProcessGroup)):
             raise TypeError(f"{call}: the group must be a ProcessGroup of this rank: {group!r}.")
-        _pause_at_exit()
+        pause_at_exit()
         # gloo's threads end only when nothing holds their group.
         self.call, self._group = call, None if group is None else weakref.ref(group)
         self.rank, self.size = dist.get_rank(group), dist.get_world_size(group)

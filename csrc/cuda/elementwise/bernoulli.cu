@@ -64,10 +64,15 @@ __global__ void TMX_BOUNDS(THREADS, 64)
   if (thread_index() >= quads) return;
   const FourDraws own(job.keys, thread_index(), quads);
   const Quad<int> trials = trials_of<true>(job.inputs[DROPOUT_P], threshold, own);
-  const Quad<Real> x = Run<Real>(job.inputs[DROPOUT_VALUES].tensor, own.first, own.count).quad(0);
+  const Strided& values = job.inputs[DROPOUT_VALUES].tensor;
+  const Run<Real> run(values, own.first, own.count);
+  Quad<Real> x = {};
+  if (run.offset >= 0) x = run.quad(0);
   Quad<T> results;
 #pragma unroll
   for (int j = 0; j < 4; ++j) {
+    // Of a scattered negative number, a Run would keep only the sign.
+    if (run.offset < 0 && j < own.count) x.at[j] = Real(element_of(&values, own.first + j));
     results.at[j] = encode_nearest(dropped(x.at[j], uint8_t(trials.at[j]), scale), T{});
   }
   store_first(static_cast<T*>(job.out.data) + own.first, own.count, results);

@@ -117,10 +117,15 @@ __device__ __forceinline__ void draw_by_rule(const ElementwiseJob& job, int64_t 
   }
 }
 
+template <class Rule, class Real>
+constexpr int REGISTERS = Rule::PARAMETERS > 2                   ? 128
+                          : IS_FLOAT32<Real> || MAY_REJECT<Rule> ? 64
+                                                                 : 80;
+
 // `Real` is that in which attempts start. A thread takes one quad, with no loop: what nvcc would
 // hoist out of one would not fit the registers.
 template <class Rule, class Real>
-__global__ void TMX_BOUNDS(THREADS, IS_FLOAT32<Real> || MAY_REJECT<Rule> ? 64 : 80)
+__global__ void TMX_BOUNDS(THREADS, (REGISTERS<Rule, Real>))
     draw_elements(TMX_ARGUMENT ElementwiseJob job, TMX_ARGUMENT Constants<Real> constants,
                   int64_t quads, int64_t* first_bad) {
   // For each draw that is left: twice its number in the block, plus the attempt to go on from.

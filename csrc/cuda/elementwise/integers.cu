@@ -8,7 +8,7 @@ static __device__ __noinline__ int64_t integer_of(const Strided* tensor, int64_t
   return tensor->plain_integer_at(index);
 }
 
-__global__ void TMX_BOUNDS(THREADS, 64)
+__global__ void TMX_BOUNDS(THREADS, 80)
     draw_integers(TMX_ARGUMENT ElementwiseJob job, IntegerLimits limits, int64_t quads,
                   int64_t* first_bad) {
   if (thread_index() >= quads) return;

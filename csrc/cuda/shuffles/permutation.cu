@@ -1,5 +1,5 @@
-// The CUDA kernels of `permutation`. A warp takes a run of one key's places, so that it shuffles,
-// or makes the cipher's keys, once for them all.
+// The CUDA kernels of `permutation`. A block of one warp takes a run of one key's places, so that
+// it shuffles, or makes the cipher's keys, once for them all.
 #include "cuda/base/teams.cuh"
 #include "shuffles/permutation_rule.h"
 
@@ -31,42 +31,40 @@ struct PlaceRun {
 
 constexpr int SHUFFLED_RUN = 4096, ENCIPHERED_RUN = 256;
 
-__global__ void TMX_BOUNDS(THREADS, 64)
+__global__ void __launch_bounds__(WARP)
     shuffle_places(TMX_ARGUMENT PermutationJob job, int64_t runs, int64_t* first_bad) {
-  __shared__ uint16_t memory[THREADS / WARP][2][MOST_SHUFFLED];
-  uint16_t *deck = memory[threadIdx.x / WARP][0], *partners = memory[threadIdx.x / WARP][1];
+  __shared__ uint16_t deck[MOST_SHUFFLED], partners[MOST_SHUFFLED];
   const int n = int(job.n);
-  for (int64_t run = team_index<Warp>(); run < runs; run += team_total<Warp>()) {
+  for (int64_t run = blockIdx.x; run < runs; run += gridDim.x) {
     const PlaceRun own(job, run, SHUFFLED_RUN);
     for (int step = Warp::rank(); step < n; step += WARP) {
       const uint32_t head = head_at(open_stream(own.key, SHUFFLE), step);
       deck[step] = step, partners[step] = swap_partner(own.key, n, step, head);
     }
-    __syncwarp();
+    __syncthreads();
     for (int step = 0; step < n && Warp::rank() == 0; ++step) {
       const uint16_t partner = partners[step], moved = deck[partner];
       deck[partner] = deck[step], deck[step] = moved;
     }
-    __syncwarp();
+    __syncthreads();
     own.write(job, first_bad, [&](int64_t place) { return int64_t(deck[place]); });
-    __syncwarp();
+    __syncthreads();
   }
 }
 
-__global__ void TMX_BOUNDS(THREADS, 64)
+__global__ void __launch_bounds__(WARP)
     encipher_places(TMX_ARGUMENT PermutationJob job, Cipher cipher, int64_t runs,
                     int64_t* first_bad) {
-  __shared__ Block<uint32_t> memory[THREADS / WARP][Cipher::MOST_PAIRS];
-  Block<uint32_t>* keys = memory[threadIdx.x / WARP];
-  for (int64_t run = team_index<Warp>(); run < runs; run += team_total<Warp>()) {
+  __shared__ Block<uint32_t> keys[Cipher::MOST_PAIRS];
+  for (int64_t run = blockIdx.x; run < runs; run += gridDim.x) {
     const PlaceRun own(job, run, ENCIPHERED_RUN);
     if (Warp::rank() < cipher.pairs) {
       keys[Warp::rank()] = open_stream(own.key, CIPHER).block(Warp::rank());
     }
-    __syncwarp();
+    __syncthreads();
     own.write(job, first_bad,
               [&](int64_t place) { return cipher.at(place, [&](int i) { return keys[i]; }); });
-    __syncwarp();
+    __syncthreads();
   }
 }
 
@@ -77,11 +75,11 @@ TMX_EXPORT const char* tmx_permutation(const PermutationJob* job, const Launch* 
       job->out.count / per_key * ceil_div(per_key, is_shuffled ? SHUFFLED_RUN : ENCIPHERED_RUN);
   Queue queue(launch);
   if (is_shuffled) {
-    queue.run(shuffle_places, runs * WARP, *job, runs, launch->first_bad);
+    queue.run<WARP>(shuffle_places, runs * WARP, *job, runs, launch->first_bad);
   } else {
     Cipher cipher;
     cipher.open(job->n);
-    queue.run(encipher_places, runs * WARP, *job, cipher, runs, launch->first_bad);
+    queue.run<WARP>(encipher_places, runs * WARP, *job, cipher, runs, launch->first_bad);
   }
   return queue.error();
 }

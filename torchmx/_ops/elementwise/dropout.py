@@ -26,7 +26,8 @@ def _save(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
 
 
 def _backward(ctx: Any, pull: Tensor) -> tuple[Tensor, None, None]:
-    return _drop(pull, ctx.saved_tensors[0], ctx.p), None, None
+    # Never directly: `is_grads_batched` passes tensors that only the dispatcher can tell apart.
+    return _kernel.op(pull, ctx.saved_tensors[0], ctx.p), None, None
 
 
 _kernel = KernelOp(

@@ -78,8 +78,8 @@ def _on_shards(call: str, body: Callable[..., Tensor], arguments: dict[str, Any]
     # With no key, every rank must still take its places from one permutation.
     key = LocalRows(call, like, 0).key("index", key, generator)
     index = rows.of(index, index.dim()) if like is index else index
-    results = rows.run(body, n, index, key, None, check)
-    return results
+    places: Tensor = rows.run(body, n, index, key, None, check)
+    return places
 
 
 _run = _kernel.eager(Caller(CALL, "index", _bad_index))

@@ -395,7 +395,14 @@ MODULES = {
 
 def make_inputs(device, rows=5, columns=7, seed=0):
     # Dynamo cannot trace torch's first search for a divergence, as docs/reference/compile.md says.
-    kl_divergence(*[mx.distributions.Poisson(torch.ones((), device="cpu"))] * 2)
+    kinds, one = mx.distributions, torch.ones(1, device="cpu")
+    for each in (
+        kinds.Poisson(one),
+        kinds.Categorical(one),
+        kinds.Normal(one, 1),
+        kinds.Gamma(one, 1),
+    ):
+        kl_divergence(each, each)
     generator = torch.Generator().manual_seed(seed)
     inputs = {
         "rates": torch.rand(rows, columns, generator=generator) * 50,

@@ -49,7 +49,10 @@ if __name__ == "__main__":
     list(itertools.islice(first, 400))
     second.load_state_dict(first.state_dict())
     next(indices := iter(second))
-    stored = {"state": second.state_dict(), "pickle": pickle.dumps((second, Draws(), wrapped()))}
+    stored = {
+        "state": second.state_dict(),
+        "pickle": pickle.dumps((second, Draws().drop, wrapped())),
+    }
     stored |= {"rest": list(indices), "draws": Draws()(*INPUTS)}
     torch.save(stored | {"wrapped": wrapped().sample(key=key(5))}, folder / "training.pt")
     program = torch.export.export(Draws(), INPUTS).run_decompositions()

@@ -19,7 +19,9 @@ def test_a_state_and_a_pickle_resume_the_pass():
 
 
 def test_a_pickled_layer_and_distribution_and_an_exported_program_draw_the_same():
-    _, model, distribution = pickle.loads(STORED["pickle"])
+    _, layer, distribution = pickle.loads(STORED["pickle"])
+    model = stored_training.Draws()
+    model.drop = layer
     assert_same(distribution.sample(key=key(5)), STORED["wrapped"])
     for run in (model, torch.export.load(DATA / "format-3" / "training.pt2").module()):
         assert_same(run(*stored_training.INPUTS), STORED["draws"])

@@ -126,7 +126,9 @@ def fold_in(key: Tensor, data: int | str | Tensor | Sequence[Any] | np.ndarray[A
     if type(data) is int or not isinstance(data, Tensor):  # isinstance is slow.
         if isinstance(data, str):
             data = _with_fingerprints(data)
-        elif type(data) is not int and (isinstance(data, list) or _data.is_array(data)):
+        elif type(data) is not int and (
+            isinstance(data, (list, tuple, range)) or _data.is_array(data)
+        ):
             numbers = _with_fingerprints(_listed("fold_in", "data", data))
             data = _words("fold_in", "each item of data, if not a str,", numbers, key.device)
         else:

@@ -7,17 +7,32 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchmx._arguments.convert import as_int, require_flag, require_tensor, require_tensors
+from torchmx._arguments.convert import as_int, require_flag, require_tensor
+from torchmx._data import as_tensor_of_weights
 from torchmx._ops.shuffles import permutation as _permutation
 from torchmx._ops.shuffles import segments as _segments
 
 __all__ = ["permutation", "sample_segments"]
 
+Integers = Tensor | Sequence[Any] | np.ndarray[Any, Any]
+
+
+def _as_tensor(call: str, name: str, integers: Any, beside: Tensor | None) -> Tensor:
+    if isinstance(integers, np.ndarray):
+        integers = integers.copy()  # torch refuses negative strides.
+    try:
+        tensor = torch.tensor(integers, device=None if beside is None else beside.device)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise TypeError(
+            f"{call}: {name} must be a tensor, array or list of integers: {error}"
+        ) from None
+    return tensor if tensor.numel() else tensor.long()
+
 
 def permutation(
     n: int,
     *,
-    index: Tensor | int | Sequence[Any] | np.ndarray[Any, Any] | None = None,
+    index: Integers | int | None = None,
     key: Tensor | None = None,
     generator: torch.Generator | None = None,
     check: bool = True,
@@ -29,7 +44,7 @@ def permutation(
     Args:
         n: From 0 to 2^62.
         index: Integers of any shape. The result is ``permutation(n)[..., index]``, in time and
-            memory for ``index`` alone.
+            memory for ``index`` alone, but for the steps of a shuffle of up to 1,024.
         key: A key from :mod:`torchmx.random`, or several, each of which gives a permutation.
         generator: Where a key comes from if none is given. The default is torch's own.
         check: Whether an index out of range raises ``ValueError``. If not, it gives -1, and CUDA is
@@ -51,22 +66,12 @@ def permutation(
     if key is not None:
         require_tensor(call, "key", key)
     if index is not None and not isinstance(index, Tensor):
-        index = _as_index(index, None if key is None else key.device)
+        index = _as_tensor(call, "index", index, key)
     return _permutation.permutation(as_int(call, "n", n), index, key, generator, check)
 
 
-def _as_index(index: Any, device: torch.device | None) -> Tensor:
-    try:
-        places = torch.tensor(index, device=device)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise TypeError(
-            f"{_permutation.CALL}: index must be a tensor, array or list of integers: {error}"
-        ) from None
-    return places if places.numel() else places.long()
-
-
 def sample_segments(
-    offsets: Tensor,
+    offsets: Integers,
     k: int,
     weights: Tensor | None = None,
     *,
@@ -99,9 +104,12 @@ def sample_segments(
         (tensor([1, 4]), tensor([0, 1, 1, 2]))
     """
     call = _segments.CALL
-    require_tensors(call, "offsets", offsets, key)
+    if key is not None:
+        require_tensor(call, "key", key)
     if weights is not None:
-        require_tensor(call, "weights", weights)
+        weights = as_tensor_of_weights(call, "weights", weights)
+    if not isinstance(offsets, Tensor):
+        offsets = _as_tensor(call, "offsets", offsets, weights)
     require_flag(call, "replacement", replacement)
     k = as_int(call, "k", k)
     return _segments.sample(offsets, k, weights, bool(replacement), key, generator)

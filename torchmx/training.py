@@ -38,6 +38,13 @@ def sample_bernoulli(
     return sample_elements(BERNOULLI, (p,), shape, dtype, out, key, generator, check, False)
 
 
+def _as_end(name: str, end: Tensor | int) -> Tensor | int:
+    """Other samplers read a number as a float64, which would round it."""
+    if type(end) is int or isinstance(end, Tensor):
+        return end
+    return as_int(INTEGERS.call, f"{name}, if not a tensor,", end)
+
+
 def sample_integers(
     low: Tensor | int,
     high: Tensor | int,
@@ -62,11 +69,8 @@ def sample_integers(
         >>> sample_integers(torch.tensor([-7, 2**62]), torch.tensor([-6, 2**62 + 1]))
         tensor([                 -7, 4611686018427387904])
     """
-    if type(low) is not int and not isinstance(low, Tensor):
-        low = as_int(INTEGERS.call, "low", low)
-    if type(high) is not int and not isinstance(high, Tensor):
-        high = as_int(INTEGERS.call, "high", high)
-    return sample_elements(INTEGERS, (low, high), shape, dtype, out, key, generator, check, False)
+    ends = _as_end("low", low), _as_end("high", high)
+    return sample_elements(INTEGERS, ends, shape, dtype, out, key, generator, check, False)
 
 
 def sample_truncated_normal(
@@ -115,8 +119,8 @@ def dropout(
 ) -> Tensor:
     """:func:`torch.nn.functional.dropout` in one pass, which keeps its key and no mask.
 
-    It zeroes the elements where ``sample_bernoulli(p, input.shape, key=key)`` is True, and divides
-    the others by ``1 - p``. It never waits for CUDA.
+    It zeroes the elements where :func:`sample_bernoulli` is True for the same key, and divides the
+    others by ``1 - p``. It never waits for CUDA.
 
     Args:
         input: Floats of any shape and strides. The result has their memory format.
@@ -135,7 +139,8 @@ def dropout(
     call = _dropout.CALL
     require_tensors(call, "input", input, key)
     if type(p) is not float:
-        if not isinstance(p, (numbers.Real, torch.SymFloat)):
+        is_scalar = isinstance(p, Tensor) and p.numel() == 1  # As torch takes it.
+        if not (is_scalar or isinstance(p, (numbers.Real, torch.SymFloat))):
             raise TypeError(f"{call}: p must be a number, but has type {type(p).__name__}.")
         p = float(p)
     if not 0 <= p <= 1:

@@ -51,16 +51,12 @@ TMX_INLINE int64_t fine_share(double weight, double largest, int64_t coarse_sum)
   return int64_t(weight / largest * (0x1p86 / double(coarse_sum)));
 }
 
-// How many of `n` rising numbers are at most `target`.
+// How many of `n` > 0 rising numbers are at most `target`. No branch depends on them.
 template <class At>
 TMX_INLINE int64_t count_up_to(int64_t target, int64_t n, At at) {
   int64_t count = 0;
-  while (n > 0) {
-    const int64_t half = n / 2;
-    const bool is_passed = at(count + half) <= target;
-    count += is_passed ? half + 1 : 0, n = is_passed ? n - half - 1 : half;
-  }
-  return count;
+  for (; n > 1; n -= n / 2) count += n / 2 & -int64_t(at(count + n / 2 - 1) <= target);
+  return count + (at(count) <= target);
 }
 
 TMX_INLINE int64_t count_up_to(int64_t target, int64_t n, int64_t* numbers) {

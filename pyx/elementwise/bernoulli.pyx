@@ -4,7 +4,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.string cimport memchr, memcpy
 
 from base.common cimport F32, F64, U8, Input, Keys, Launch, Samples, Ticket, fits_float
-from base.heads cimport PADDED_TILE, TILE, fill_bytes
+from base.heads cimport PADDED_TILE, TILE, fill_bytes, fill_heads
 from base.runtime cimport (Verdict, deliver, exported, may_stop, open_verdict, parallel_for,
                            prepare_output, read_tile, report, write_exact, write_nearest)
 from elementwise.columns cimport is_constant_over
@@ -27,6 +27,7 @@ cdef extern from "elementwise/bernoulli_rule.h" namespace "tmx" nogil:
 cdef enum:
     DRAWS = 4 * TILE  # At a time.
     GRAIN = 65536
+    SHORT_RUN = 32
 
 
 cdef struct Run:
@@ -34,15 +35,35 @@ cdef struct Run:
     Verdict verdict
 
 
+cdef void fill_short_runs(Keys keys, int64_t first, int64_t count, uint8_t* leads) noexcept nogil:
+    """All the leads of `count` keys, and up to SHORT_RUN bytes more. Keys share vectors."""
+    cdef int32_t words[PADDED_TILE]
+    cdef int64_t i, n, draws = keys.draws_per_key, each = (draws + 3) // 4
+    keys.draws_per_key = each
+    while count > 0:
+        n = min(count, TILE // each)
+        fill_heads(&keys, first * each, n * each, words)
+        for i in range(n):
+            memcpy(leads + i * draws, words + i * each, SHORT_RUN)
+        leads += n * draws
+        first, count = first + n, count - n
+
+
 cdef void fill_leads(const Keys* keys, int64_t start, int64_t n, uint8_t* leads) noexcept nogil:
     cdef int32_t words[PADDED_TILE]
-    cdef int64_t key = start // keys.draws_per_key, index = start % keys.draws_per_key, count
+    cdef int64_t key = start // keys.draws_per_key, index = start % keys.draws_per_key
+    cdef int64_t count, whole
     cdef Ticket own
     while n > 0:
-        count, own = min(n, keys.draws_per_key - index), keys.first_of(key)
-        memcpy(leads, fill_bytes(keys.heads(own), own.number + index, count, words), count)
+        if index == 0 and keys.words == 2 and keys.draws_per_key <= SHORT_RUN < n // 2:
+            whole = (n - SHORT_RUN) // keys.draws_per_key
+            fill_short_runs(keys[0], key, whole, leads)
+            count = whole * keys.draws_per_key
+        else:
+            whole, count, own = 1, min(n, keys.draws_per_key - index), keys.first_of(key)
+            memcpy(leads, fill_bytes(keys.heads(own), own.number + index, count, words), count)
         leads += count
-        n, key, index = n - count, key + 1, 0
+        n, key, index = n - count, key + whole, 0
 
 
 cdef void compare_each(

@@ -122,3 +122,10 @@ def test_compiled_code_follows_a_derived_tensor_that_was_changed():
     compiled, logits = torch.compile(run, fullgraph=True, backend="aot_eager"), torch.randn(9)
     for change in torch.tensor([1, 0.5]):
         torch.testing.assert_close(compiled(logits, change), run(logits, change))
+
+
+def test_a_key_in_the_place_of_a_shape_is_refused():
+    for each in stored_samplers.distributions():
+        for given in (key(7), split(key(7), 3)):
+            with pytest.raises(TypeError, match="Pass a key as key="):
+                each.sample(given)

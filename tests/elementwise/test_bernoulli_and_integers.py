@@ -163,7 +163,8 @@ def test_a_bad_range_is_named_or_marked(device):
             sample_integers(*ends)
     with pytest.raises(ValueError, match="high is 9223372036854775808, which does not fit"):
         sample_integers(0, 2**63)
-    with pytest.raises(TypeError, match="high must be an integer, but is 100"):
+    with pytest.raises(TypeError, match="high, if not a tensor, must be an integer, but is 100"):
         sample_integers(0, 1e2)
+    assert sample_integers(np.int64(2**62 + 1), np.uint64(2**62 + 2)) == 2**62 + 1
     with pytest.raises(TypeError, match="high must hold integers"):
         sample_integers(0, highs.float())

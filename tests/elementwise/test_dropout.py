@@ -39,9 +39,10 @@ def test_an_overflow_stays_visible_as_in_torch(device):
     assert not found[:, :2].isfinite().any() and set(found[:, 2].tolist()) == {0, math.inf}
 
 
-@pytest.mark.parametrize("width", [1, 3, 16, 17, 4000])
+@pytest.mark.parametrize("width", [1, 3, 16, 17, 32, 33, 4000])
 def test_an_examples_mask_does_not_depend_on_its_batch(width, device):
-    x, keys = torch.randn(9, width, device=device), split(KEY, 9).to(device)
+    rows = min(9000 // width + 7, 1100)
+    x, keys = torch.randn(rows, width, device=device), split(KEY, rows).to(device)
     alone = [dropout(row, 0.3, key=own) for row, own in zip(x, keys, strict=True)]
     assert_same(dropout(x, 0.3, key=keys), torch.stack(alone))
 
@@ -91,6 +92,7 @@ def test_the_layer_replaces_torchs(real_device):
     assert isinstance(layer, torch.nn.Dropout) and repr(layer) == repr(torch.nn.Dropout(0.25))
     assert_same(layer(x).unique(), functional.dropout(x, 0.25).unique())
     assert_same(layer(x, KEY), dropout(x, 0.25, key=KEY))
+    assert_same(layer(x, KEY), dropout(x, torch.tensor(0.25), key=KEY))
     assert not torch.equal(layer(x), layer(x))
     assert layer.eval()(x, KEY) is x and dropout(x, 0) is x
     assert dropout(x[:0]).shape == (0,) and dropout(x[0]).shape == ()

@@ -197,7 +197,8 @@ def batches_of(parameters, device):
         ("normal", (8, 1), stats.norm(8)),
         *(
             ("truncated_normal", (mu, 1, 1, high), stats.truncnorm(1 - mu, high - mu, mu))
-            for mu, high in [(3, 5), (-4, math.inf), (-39, 1.5)]
+            # A draw may be rounded to `high`, so that is inside a bin.
+            for mu, high in [(3, 4.984375), (-4, math.inf), (-39, 1.5)]
         ),
         *(("gamma", (alpha, 2), stats.gamma(alpha, scale=2)) for alpha in (0.375, 1, 6.5, 1000)),
         *(("beta", pair, stats.beta(*pair)) for pair in [(0.5, 0.75), (2, 40)]),

@@ -186,3 +186,8 @@ def test_an_exported_program_holds_a_strings_fingerprint_as_a_constant(strict):
     assert "torchmx.fingerprint" not in program.graph_module.code
     for each in (program, program.run_decompositions()):
         assert_same(each.module()(key(7)), model.expected(key(7)))
+
+
+def test_fold_in_takes_the_tuples_that_a_loader_collates_and_ranges():
+    for data in (("a", "b"), (1, 2, 3), range(3)):
+        assert torch.equal(fold_in(key(0), data), fold_in(key(0), list(data)))

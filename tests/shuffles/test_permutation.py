@@ -49,7 +49,7 @@ def test_an_index_is_that_of_indexing(n, device):
         assert_same(permutation(n, index=each, key=several), whole[..., each.long()])
 
 
-@pytest.mark.parametrize("index", [3, [3, -1], range(2, 9, 3), np.arange(4), []], ids=str)
+@pytest.mark.parametrize("index", [3, [3, -1], range(2, 9, 3), np.arange(4)[::-1], []], ids=str)
 def test_an_index_need_not_be_a_tensor(index):
     expected = permutation(9, key=KEY).numpy()[index]
     assert permutation(9, index=index, key=KEY).tolist() == expected.tolist()

@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 import pytest
+import scipy.sparse
 import torch
 from torch.nn import functional
 
@@ -155,3 +156,11 @@ def test_vmap_maps_over_keys_alone(real_device):
     assert_same([x[2] for x in mapped], sample_segments(offsets, 3, key=keys[2]))
     with pytest.raises(ValueError, match="can map over keys alone"):
         torch.vmap(lambda own: sample_segments(own, 3, key=keys[0]))(offsets[None])
+
+
+def test_it_takes_the_arrays_of_a_scipy_matrix():
+    graph = scipy.sparse.random(50, 50, 0.2, "csr", rng=0)
+    tensors = torch.tensor(graph.indptr), 3, torch.tensor(graph.data)
+    assert_same(
+        sample_segments(graph.indptr, 3, graph.data, key=KEY), sample_segments(*tensors, key=KEY)
+    )

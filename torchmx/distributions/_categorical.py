@@ -19,7 +19,7 @@ from torchmx._ops.logits.softmax import softmax
 from torchmx._ops.weights import multinomial
 from torchmx._torch.modes import is_cheap_to_read, is_differentiated
 from torchmx.distributions._divergences import divergence_of
-from torchmx.distributions._drawing import blank, flat, samples_first
+from torchmx.distributions._drawing import as_sample_shape, blank, flat, samples_first
 from torchmx.distributions._probs_or_logits import ProbsOrLogits, as_logits, as_probs
 
 _FROM_LOGITS = categorical.sampler("Categorical")
@@ -74,7 +74,7 @@ class Categorical(ProbsOrLogits):
         sampler = _FROM_LOGITS if is_logits else _FROM_PROBS
         try:
             require_tensors("Categorical", "its parameter", weights, key)
-            shape = tuple(sample_shape)
+            shape = as_sample_shape("Categorical", sample_shape)
             drawn = sampler(weights, flat(shape), False, torch.int64, key, generator, check)
         except (ValueError, TypeError) as error:
             raise as_torchs(error) from None

@@ -11,12 +11,22 @@ from torch.distributions import Distribution
 
 from torchmx._arguments.convert import as_int, as_shape, require_flag, require_tensor
 from torchmx._arguments.dtypes import WIDER_THAN_FLOAT32
-from torchmx._arguments.errors import as_torchs, require_parameter
+from torchmx._arguments.errors import BadTypeError, as_torchs, require_parameter
 from torchmx._ops.elementwise.sampler import Sampler
 from torchmx.distributions._arguments import as_real
 from torchmx.distributions._validation import Validated
 
 Own = TypeVar("Own", bound=Distribution)
+
+
+def as_sample_shape(call: str, sample_shape: Sequence[int] | Tensor) -> tuple[int, ...]:
+    """torch takes a tensor for a shape, and so would take a key for one."""
+    if type(sample_shape) is Tensor and sample_shape.shape[-1:] == (2,):
+        raise BadTypeError(
+            f"{call}: sample_shape is a tensor in the shape of a key. Pass a key as key=, and a "
+            "shape as a tuple."
+        )
+    return tuple(sample_shape)
 
 
 def flat(sample_shape: tuple[int, ...]) -> list[int]:
@@ -99,7 +109,9 @@ class Drawn(Validated):
         """The draws of a key follow one another as they do in the result, so nothing is transposed
         unless there are several keys."""
         call, batch, keyed = sampler.call, tuple(self._batch_shape), 0
-        shape = tuple(as_shape(call, tuple(sample_shape))) if len(sample_shape) else ()
+        shape = (
+            tuple(as_shape(call, as_sample_shape(call, sample_shape))) if len(sample_shape) else ()
+        )
         if check is not True:
             require_flag(call, "check", check)
         for name, x in zip(sampler.names, parameters, strict=True):

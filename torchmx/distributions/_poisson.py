@@ -11,7 +11,7 @@ from torchmx._arguments.errors import as_torchs, require_parameter
 from torchmx._ops.elementwise import POISSON, log_probs
 from torchmx.distributions._arguments import as_real, as_value, float_dtype, result_dtype
 from torchmx.distributions._divergences import divergence_of
-from torchmx.distributions._drawing import Drawn, blank, flat, samples_first
+from torchmx.distributions._drawing import Drawn, as_sample_shape, blank, flat, samples_first
 from torchmx.distributions._validation import set_up
 
 _SAMPLER = POISSON.called("Poisson", "rate")
@@ -47,7 +47,7 @@ class Poisson(Drawn, distributions.Poisson):
         rate = self._rate_of_batch()
         try:
             require_tensors("Poisson", "rate", rate, key)
-            shape = tuple(sample_shape)
+            shape = as_sample_shape("Poisson", sample_shape)
             rates, dtype = self._for_sampler((rate,), rate.dtype)
             counts = _SAMPLER.sample(rates, flat(shape), dtype, key, generator, check)
         except (ValueError, TypeError) as error:

@@ -74,9 +74,17 @@ TMX_INLINE int64_t quotient_ordinal(double wait, double weight) {
 }
 
 // Place j has words 2j and 2j + 1 of the stream SEGMENT_RACE, for an exponential variate.
+TMX_INLINE double race_uniform(uint32_t first, uint32_t second) {
+  return uniform_in_float64(int32_t(first), second);
+}
+
+template <class D>
+TMX_INLINE D wait_at(D u) {
+  return variate_of(AS_EXPONENTIAL, u);
+}
+
 TMX_INLINE int64_t arrival(double weight, uint32_t first, uint32_t second) {
-  const double u = uniform_in_float64(int32_t(first), second);
-  return quotient_ordinal(variate_of(AS_EXPONENTIAL, u), weight);
+  return quotient_ordinal(wait_at(race_uniform(first, second)), weight);
 }
 
 // No later than `arrival`, since the variate exceeds its uniform number.

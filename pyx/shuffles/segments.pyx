@@ -1,17 +1,16 @@
 """The CPU kernels of `sample_segments`."""
-from libc.stdint cimport int32_t, int64_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport int64_t, uint16_t, uint64_t
 from libc.stdlib cimport free
-from libcpp.algorithm cimport make_heap, pop_heap, push_heap, sort
-from libcpp.utility cimport pair
 
-from base.common cimport INTEGERS, SEGMENT_RACE, Keys, Launch, open_stream
-from base.heads cimport PADDED_TILE, TILE, fill_words
+from base.common cimport INTEGERS, Keys, Launch
+from base.heads cimport TILE
 from base.integers cimport fill_below
 from base.runtime cimport (OUT_OF_MEMORY, Verdict, allocate, deliver, exported, may_stop,
                            open_verdict, parallel_for, prefer_huge_pages, read_into, read_tile,
                            report)
 from shuffles.jobs cimport MOST_SHUFFLED, SegmentsJob
 from shuffles.permuting cimport encipher, shuffle
+from shuffles.racing cimport Runner, race, room_for_runners
 
 
 cdef extern from "shuffles/segments_rule.h" namespace "tmx" nogil:
@@ -19,15 +18,10 @@ cdef extern from "shuffles/segments_rule.h" namespace "tmx" nogil:
     int64_t coarse_share(double weight, double largest)
     int64_t fine_share(double weight, double largest, int64_t coarse_sum)
     int64_t count_up_to(int64_t target, int64_t n, int64_t* numbers)
-    int64_t arrival(double weight, uint32_t first, uint32_t second)
-    int64_t earliest_arrival(double weight, uint32_t first)
 
-
-ctypedef pair[int64_t, int64_t] Runner  # An arrival and its place.
 
 cdef enum:
     GRAIN = 8192  # Of draws, weights and segments together.
-    RUNNERS = TILE >> 1  # At a time, with two words each.
 
 
 cdef struct Run:
@@ -112,38 +106,11 @@ cdef void draw_by_shares(const SegmentsJob* job, const Segment* own, void* scrat
         own.places[i] = count_up_to(own.places[i], n, sums)
 
 
-cdef void draw_by_race(const SegmentsJob* job, const Segment* own, Runner* best) noexcept nogil:
-    """Once there are enough, the best are a heap, and most others lose with no logarithm."""
-    cdef double buffer[RUNNERS]
-    cdef int32_t words[PADDED_TILE]
-    cdef const double* weights
-    cdef int64_t i, n, done, kept = 0, k = own.draws
-    cdef bint is_heap = False
-    cdef Runner runner
-    for done from 0 <= done < own.length by RUNNERS:
-        n = min(RUNNERS, own.length - done)
-        weights = read_tile[double](&job.weights, own.start + done, n, n, buffer)
-        fill_words(open_stream(own.key, SEGMENT_RACE), 2 * done, 2 * n, words)
-        for i in range(n):
-            if weights[i] == 0 or (
-                is_heap and earliest_arrival(weights[i], words[2 * i]) > best[0].first
-            ):
-                continue
-            runner = Runner(arrival(weights[i], words[2 * i], words[2 * i + 1]), done + i)
-            if kept < k:
-                best[kept] = runner
-                kept += 1
-                continue
-            if not is_heap:
-                make_heap(best, best + k)
-                is_heap = True
-            if runner.first < best[0].first:
-                pop_heap(best, best + k)
-                best[k - 1] = runner
-                push_heap(best, best + k)
-    sort(best, best + k)
-    for i in range(k):
-        own.places[i] = best[i].second
+cdef void draw_by_race(const SegmentsJob* job, const Segment* own, Runner* runners) noexcept nogil:
+    cdef int64_t i
+    race(own.key, &job.weights, own.start, own.length, own.draws, runners)
+    for i in range(own.draws):
+        own.places[i] = runners[i].second
 
 
 cdef inline Segment segment_at(const SegmentsJob* job, int64_t i) noexcept nogil:
@@ -163,7 +130,7 @@ cdef void draw_range(int64_t first, int64_t last, void* context) noexcept nogil:
     if job.is_weighted:
         for segment in range(first, last):
             own = segment_at(job, segment)
-            words = max(words, own.length if job.replacement else 2 * own.draws)
+            words = max(words, own.length if job.replacement else 2 * room_for_runners(own.draws))
         scratch = allocate(words * sizeof(int64_t))
         if scratch == NULL:
             report(&run.verdict.first_bad, OUT_OF_MEMORY)

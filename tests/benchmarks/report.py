@@ -119,6 +119,7 @@ HEADLINES = {
     "P2": ("Poisson noise", "torch.poisson"),
     "T5": ("Words to ids", "a Python dict"),
     "G2": ("Gamma draws", "torch.distributions"),
+    "K1": ("Dropout, forward and backward", "torch.nn.functional"),
     "T3": ("Lookups among 10 million ids", "pandas"),
     "D2": ("Fitting a negative binomial", "torch.distributions"),
 }

@@ -63,9 +63,13 @@ def sample_elements(
     if type(shape) is not tuple or shape or dtype is not None:
         shape, dtype = as_shape(sampler.call, shape), as_dtype(sampler.call, dtype)
     if out is not None:
-        (out,) = as_outs(sampler.call, out, 1)
-        if not (shape or sampler.row_dims or any(is_tensor(x) and x.dim() for x in parameters)):
-            shape = [*out.shape][0 if key is None else max(key.dim() - 1, 0) :]
+        if type(out) is not Tensor:
+            (out,) = as_outs(sampler.call, out, 1)
+        for parameter in parameters:  # `any` would take a tenth of a small draw.
+            if is_tensor(parameter) and parameter.ndim:
+                break
+        else:
+            shape = shape or [*out.shape][0 if key is None else max(key.dim() - 1, 0) :]
     if follows_numpy_scope and not thread.mode.numpy_shape:
         shape = _legacy_shape(sampler, parameters, shape, key)
     if out is None:

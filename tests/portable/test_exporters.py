@@ -29,7 +29,10 @@ def onnx(model):
 
 
 def onnx_by_tracing(model):
-    torch.onnx.export(model, (IDS,), io.BytesIO(), dynamo=False)
+    try:
+        torch.onnx.export(model, (IDS,), io.BytesIO(), dynamo=False)
+    finally:  # If it fails, it leaves this off, and compiled tests that use threads then recompile.
+        torch.set_autocast_cache_enabled(True)
 
 
 RECORDERS = [

@@ -175,6 +175,8 @@ void define_integers() {
   define("prmt.b32", [](u32 a, u32 b, u32 c) { return permute_bytes(a, b, c); });
   define("shf.l.wrap.b32",
          [](u32 low, u32 high, u32 count) { return (u64(high) << 32 | low) << count % 32 >> 32; });
+  define("shf.r.wrap.b32",
+         [](u32 low, u32 high, u32 count) { return u32((u64(high) << 32 | low) >> count % 32); });
   define("mov.pred", [](bool a) { return a; });
   define("not.pred", [](bool a) { return !a; });
   define("and.pred", [](bool a, bool b) { return a & b; });

@@ -64,7 +64,8 @@ TMX_INLINE Real encode_nearest(Real x, Real) {
 }
 
 TMX_INLINE Half encode_nearest(float x, Half type) {
-  const uint16_t finite = encode_exact(format_of<float>(F16).round(x), type).bits;
+  const uint32_t sign = bit_cast<uint32_t>(x) >> 16 & 0x8000;  // Rounding drops that of a zero.
+  const uint16_t finite = uint16_t(encode_exact(format_of<float>(F16).round(x), type).bits | sign);
   return {uint16_t(x >= 65520 ? 0x7c00 : x <= -65520 ? 0xfc00 : finite)};
 }
 

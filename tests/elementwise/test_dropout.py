@@ -27,6 +27,7 @@ def test_it_zeroes_the_documented_elements_and_scales_the_rest(p, dtype, device)
     for layout in (x, x.to(memory_format=torch.channels_last), *layouts_of(x)):
         found = dropout(layout, p, key=KEY)
         assert_same(found, expected)
+        assert_same(found.signbit(), expected.signbit())
         assert found.stride() == torch.empty_like(layout).stride()
         changed = layout.clone()
         assert dropout(changed, p, inplace=True, key=KEY) is changed

@@ -175,7 +175,9 @@ def test_any_arguments_give_a_result_or_an_error(name, device, fuzzing):
         torch.manual_seed(0)
         if name in ("penalize_", *UPDATES):
             arguments = {k: x.clone() if k in CHANGED else x for k, x in arguments.items()}
-        return op(**arguments)
+        result = op(**arguments)
+        # The bits of a NaN that dropout passes on depend on its layout.
+        return result.masked_fill(result.isnan(), torch.nan) if "dropout" in name else result
 
     @fuzzing(100)
     @given(st.fixed_dictionaries(strategies))

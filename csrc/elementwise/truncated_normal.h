@@ -9,6 +9,7 @@
 
 #include "elementwise/formula.h"
 #include "elementwise/normal.h"
+#include "elementwise/uniform.h"
 #include "math/normal_tail.h"
 
 namespace tmx {
@@ -101,7 +102,7 @@ struct TruncatedNormalRule {
 
   template <class D>
   TMX_INLINE static Mask<D> is_coarse(const D* p) {
-    const D mode = least(greatest(p[0], p[2]), p[3]), if_flat = (p[3] - p[2]) * 0.28867513459481287;
+    const D mode = least(greatest(p[0], p[2]), p[3]), if_flat = uniform_deviation(p[2], p[3]);
     const D if_wide = p[1] * (p[1] / greatest(p[1], magnitude(mode - p[0])));
     return is_under_resolution(if_flat < if_wide ? if_flat : if_wide, mode);
   }

@@ -5,6 +5,11 @@
 
 namespace tmx {
 
+template <class D>
+TMX_INLINE D uniform_deviation(D low, D high) {
+  return (high - low) * 0.28867513459481287;  // Over sqrt(12).
+}
+
 struct UniformRule {
   static constexpr const char* NAME = "uniform";
   static constexpr int STREAM = UNIFORM, PARAMETERS = 2, NUMBERS = 1;
@@ -27,7 +32,7 @@ struct UniformRule {
 
   template <class D>
   TMX_INLINE static Mask<D> is_coarse(const D* p) {
-    return is_under_resolution((p[1] - p[0]) * 0.28867513459481287, p[0]);  // Over sqrt(12).
+    return is_under_resolution(uniform_deviation(p[0], p[1]), p[0]);
   }
 
   template <class Real>

@@ -84,8 +84,7 @@ struct Cipher {
   TMX_INLINE int64_t at(int64_t place, KeysOf keys_of) const {
     uint32_t high = uint32_t(place >> low_bits), low = uint32_t(place) & low_mask();
     do {
-      for (int i = 0; i < MOST_PAIRS; ++i) {
-        if (i >= pairs) break;
+      for (int i = 0; i < pairs; ++i) {
         const Block<uint32_t> keys = keys_of(i);
         low = next_low(keys, high, low), high = next_high(keys, high, low);
       }

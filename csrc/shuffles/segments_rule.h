@@ -1,13 +1,11 @@
 // The definition of draws from segments. Each segment has a key, and gives places from its start:
 //
-//   Unweighted, without replacement   The first of the key's permutation of its length.
-//   Unweighted, with replacement      Uniform integers under its length, as `sample_integers`
-//   draws. Weighted, with replacement        Such integers under the sum of its `fine_share`s, each
-//   of which
-//                                     picks the first place whose running sum exceeds it.
-//   Weighted, without replacement     Its places by rising `arrival`, and then by place. This is
-//   the
-//                                     race of Efraimidis and Spirakis (2006).
+// - Unweighted, without replacement: the first of the key's permutation of its length.
+// - Unweighted, with replacement: uniform integers under its length, as `sample_integers` draws.
+// - Weighted, with replacement: such integers under the sum of its `fine_share`s, each of which
+//   picks the first place whose running sum exceeds it.
+// - Weighted, without replacement: its places by rising `arrival`, and then by place. This is the
+//   race of Efraimidis and Spirakis (2006).
 #pragma once
 
 #include "elementwise/rule.h"

@@ -12,7 +12,6 @@ cdef extern from "shuffles/permutation_rule.h" namespace "tmx" nogil:
         MOST_PAIRS "tmx::Cipher::MOST_PAIRS"
 
     cppclass Cipher:
-        int64_t n
         int low_bits, pairs
         void open(int64_t count)
         uint32_t next_low(const Block& keys, uint32_t high, uint32_t low)

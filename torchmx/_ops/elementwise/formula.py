@@ -24,6 +24,11 @@ def _refuse(ctx: Any, *pulls: Tensor) -> None:
     )
 
 
+def skipping(wanted: Sequence[bool]) -> int:
+    """The options with which a formula leaves out the outputs that are not wanted."""
+    return sum(SKIPS_FIRST << i for i, is_wanted in enumerate(wanted) if not is_wanted)
+
+
 class Formula:
     """Defines the op `_name(*inputs, options)`. Calling this gives its outputs, as a tuple.
 

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 
 from torchmx._arguments.checks import on_one_device
-from torchmx._native.constants import SKIPS_FIRST
-from torchmx._ops.elementwise.formula import Formula
+from torchmx._ops.elementwise.formula import Formula, skipping
 from torchmx._ops.shards import LocalRows, is_sharded
 from torchmx._torch.modes import is_transformed, needs_derivative
 
@@ -83,7 +82,7 @@ class Fused:
         wanted = ctx.needs_input_grad[: len(inputs)]
         if torch.is_grad_enabled() or is_transformed() or any(wanted[self._pulled :]):
             return *self._composed_gradients(inputs, wanted, ctx.options, pull), None
-        skipped = sum(SKIPS_FIRST << i for i in range(self._pulled) if not wanted[i])
+        skipped = skipping(wanted[: self._pulled])
         # Never directly: `is_grads_batched` passes tensors that only the dispatcher can tell apart.
         pulls = self._gradient.kernel.op(*inputs, pull, ctx.options | skipped)
         gradients: list[Tensor | None] = [None] * (len(inputs) + 1)

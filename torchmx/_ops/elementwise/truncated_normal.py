@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from torchmx._native.constants import SKIPS_FIRST, UNIFORM_TO_TRUNCATED
+from torchmx._native.constants import UNIFORM_TO_TRUNCATED
 from torchmx._ops.elementwise.derivatives import BySlopes, Point, Slopes
-from torchmx._ops.elementwise.formula import Formula
+from torchmx._ops.elementwise.formula import Formula, skipping
 from torchmx._ops.elementwise.sampler import Sampler
 from torchmx._ops.elementwise.uniform import UNIFORM
 
@@ -17,7 +17,7 @@ def _slopes(point: Point) -> Slopes:
     unit = sigma.clamp(min=torch.finfo(mu.dtype).tiny)
     zeros = mu.new_zeros(()).expand(point.size)
     u = UNIFORM.kernel(zeros, 1.0, point.key_of(UNIFORM_TO_TRUNCATED), (), mu.dtype, False)
-    skipped = sum(SKIPS_FIRST << i for i, is_wanted in enumerate(point.wanted) if not is_wanted)
+    skipped = skipping(point.wanted)
     each = _formula((low - mu) / unit, (high - mu) / unit, (high - low) / unit, u, options=skipped)
     return Slopes([x if own else None for x, own in zip(each, point.wanted, strict=True)])
 

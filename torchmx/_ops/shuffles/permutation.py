@@ -39,13 +39,15 @@ def _vmap(
     return torch.stack([_kernel.op(own, n, places, check) for own, places in pairs]), 0
 
 
+_CALLER = Caller(CALL, "index", _bad_index)
 _kernel = KernelOp(
     "_permutation(Tensor key, SymInt n, Tensor? index, bool check) -> Tensor",
     kernels.permutation,
-    Caller(CALL, "index", _bad_index),
+    _CALLER,
     _fake,
     _vmap,
 )
+_run = _kernel.eager(_CALLER)
 
 
 def _device_of(index: Tensor | None, key: Tensor | None, generator: Any) -> Any:
@@ -82,7 +84,6 @@ def _on_shards(call: str, body: Callable[..., Tensor], arguments: dict[str, Any]
     return places
 
 
-_run = _kernel.eager(Caller(CALL, "index", _bad_index))
 permutation: Callable[..., Tensor] = PublicOp(
     "permutation(SymInt n, *, Tensor? index=None, Tensor? key=None, Generator? generator=None, "
     "bool check=True) -> Tensor",

@@ -196,14 +196,16 @@ inline void write_exact(const Samples* out, int64_t start, int64_t n, const T* _
   }
 }
 
-// For an output of 16 bits.
+// `out` has the dtype of the values that were read as T.
+template <class T>
 inline void write_nearest(const Samples* out, int64_t start, int64_t n,
-                          const float* __restrict values) {
-  const auto write = [&](auto type) {
-    auto* __restrict to = static_cast<uint16_t*>(out->data) + start;
-    for (int64_t i = 0; i < n; ++i) to[i] = encode_nearest(values[i], type).bits;
-  };
-  out->dtype == F16 ? write(Half{}) : write(BFloat16{});
+                          const T* __restrict values) {
+  with_float_type(out->dtype, [&](auto type) {
+    if constexpr (IS_FLOAT32<T> == (sizeof type < 8)) {
+      auto* __restrict to = static_cast<decltype(type)*>(out->data) + start;
+      for (int64_t i = 0; i < n; ++i) to[i] = encode_nearest(values[i], type);
+    }
+  });
 }
 
 inline void write_at(const Samples* out, int64_t start, const int32_t* places, int64_t n,

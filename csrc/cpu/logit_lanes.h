@@ -217,18 +217,6 @@ struct RowLanes {
   }
 };
 
-// `out` has the dtype of the logits that were read as T.
-template <class T>
-inline void write_nearest(const Samples* out, int64_t start, int64_t n,
-                          const T* __restrict values) {
-  with_float_type(out->dtype, [&](auto type) {
-    if constexpr (IS_FLOAT32<T> == (sizeof type < 8)) {
-      auto* __restrict to = static_cast<decltype(type)*>(out->data) + start;
-      for (int64_t i = 0; i < n; ++i) to[i] = encode_nearest(values[i], type);
-    }
-  });
-}
-
 // The reverse of `gather_into`, for a tensor that may be changed.
 template <class T>
 inline void scatter_nearest(const Strided* tensor, int64_t start, const int64_t* places, int64_t n,

@@ -40,7 +40,7 @@ cdef extern from "cpu/convert.h" namespace "tmx" nogil:
         const Samples* out, int64_t start, int64_t n, const double* counts, int64_t limit
     )
     void write_exact[T](const Samples* out, int64_t start, int64_t n, const T* values)
-    void write_nearest(const Samples* out, int64_t start, int64_t n, const float* values)
+    void write_nearest[T](const Samples* out, int64_t start, int64_t n, const T* values)
     void prepare_output(const Samples* out)
 
     cppclass Weights:

@@ -7,10 +7,10 @@ from libc.math cimport INFINITY
 from libc.stdint cimport int64_t, uint32_t
 from libc.string cimport memcpy, memset
 
-from base.common cimport ALL_GOOD, F32, F64, Launch, Samples, ceil_div
+from base.common cimport ALL_GOOD, F32, F64, Launch, ceil_div
 from base.lanes cimport LANES, assert_when_compiled
 from base.runtime cimport (OUT_OF_MEMORY, Arena, deliver, exported, parallel_for, prefer_huge_pages,
-                           prepare_output, report)
+                           prepare_output, report, write_nearest)
 from logits.jobs cimport (TEMPERATURE, WORD_BITS, BitmaskJob, GradientJob, LogitBatch, SoftmaxJob,
                           Summary)
 from logits.masking cimport Vector, lanes_of, load_columns, real
@@ -55,7 +55,6 @@ cdef extern from "cpu/logit_lanes.h" namespace "tmx" nogil:
     void write_log_probs[T](LogSoftmax[T] log_softmax, const T* logits, T* out, int64_t n)
     void write_slopes[T](Slope[T] slope, const T* logits, const T* pulls, T* out, int64_t n)
     uint32_t kept_lanes[T](const T* logits)
-    void write_nearest[T](const Samples* out, int64_t start, int64_t n, const T* values)
 
 
 cdef enum Work:
